@@ -20,6 +20,10 @@ MAX_OUTPUTS = 4096
 """The most joint outputs that are enumerated for one part of one example."""
 
 
+class CannotEnforce(InputError):
+    """No exact method finds the most probable output that obeys a group."""
+
+
 class _Part(NamedTuple):
     group: Group
     solver: Solver | None
@@ -61,10 +65,11 @@ def most_probable(group: Group, output: Output, batch: Batch) -> Tensor:
     """The most probable labels that obey the group: [B, N], with -1 on padding.
 
     Where no output obeys some constraints, the positions that they read keep their top-1 labels.
+    Raises `CannotEnforce`, an `InputError`, where exact inference is out of reach.
     """
     if not isinstance(output, Factorised):
-        raise InputError(f"the constraints cannot be enforced: {why_not_exact(group, output)}")
-    _require_exact(group, output)
+        raise CannotEnforce(f"the constraints cannot be enforced: {why_not_exact(group, output)}")
+    _require_exact(group, output, CannotEnforce)
     labels = output.top1().labels[0].clone()
     for part, solver in _parts(group):
         read = _positions(part, output)
@@ -78,9 +83,9 @@ def most_probable(group: Group, output: Output, batch: Batch) -> Tensor:
     return labels
 
 
-def _require_exact(group: Group, output: Factorised) -> None:
+def _require_exact(group: Group, output: Factorised, error: type[InputError] = InputError) -> None:
     if reason := why_not_exact(group, output):
-        raise InputError(f"group {group.name!r} allows no exact inference: {reason}")
+        raise error(f"group {group.name!r} allows no exact inference: {reason}")
 
 
 def _parts(group: Group) -> list[_Part]:
