@@ -58,6 +58,33 @@ class MovesParameters(a.Static):
         parameters[0].data -= parameters[0].grad
 
 
+class Overwrites(a.Static):
+    def accumulate(self, supervised, terms, parameters):
+        if not getattr(self, "begun", False):
+            for parameter in parameters:
+                parameter.grad = None
+        self.begun = True
+        super().accumulate(supervised, terms, parameters)
+
+    def finish(self, parameters):
+        self.begun = False
+
+
+class IgnoresLayout(a.Static):
+    def finish(self, parameters):
+        parameters[0].grad = parameters[0].grad.contiguous()
+
+
+class FillsUnused(a.Static):
+    def finish(self, parameters):
+        parameters[-1].grad = torch.zeros_like(parameters[-1])
+
+
+class NamesItsInputs(a.Static):
+    def accumulate(self, supervised, terms, parameters):
+        (supervised + sum(term.loss for term in terms.values())).backward(inputs=parameters)
+
+
 def unmasked(self, output, generator):
     return Factorised(output.logits).top1()
 
@@ -89,6 +116,10 @@ BROKEN = [
     (broken(a.Sampling, explore=lambda self, out, rng: out.sample(2)), "no global random"),
     (broken(a.Static, accumulate=lambda *arguments: None), "in each parameter's `grad`"),
     (broken(MovesParameters), "leave the parameters' values"),
+    (broken(Overwrites), "add its update to what `grad` already holds"),
+    (broken(IgnoresLayout), "out in memory as its parameter is"),
+    (broken(FillsUnused), "leave `grad` as None"),
+    (broken(NamesItsInputs), "work inside reentrant gradient checkpointing"),
     (broken(StepsTooEarly), "batch in parts"),
     (combining(lambda s, c: s + c / c.norm()), "finite update"),
     (combining(lambda s, c: s), "let the constraint loss change"),

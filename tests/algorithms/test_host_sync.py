@@ -63,7 +63,7 @@ GUARDS = pytest.mark.parametrize(
 
 
 def inputs(device):
-    mask = torch.arange(4) < torch.tensor([[4], [3], [3]])
+    mask = torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0], [1, 0, 1, 1]]).bool()
     return random_logits(3, 4, 3).float().to(device).requires_grad_(), mask.to(device)
 
 

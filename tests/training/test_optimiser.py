@@ -33,3 +33,10 @@ def test_training_does_not_import_the_compiler():
     program = "from tests.training.toy import *; import sys; train(trainer(None), 1); "
     program += "assert 'torch._dynamo' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_gradient_may_be_laid_out_unlike_its_parameter():
+    parameter = torch.zeros(2, 3).T.requires_grad_()
+    parameter.grad = torch.tensor([[1.0, -1], [1, -1], [1, -1]])
+    AdamW([parameter], weight_decay=0).step(0.1)
+    torch.testing.assert_close(parameter.detach(), -0.1 * parameter.grad)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from tune_constraints.algorithms._base import Situation, Term
 from tune_constraints.algorithms._contract_common import Subject, gradient, seeded
@@ -94,6 +95,9 @@ def check_exploration(cls: type[Exploration], /, **options: Any) -> None:
 def check_integration(cls: type[Integration], /, **options: Any) -> None:
     """The integration must leave a finite update in `grad` that depends on both losses, and that
     is the same when a batch comes in parts. It must not change the parameters themselves.
+
+    Like `loss.backward()`, it must add to `grad`, lay `grad` out in memory as the parameter is,
+    work inside a reentrant checkpoint, and leave an unused parameter's `grad` as None.
     """
     subject = Subject(cls, Integration, options)
 
@@ -113,6 +117,20 @@ def check_integration(cls: type[Integration], /, **options: Any) -> None:
         _close(usual, updates(parts=2)),
         "give the same update when accumulate() gets a batch in parts; end the step in finish()",
     )
+    subject.require(
+        _close(usual + 1, updates(earlier=1.0), atol=1e-5),
+        "add its update to what `grad` already holds, as loss.backward() does",
+    )
+    subject.require(
+        _close(usual, updates(transposed=True)),
+        "give the same update however a parameter is laid out in memory",
+    )
+    duty = "work inside reentrant gradient checkpointing: use backward(), not torch.autograd.grad"
+    try:
+        checkpointed = updates(checkpointed=True)
+    except (RuntimeError, AssertionError) as error:
+        raise AssertionError(f"{cls.__name__} must {duty} ({error})") from error
+    subject.require(_close(usual, checkpointed), duty)
     subject.check_steps(partial(_integration_step, subject))
 
 
@@ -185,24 +203,48 @@ def _integration_step(
     constraint: float = 1.0,
     groups: tuple[str, ...] = ("a", "b"),
     parts: int = 1,
+    earlier: float | None = None,
+    transposed: bool = False,
+    checkpointed: bool = False,
 ) -> Tensor:
     """The update of two parameters, on losses that share a graph. A third is never used."""
     parameters = [torch.ones(n, device=device, requires_grad=True) for n in ((2, 2), (3,), (1,))]
+    if transposed:
+        parameters[0] = parameters[0].detach().T.requires_grad_()
+    used, unused = parameters[:2], parameters[2]
+    if earlier is not None:
+        for parameter in used:
+            parameter.grad = torch.full_like(parameter, earlier)
     slopes = torch.randn(1 + len(groups), 7, generator=seeded(seed)).to(device)
     violation = torch.full((), 0.5 * constraint / parts, device=device)
+
+    def forward(inputs: Tensor) -> Tensor:
+        return inputs @ torch.cat([p.flatten() for p in used]).square() / parts
+
     for _ in range(parts):
-        losses = slopes @ torch.cat([p.flatten() for p in parameters[:2]]).square() / parts
+        if checkpointed:
+            losses = checkpoint(forward, slopes.requires_grad_(), use_reentrant=True)
+        else:
+            losses = forward(slopes)
         terms = {g: Term(constraint * losses[i], violation) for i, g in enumerate(groups, 1)}
         integration.accumulate(supervised * losses[0], terms, parameters)
     integration.finish(parameters)
-    grads = [p.grad.flatten() for p in parameters[:2] if p.grad is not None]
+    grads = [p.grad for p in used if p.grad is not None]
     subject.require(len(grads) == 2, "leave the update in each parameter's `grad`")
+    subject.require(
+        grads[0].stride() == used[0].stride(),
+        "lay each `grad` out in memory as its parameter is, which fused optimisers rely on",
+    )
+    subject.require(
+        unused.grad is None,
+        "leave `grad` as None where no loss uses the parameter, or weight decay would shrink it",
+    )
     subject.require(
         device == "meta" or all((p == 1).all() for p in parameters),
         "leave the parameters' values to the optimiser",
     )
-    return torch.cat(grads)
+    return torch.cat([grad.flatten() for grad in grads])
 
 
-def _close(a: Tensor, b: Tensor) -> bool:
-    return torch.allclose(a, b, rtol=1e-4, atol=1e-6)
+def _close(a: Tensor, b: Tensor, atol: float = 1e-6) -> bool:
+    return torch.allclose(a, b, rtol=1e-4, atol=atol)

@@ -32,7 +32,7 @@ class AdamW:
                 if index not in self._state:
                     moments = torch.zeros_like(parameter), torch.zeros_like(parameter)
                     self._state[index] = *moments, parameter.new_zeros((), dtype=torch.float32)
-                rows.append((parameter, gradient.to_dense(), *self._state[index]))
+                rows.append((parameter, _laid_out_as(parameter, gradient), *self._state[index]))
         if rows:
             parameters, gradients, means, squares, steps = map(list, zip(*rows, strict=True))
             adamw(
@@ -62,3 +62,11 @@ class AdamW:
                 # The fused kernel needs each moment laid out in memory as its parameter is.
                 moments = [torch.empty_like(parameter).copy_(moment) for moment in moments]
                 self._state[index] = *moments, step.to(parameter.device, copy=True)
+
+
+def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
+    """The fused kernel pairs values by their place in memory, whatever their strides say."""
+    gradient = gradient.to_dense()
+    if gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)

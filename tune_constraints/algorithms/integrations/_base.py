@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from tune_constraints.algorithms._base import AxisValue, Term
+from tune_constraints.algorithms.integrations._flat import add_to_grad, flatten, gradients
 from tune_constraints.core import Settings
 
 
@@ -24,7 +25,7 @@ class Integration(AxisValue, ABC):
     def backward(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Iterable[Tensor]
     ) -> None:
-        """Take the place of `loss.backward()`, between `zero_grad()` and `step()`."""
+        """Take the place of `loss.backward()`: add the update to each parameter's `grad`."""
         trainable = [parameter for parameter in parameters if parameter.requires_grad]
         self.accumulate(supervised, terms, trainable)
         self.finish(trainable)
@@ -36,17 +37,21 @@ class Integration(AxisValue, ABC):
         """Add one part of a step's batch. Its losses and violations are scaled by its share."""
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
-        """End the step, leaving the update in each parameter's `grad`."""
+        """End the step. Its update has then been added to each used parameter's `grad`."""
 
 
 class GradientIntegration(Integration):
-    """An integration that is a function of g_sup and g_con. Write `combine`."""
+    """An integration that is a function of g_sup and g_con. Write `combine`.
+
+    A parameter that neither loss uses in a step is zeros in both vectors, and takes no update.
+    """
 
     Options = Weighted
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._gradients: tuple[Tensor, Tensor] | None = None
+        self._reached: set[int] = set()
 
     @abstractmethod
     def combine(self, g_sup: Tensor, g_con: Tensor) -> Tensor:
@@ -55,9 +60,15 @@ class GradientIntegration(Integration):
     def accumulate(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
     ) -> None:
-        constraint = total_loss(terms)
-        g_sup = _gradient(supervised, parameters, keep_graph=True)
-        g_con = _gradient(constraint, parameters, keep_graph=False)
+
+        def gradient(loss: Tensor, keep_graph: bool) -> Tensor:
+            parts = gradients(loss, parameters, keep_graph=keep_graph)
+            pairs = zip(parameters, parts, strict=True)
+            self._reached.update(id(parameter) for parameter, part in pairs if part is not None)
+            return flatten(parts, parameters)
+
+        g_sup = gradient(supervised, keep_graph=True)
+        g_con = gradient(total_loss(terms), keep_graph=False)
         if self._gradients is None:
             self._gradients = g_sup, g_con
         else:
@@ -70,20 +81,12 @@ class GradientIntegration(Integration):
         self._gradients = None
         parts = update.split([parameter.numel() for parameter in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
-            parameter.grad = part.view_as(parameter).to(parameter.dtype)
+            if id(parameter) in self._reached:
+                self._reached.remove(id(parameter))  # A tied parameter may be listed twice.
+                add_to_grad(parameter, part)
 
 
 def total_loss(terms: Mapping[str, Term]) -> Tensor:
     """C: the sum of the groups' losses."""
     losses = [term.loss for term in terms.values()]
     return sum(losses[1:], losses[0]) if losses else torch.zeros(())
-
-
-def _gradient(loss: Tensor, parameters: Sequence[Tensor], keep_graph: bool) -> Tensor:
-    if loss.requires_grad:
-        parts = torch.autograd.grad(
-            loss, parameters, retain_graph=keep_graph, materialize_grads=True
-        )
-    else:
-        parts = tuple(torch.zeros_like(parameter) for parameter in parameters)
-    return torch.cat([part.to_dense().reshape(-1) for part in parts])
