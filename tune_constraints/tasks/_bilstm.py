@@ -41,13 +41,20 @@ class BiLSTM(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(width + 1, hidden, bidirectional=True)
-        with torch.no_grad():
-            # These weights have no gradient: their input is 0 at words, and saturates at gaps.
-            for name in ("weight_ih_l0", "weight_ih_l0_reverse"):
-                getattr(self.lstm, name)[:, -1] = -1
+        self._shut_gates()
 
     def forward(self, words: Tensor, gaps: Tensor, places: Tensor) -> Tensor:
+        self._shut_gates()
         shut = gaps.view(-1, 1).to(words.dtype) * _SHUT
         laid = words.new_zeros(len(shut), words.shape[1]).index_copy_(0, places, words)
         states = self.lstm(torch.cat([laid, shut], 1).unflatten(0, gaps.shape))[0]
         return states.flatten(0, 1).index_select(0, places)
+
+    def _shut_gates(self) -> None:
+        """Set the extra input's weights, undoing whatever weight decay or an update did to them.
+
+        They have no gradient: their input is 0 at words, and saturates at gaps. Writing to `data`
+        keeps valid the graph of an earlier pass in the same step, which saw these same values.
+        """
+        for name in ("weight_ih_l0", "weight_ih_l0_reverse"):
+            getattr(self.lstm, name).data[:, -1] = -1
