@@ -65,7 +65,7 @@ def formulas(atoms):
 @given(seeds, st.integers(1, 4), st.booleans())
 def test_bio_equals_brute_force(seed, length, padded):
     def well_formed(labels):
-        tags = ["O" if label < 0 else TAGS[label] for label in labels]
+        tags = [TAGS[label] for label in labels if label >= 0]
         pairs = zip(["O", *tags], tags, strict=False)
         return all(tag[0] != "I" or before[1:] == tag[1:] for before, tag in pairs)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tune_constraints.constraints._constraint import Rule, Solver
 from tune_constraints.constraints._formula import And, Formula, Iff, Implies, Is, Not, Or
+from tune_constraints.constraints._holes import may_have_holes, real_first
 from tune_constraints.constraints._output import PADDING, Factorised
 from tune_constraints.constraints._quantifiers import AtMostOne, Exists, ForAll
 from tune_constraints.constraints._valuation import Hard
@@ -33,7 +34,7 @@ class Chain(Solver):
     """The forward and Viterbi algorithms, for rules of which `is_local` is true.
 
     The S states are padding, which also lies beyond both ends, and then the labels. The rules'
-    own formulas say which state may follow which.
+    own formulas say which state may follow which. Holes in the mask are moved to the end first.
     """
 
     def __init__(self, rules: Sequence[Rule]) -> None:
@@ -41,7 +42,7 @@ class Chain(Solver):
         self._tables: dict[tuple[int, torch.device], Tensor] = {}
 
     def log_probability(self, output: Factorised) -> Tensor:
-        steps, scores = self._steps(output), _scores(output)
+        steps, scores = self._steps(output), _scores(output, _order(output))
         total = steps[0] + scores[0]
         for score in scores[1:]:
             total = (total.unsqueeze(-1) + steps).logsumexp(-2) + score
@@ -49,7 +50,8 @@ class Chain(Solver):
 
     @torch.no_grad()
     def decode(self, output: Factorised) -> Tensor:
-        steps, scores = self._steps(output), _scores(output)
+        order = _order(output)
+        steps, scores = self._steps(output), _scores(output, order)
         total, came_from = steps[0] + scores[0], []
         for score in scores[1:]:
             total, previous = (total.unsqueeze(-1) + steps).max(-2)
@@ -60,6 +62,8 @@ class Chain(Solver):
         for previous in reversed(came_from):
             path.append(previous.gather(-1, path[-1]))
         labels = torch.cat(path[::-1], -1) + PADDING
+        if order is not None:
+            labels = labels.scatter(-1, order, labels)
         return torch.where(best > IMPOSSIBLE / 2, labels, output.top1().labels[0])
 
     def _steps(self, output: Factorised) -> Tensor:
@@ -81,10 +85,19 @@ class Chain(Solver):
         return forbidden
 
 
-def _scores(output: Factorised) -> tuple[Tensor, ...]:
-    """For each position, the log-probability of each state: [B, S]."""
+def _order(output: Factorised) -> Tensor | None:
+    """The positions in the chain's order, [B, N]; None if that is their own."""
+    if output.mask is None or not may_have_holes(output.mask):
+        return None
+    return real_first(output.mask)
+
+
+def _scores(output: Factorised, order: Tensor | None) -> tuple[Tensor, ...]:
+    """For each position in `order`, the log-probability of each state: [B, S]."""
     scores = torch.nn.functional.pad(output.log_probs, (1, 0), value=IMPOSSIBLE)
     if output.mask is not None:
         is_padding = torch.arange(scores.shape[-1], device=scores.device) == 0
         scores = torch.where(output.mask.unsqueeze(-1), scores, ~is_padding * IMPOSSIBLE)
+    if order is not None:
+        scores = scores.gather(1, order.unsqueeze(-1).expand_as(scores))
     return scores.unbind(1)

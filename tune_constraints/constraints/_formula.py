@@ -24,7 +24,10 @@ Axis = Literal["position", "index"]
 
 @dataclass(frozen=True)
 class Position:
-    """The position variable, `EACH`, plus an offset. Atoms past either end are false."""
+    """The position variable, `EACH`, plus an offset that counts real positions only.
+
+    Atoms past either end are false.
+    """
 
     offset: int = 0
 

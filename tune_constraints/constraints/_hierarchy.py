@@ -102,8 +102,9 @@ class _Forest(Solver):
             raise InputError(f"a hierarchy needs logits of shape [batch, labels, 2], found {shape}")
         everywhere = torch.ones_like(output.logits[..., 0], dtype=torch.bool)
         mask = everywhere if output.mask is None else output.mask
-        own_off = torch.where(mask, output.log_probs[..., 0], 0.0)
-        own_on = torch.where(mask, output.log_probs[..., 1], IMPOSSIBLE)
+        log_probs = output.log_probs.clamp_min(IMPOSSIBLE)
+        own_off = torch.where(mask, log_probs[..., 0], 0.0)
+        own_on = torch.where(mask, log_probs[..., 1], IMPOSSIBLE)
         totals: list[tuple[Tensor, Tensor, Tensor]] = []
         below = None
         for nodes, slots in reversed(self._levels(output)):

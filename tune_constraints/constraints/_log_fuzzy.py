@@ -11,6 +11,14 @@ from tune_constraints.constraints._logic import Logic
 
 LOG_ZERO = -1000.0
 
+_RULED_OUT = -1e30  # Below it lie -inf and the lowest float, the two ways to forbid a label.
+
+
+def log_truths(log_t: Tensor, log_false: Tensor) -> Tensor:
+    """The truth values with these log t and log(1 - t)."""
+    pairs = torch.stack([log_t, log_false])
+    return pairs.masked_fill(pairs < _RULED_OUT, LOG_ZERO)
+
 
 def _complement(log_t: Tensor) -> Tensor:
     """log(1 - t) from log t."""

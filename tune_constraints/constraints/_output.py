@@ -77,7 +77,14 @@ class Factorised(Output):
     @torch.enable_grad()
     def log_probs(self) -> Tensor:
         """[B, N, C]."""
-        return self.logits.log_softmax(-1)
+        if self.mask is None:
+            return self.logits.log_softmax(-1)
+        # Padding whose logits are all -inf would give NaN. Raising them outside the graph costs
+        # the backward pass nothing.
+        logits = self.logits.clone()
+        floor = logits.new_full((), torch.finfo(logits.dtype).min).where(~self.mask, -torch.inf)
+        logits.detach().clamp_min_(floor.unsqueeze(-1))
+        return logits.log_softmax(-1)
 
     @cached_property
     @torch.enable_grad()
@@ -91,7 +98,9 @@ class Factorised(Output):
         """log(1 - p), [B, N, C], exact also where p rounds to 1."""
         top = self.logits.argmax(-1, keepdim=True)
         is_top = torch.zeros_like(self.logits, dtype=torch.bool).scatter_(-1, top, True)
-        rest = self.log_probs.masked_fill(is_top, -torch.inf)
+        # The gradient of `logsumexp` is NaN if all that it sums is -inf.
+        finite = self.log_probs.clamp_min(torch.finfo(self.logits.dtype).min)
+        rest = finite.masked_fill(is_top, -torch.inf)
         return torch.where(is_top, rest.logsumexp(-1, keepdim=True), torch.log1p(-rest.exp()))
 
     def top1(self) -> Draws:

@@ -91,7 +91,7 @@ class UniqueLabels(Solver):
 
         They are float64, because large gains cancel against the reference.
         """
-        scores = output.logits.transpose(1, 2).double().log_softmax(1)
+        scores = output.logits.transpose(1, 2).double().clamp_min(_IMPOSSIBLE).log_softmax(1)
         unique = self._layers(scores.device)[0].labels.flatten()
         return scores, scores.index_fill(1, unique, _IMPOSSIBLE)
 

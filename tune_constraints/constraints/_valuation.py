@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tune_constraints.constraints._fuzzy import Godel, Lukasiewicz, Product
-from tune_constraints.constraints._log_fuzzy import LogGodel, LogLukasiewicz, LogProduct
+from tune_constraints.constraints._holes import may_have_holes, neighbours
+from tune_constraints.constraints._log_fuzzy import LogGodel, LogLukasiewicz, LogProduct, log_truths
 from tune_constraints.constraints._logic import Boolean, Logic
 from tune_constraints.constraints._output import PADDING, Factorised
 from tune_constraints.core import Settings
@@ -49,16 +50,25 @@ class Valuation(ABC):
         """Whether each position has each of `labels`: [..., B, N, L]."""
 
     def shifted(self, labels: Tensor, offset: int) -> Tensor:
-        """The same of each position plus `offset`, and false past either end."""
+        """The same of the real position that is `offset` further on, and false past either end."""
         value = self.everywhere(labels)
         if offset == 0:
             return value
+        if (index := self._across_holes(offset)) is not None:
+            false = self.logic.neg(self.logic.true_like(value[..., :1, :]))
+            return torch.cat([value, false], -2).gather(-2, index.unsqueeze(-1).expand_as(value))
         size = value.shape[-2]
         step = min(abs(offset), size)
         outside = self.logic.neg(self.logic.true_like(value[..., :step, :]))
         if offset > 0:
             return torch.cat([value[..., step:, :], outside], -2)
         return torch.cat([outside, value[..., : size - step, :]], -2)
+
+    def _across_holes(self, offset: int) -> Tensor | None:
+        """Each position's neighbour, [..., B, N]; None if a plain shift finds them all."""
+        if offset == 0 or self.mask is None or not may_have_holes(self.mask):
+            return None
+        return neighbours(self.mask, offset)
 
 
 class Hard(Valuation):
@@ -90,9 +100,14 @@ class Hard(Valuation):
 
     def shifted(self, labels: Tensor, offset: int) -> Tensor:
         if offset not in self._shifted:
-            step = max(-self._labels.shape[-1], min(offset, self._labels.shape[-1]))
-            self._shifted[offset] = pad(self._labels, (-step, step), value=PADDING).contiguous()
+            self._shifted[offset] = self._shift(offset).contiguous()
         return (self._shifted[offset] == labels.view(-1, *[1] * self._labels.dim())).movedim(0, -1)
+
+    def _shift(self, offset: int) -> Tensor:
+        if (index := self._across_holes(offset)) is not None:
+            return pad(self._labels, (0, 1), value=PADDING).gather(-1, index)
+        step = max(-self._labels.shape[-1], min(offset, self._labels.shape[-1]))
+        return pad(self._labels, (-step, step), value=PADDING)
 
 
 class Soft(Valuation):
@@ -103,9 +118,7 @@ class Soft(Valuation):
         family = _LOG if self._log else _LINEAR
         self.logic = family[semantics.logic](residuum=semantics.implication == "residuum")
         self._mask, self.device = output.mask, output.logits.device
-        table = (
-            torch.stack([output.log_probs, output.log_complements]) if self._log else output.probs
-        )
+        table = log_truths(output.log_probs, output.log_complements) if self._log else output.probs
         if output.mask is not None:
             false = self.logic.neg(self.logic.true_like(table[..., :1, :1]))
             table = torch.where(output.mask.unsqueeze(-1), table, false)

@@ -1,0 +1,31 @@
+"""Neighbours under a mask with holes, such as one that keeps only each word's first subword."""
+
+import torch
+from torch import Tensor
+
+
+def may_have_holes(mask: Tensor) -> bool:
+    """False if padding is known to lie only at the end of each row of `mask` [..., N].
+
+    Only a mask on the CPU is read, since reading one on a GPU would make the step wait.
+    """
+    if mask.device.type != "cpu":
+        return True
+    real = mask.numpy()
+    return bool((real[..., 1:] > real[..., :-1]).any())
+
+
+def neighbours(mask: Tensor, offset: int) -> Tensor:
+    """For each real position, the real one that is `offset` further on, or N if none: [..., N]."""
+    size = mask.shape[-1]
+    ranks = mask.cumsum(-1)
+    positions = torch.arange(size, device=mask.device).where(mask, size)
+    # Real positions have ranks from 1. The first and last entries stand for beyond the ends.
+    by_rank = ranks.new_full((*mask.shape[:-1], size + 2), size)
+    by_rank.scatter_(-1, ranks * mask, positions)
+    return by_rank.gather(-1, (ranks + offset).clamp_(0, size + 1))
+
+
+def real_first(mask: Tensor) -> Tensor:
+    """The positions of each row, the real ones first and in their order: [..., N]."""
+    return (~mask).argsort(dim=-1, stable=True)
