@@ -1,8 +1,8 @@
 """From a batch's rows to the gradient that the optimiser takes."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +14,7 @@ from tune_constraints.core import InputError, TrainOptions
 from tune_constraints.core._errors import unknown
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Split
+from tune_constraints.training._shares import loss_shares, warn_if_inexact
 from tune_constraints.training._task import Task
 
 _SOURCES = {"labelled": "train", "unlabelled": "unlabelled"}
@@ -69,10 +70,13 @@ class Steps:
     def backward(self, rows: Tensor, unlabelled: Tensor | None) -> None:
         """Leave one step's gradient in the parameters, taking the batch in `accumulate` parts."""
         extra = rows[:0] if unlabelled is None else unlabelled
-        for part, extra_part in _parts(rows, extra, self.options.accumulate):
+        parts = _parts(rows, extra, self.options.accumulate)
+        batches = [self.batches["train"][part] for part, _ in parts]
+        shares = self._loss_shares(batches, [len(part) for part, _ in parts])
+        for (part, extra_part), labelled, share in zip(parts, batches, shares, strict=True):
             terms: dict[str, Term] = {}
-            with torch.autocast(self._device, torch.bfloat16) if self._bfloat16 else nullcontext():
-                supervised = self._labelled(terms, part, len(part) / len(rows))
+            with self._autocast():
+                supervised = _scaled(self._labelled(terms, labelled, len(part) / len(rows)), share)
                 if len(extra_part):
                     batch = self.batches["unlabelled"][extra_part]
                     output = self.task.forward(self.model, batch)
@@ -94,9 +98,22 @@ class Steps:
             name: float(torch.stack(parts).sum()) / self._count for name, parts in losses if parts
         }
 
-    def _labelled(self, terms: dict[str, Term], rows: Tensor, share: float) -> Tensor:
-        """Add the terms of these labelled rows, and return their part of L."""
-        batch = self.batches["train"][rows]
+    def _autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self._device, torch.bfloat16) if self._bfloat16 else nullcontext()
+
+    def _loss_shares(
+        self, batches: Sequence[Batch], sizes: Sequence[int]
+    ) -> Sequence[Tensor | float]:
+        """Each part's weight in L. In C, a mean over examples, it is its share of the rows."""
+        if len(batches) == 1:
+            return [1.0]
+        if self._count == 0:
+            warn_if_inexact(self.task, self.model, self.options.accumulate)
+        with self._autocast():
+            return loss_shares(self.task, self.model, batches, sizes).unbind()
+
+    def _labelled(self, terms: dict[str, Term], batch: Batch, share: float) -> Tensor:
+        """Add the terms of a part with this share of the labelled rows, and return its own L."""
         if self.algorithm and self.trained["labelled"]:
             output = self.task.forward(self.model, batch)
             loss = self.task.loss(output, batch)
@@ -106,7 +123,7 @@ class Steps:
         if not isinstance(loss, Tensor) or loss.dim():
             found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise InputError(f"Task.loss must return a scalar tensor, of shape [], found {found}")
-        return _scaled(loss, share)
+        return loss
 
     def _add(
         self, terms: dict[str, Term], source: str, output: Output, batch: Batch, share: float
@@ -123,12 +140,14 @@ class Steps:
             terms[group.name] = Term(loss, violation)
 
 
-def _parts(rows: Tensor, extra: Tensor, count: int) -> Iterable[tuple[Tensor, Tensor]]:
+def _parts(rows: Tensor, extra: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
     if count == 1:
         return [(rows, extra)]
     count = min(count, len(rows))
-    return zip(rows.tensor_split(count), extra.tensor_split(count), strict=True)
+    return list(zip(rows.tensor_split(count), extra.tensor_split(count), strict=True))
 
 
-def _scaled(value: Tensor, factor: float) -> Tensor:
-    return value if factor == 1 else value * factor
+def _scaled(value: Tensor, factor: Tensor | float) -> Tensor:
+    if isinstance(factor, Tensor) or factor != 1:
+        return value * factor
+    return value

@@ -39,6 +39,15 @@ class Predictions:
         return self.labels[:, : self.gold.shape[1]][known], self.gold[known]
 
 
+def count_labelled(batch: Batch, mask: Tensor | None = None) -> Tensor:
+    """The number of real positions with a gold label, which the default loss is a mean over."""
+    labelled = batch["y"].reshape(len(batch["y"]), -1).long() != PADDING
+    # A mask of another shape is the default loss's to refuse.
+    if mask is not None and mask.shape == labelled.shape:
+        labelled = labelled & mask.bool()
+    return labelled.sum()
+
+
 class Task(ABC):
     """Data, a model, constraints and a metric. Write `load`, `model` and `constraints`.
 
@@ -122,6 +131,14 @@ class Task(ABC):
     def supervised_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """L alone. Override it to skip outputs that only the constraints read."""
         return self.loss(self.forward(model, batch), batch)
+
+    def loss_denominator(self, batch: Batch) -> Tensor | float | None:
+        """What `loss` divides by on this batch, such as its number of tokens or of examples.
+
+        `accumulate` weights the parts of a batch by it. Write it whenever you write `loss`. None
+        means the labelled positions for the default loss, and the examples for any other.
+        """
+        return None
 
     @property
     def mixed_precision(self) -> bool:

@@ -86,6 +86,9 @@ class Classification(NoCodeTask):
     def forward(self, model: nn.Module, batch: Batch) -> Output:
         return Factorised(model(batch))
 
+    def loss_denominator(self, batch: Batch) -> int:
+        return batch["y"].numel()
+
     def performance(self, predictions: Predictions) -> float:
         """Micro-F1 with several labels, else accuracy."""
         if predictions.info["kind"] == "multi_label":

@@ -97,6 +97,9 @@ class NLI(Task):
         logits = self._encoding.logits(model, batch, (AB,))
         return nn.functional.cross_entropy(logits.squeeze(0).float(), batch["y"])
 
+    def loss_denominator(self, batch: Batch) -> int:
+        return len(batch["y"])
+
     @property
     def mixed_precision(self) -> bool:
         return self.options.finetune

@@ -89,6 +89,9 @@ class SRL(Task):
     def supervised_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return nn.functional.cross_entropy(model(batch).float(), batch["y"].take(batch["cells"]))
 
+    def loss_denominator(self, batch: Batch) -> int:
+        return len(batch["cells"])
+
     def performance(self, predictions: Predictions) -> float:
         """Labelled span F1 in strict IOB2."""
         return count_spans(predictions.labels, predictions.gold, SRL_TAGS).f1

@@ -24,7 +24,7 @@ from tune_constraints.tasks._ste._strings import (
     read_sources,
 )
 from tune_constraints.training import Data, Predictions, Split, Task
-from tune_constraints.training._task import Info
+from tune_constraints.training._task import Info, count_labelled
 
 
 class STE(Task):
@@ -61,6 +61,9 @@ class STE(Task):
     def loss(self, output: Any, batch: Batch) -> Tensor:
         gold = batch["y"]
         return -output.log_probs(gold.unsqueeze(0)).sum() / (gold != PADDING).sum()
+
+    def loss_denominator(self, batch: Batch) -> Tensor:
+        return count_labelled(batch)
 
     def collapsed(self, predictions: Predictions) -> bool:
         """Never: the count applies to every output, so no model can obey it by avoiding it."""

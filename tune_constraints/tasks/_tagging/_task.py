@@ -92,6 +92,9 @@ class Tagging(NoCodeTask):
         logits = self._word_logits(model, batch).float()
         return nn.functional.cross_entropy(logits, batch["y"].take(batch["cells"]))
 
+    def loss_denominator(self, batch: Batch) -> int:
+        return len(batch["cells"])
+
     def performance(self, predictions: Predictions) -> float:
         """Labelled span F1 in strict IOB2 for BIO tags, else accuracy."""
         spans = _spans(predictions)

@@ -1,0 +1,90 @@
+"""How much each part of a batch counts in L, so that `accumulate` equals the whole batch."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from tune_constraints.constraints import Batch, Factorised
+from tune_constraints.core import InputError
+from tune_constraints.training._task import Task, count_labelled
+
+logger = logging.getLogger(__name__)
+
+
+def loss_shares(
+    task: Task, model: nn.Module, batches: Sequence[Batch], sizes: Sequence[int]
+) -> Tensor:
+    """Each part's share of the denominator of L, [parts], for parts of `sizes` examples."""
+    found = [_denominator(task, model, *part) for part in zip(batches, sizes, strict=True)]
+    device = next(model.parameters()).device
+    counts = torch.stack([_on(device, count) for count in found])
+    total = counts.sum()
+    return torch.where(total == 0, 0.0, counts / total)
+
+
+def warn_if_inexact(task: Task, model: nn.Module, accumulate: int) -> None:
+    """Say so if a batch in parts may not equal the whole. `model` is in training mode."""
+    if accumulate == 1:
+        return
+    if _depth(task, "loss") < _depth(task, "loss_denominator"):
+        _warn_once(
+            f"train.accumulate is {accumulate}, and {type(task).__name__} writes `loss` but not "
+            "`loss_denominator`. Unless that loss is a plain mean over examples, its gradient may "
+            "differ from that of the whole batch. Write `loss_denominator(batch)` to return what "
+            "the loss divides by, or set train.accumulate to 1."
+        )
+    layers = (m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    if any(layer.training for layer in layers):
+        _warn_once(
+            f"train.accumulate is {accumulate}, and the model has batch normalisation, which sees "
+            "one part of a batch at a time. Its gradient differs from that of the whole batch."
+        )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
+def _denominator(task: Task, model: nn.Module, batch: Batch, size: int) -> Tensor | float:
+    given = task.loss_denominator(batch)
+    if given is not None:
+        is_scalar = not given.dim() if isinstance(given, Tensor) else isinstance(given, int | float)
+        if not is_scalar:
+            raise InputError(
+                "Task.loss_denominator must return a number or a tensor of shape [], found "
+                f"{given!r:.100}"
+            )
+        return given
+    if _overrides(task, "loss"):
+        return size
+    if _overrides(task, "forward"):
+        return count_labelled(batch, _output_mask(task, model, batch))
+    return count_labelled(batch, batch.get("mask"))
+
+
+@torch.no_grad()
+def _output_mask(task: Task, model: nn.Module, batch: Batch) -> Tensor | None:
+    """The mask that `forward` makes. In evaluation mode, it leaves dropout and statistics alone."""
+    model.eval()
+    output = task.forward(model, batch)
+    model.train()
+    return output.mask if isinstance(output, Factorised) else None
+
+
+def _on(device: torch.device, count: Tensor | float) -> Tensor:
+    if isinstance(count, Tensor):
+        return count.detach().to(device, torch.float32, non_blocking=True)
+    return torch.full((), count, dtype=torch.float32, device=device)
+
+
+def _depth(task: Task, method: str) -> int:
+    """How far up the task's classes `method` is written, from 0 for the instance itself."""
+    return next(at for at, owner in enumerate([task, *type(task).__mro__]) if method in vars(owner))
+
+
+def _overrides(task: Task, method: str) -> bool:
+    return getattr(getattr(task, method), "__func__", None) is not getattr(Task, method)
