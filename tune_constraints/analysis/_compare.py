@@ -27,7 +27,7 @@ def compare(
     against: str = BASELINE,
     beta: float | None = None,
 ) -> pd.DataFrame:
-    """The confirmed configurations, or without any each cell's best, in validation order.
+    """The winner and the confirmed configurations (without any, each cell's best), in order.
 
     Args:
         metrics: Numeric columns. By default performance, violation and score, on test data.
@@ -62,7 +62,8 @@ def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str)
     reference, configs = _reference(ranking, against), ranking.configs
     confirmed = configs["confirmed"]
     shown = confirmed if confirmed.any() else configs.index.isin(ranking.tuned.index)
-    configs = configs[shown | (configs.index == reference)]
+    winner = ranking.winner and ranking.winner.config
+    configs = configs[shown | configs.index.isin([reference, winner])]
     rows = []
     for metric in metrics or [ranking.split + m for m in ("performance", "violation", "score")]:
         samples = [ranking.sample(config, metric) for config in configs.index]

@@ -16,21 +16,21 @@ from tune_constraints.analysis._scores import objective_of, with_scores
 from tune_constraints.core import InputError, Objective, h_beta
 from tune_constraints.core._cell import BASELINE
 from tune_constraints.core._errors import unknown
+from tune_constraints.core._standings import Outcome, Standing, standings, unconfirmed_leader
 
 logger = logging.getLogger(__name__)
 
 
 class Ranking:
-    """The trials of one task and set-up, ranked on validation data as `core.rank` does.
+    """The trials of one task and set-up, ranked on validation data by `core._standings`.
 
     Attributes:
         trials: Every row.
         counted: The rows that scores rest on: completed or diverged, and for a confirmed
             configuration its confirm seeds alone. `usable` marks those that did not collapse or
             diverge.
-        configs: One row for each counted configuration, indexed by `config`, confirmed ones
-            first and then by `score`. `lost` seeds count as 0 in `score` and `h_beta`; `trial`
-            is the best of the others.
+        configs: One row for each counted configuration, indexed by `config`, from best to worst.
+            `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
     """
 
     def __init__(self, task: str, trials: pd.DataFrame, objective: Objective) -> None:
@@ -38,26 +38,47 @@ class Ranking:
         self.settings = settings(trials)
         rows = trials[trials["status"].isin(["completed", "diverged"]) & trials["score"].notna()]
         rows = rows[~rows.duplicated(["config", "stage", "seed"]) | rows["seed"].isna()]
-        confirm = rows["stage"] == "confirm"
-        rows = rows[confirm | ~rows["config"].isin(rows.loc[confirm, "config"])]
-        self.counted = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
-        self.configs = self._rank()
+        self._ended = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
+        self._outcomes = _outcomes(self._ended)
+        self._order = standings(self._outcomes, objective)
+        self.counted = self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
+        self.configs = self._tabulate()
         self._columns: dict[str, np.ndarray] = {}
 
-    def _rank(self) -> pd.DataFrame:
-        rows = self.counted
-        figures = rows[["score", "h_beta"]].where(rows["usable"], 0.0)
-        measured = rows[["performance", "violation"]].where(rows["status"] == "completed")
-        groups = pd.concat([figures, measured, ~rows["usable"]], axis=1).groupby(
-            rows["config"], sort=False
+    def _tabulate(self) -> pd.DataFrame:
+        rows, order = self.counted, self._order
+        figures = rows[["performance", "violation"]].where(rows["status"] == "completed")
+        figures.insert(0, "h_beta", rows["h_beta"].where(rows["usable"], 0.0))
+        best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
+            [entry.best for entry in order]
+        ]
+        configs = best.set_index("config").assign(
+            score=np.array([entry.score for entry in order], float),
+            confirmed=np.array([entry.confirmed for entry in order], bool),
+            meets_limit=np.array([entry.meets_limit for entry in order], bool),
+            seeds=np.array([len(entry.seeds) for entry in order], int),
+            lost=np.array([entry.lost for entry in order], int),
         )
-        configs = groups[["score", "h_beta", "performance", "violation"]].mean()
-        best = rows.sort_values(["usable", "score"], ascending=False, kind="stable")
-        best = best.drop_duplicates("config").set_index("config").reindex(configs.index)
-        configs = best[["trial", "cell", *CELL, "usable"]].join(configs)
-        configs["confirmed"] = best["stage"] == "confirm"
-        configs["seeds"], configs["lost"] = groups.size(), groups["usable"].sum()
-        return configs.sort_values(["confirmed", "score"], ascending=False, kind="stable")
+        return configs.join(figures.groupby(rows["config"], sort=False).mean())
+
+    @property
+    def winner(self) -> Standing | None:
+        """The best configuration, if any has a usable trial."""
+        return self._order[0] if self._order and self._order[0].usable else None
+
+    @cached_property
+    def unconfirmed_leader(self) -> str | None:
+        """The unconfirmed configuration that did better in the search than every confirmed one."""
+        leader = unconfirmed_leader(self._outcomes, self._order, self.objective)
+        return leader.config if leader else None
+
+    def as_searched(self) -> "Ranking":
+        """The usable configurations by the figures that `unconfirmed_leader` compares."""
+        rows = self._ended[self._ended["config"].isin(self.ranked.index)]
+        search = rows["stage"] == "search"
+        searched = rows["config"].isin(rows.loc[search & rows["usable"], "config"])
+        rows = rows[search == searched].drop(columns="usable")
+        return Ranking(self.task, rows.assign(stage="search"), self.objective)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -67,7 +88,7 @@ class Ranking:
     @cached_property
     def tuned(self) -> pd.DataFrame:
         """Each cell's best configuration, a confirmed one if it has any, even if that scores 0."""
-        order = ["confirmed", "usable", "score"]
+        order = ["confirmed", "usable"]
         ordered = self.configs.sort_values(order, ascending=False, kind="stable")
         return ordered.drop_duplicates("cell")
 
@@ -81,7 +102,8 @@ class Ranking:
     def baseline(self) -> str | None:
         """The best configuration with the loss `none`; a collapsed one if there is no other."""
         found = self.configs[(self.configs["loss"] == BASELINE) & self.configs["violation"].notna()]
-        return next(iter(found.sort_values("usable", ascending=False, kind="stable").index), None)
+        found = found.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
+        return next(iter(found.index), None)
 
     @cached_property
     def _positions(self) -> dict[str, np.ndarray]:
@@ -172,22 +194,25 @@ class Ranking:
 
     def limit_note(self) -> str | None:
         """Says so if there is a `max_violation` and no configuration meets it."""
-        limit = self.objective.max_violation
-        if limit is None or self.ranked.empty or self.meets_limit(self.ranked.index[0]):
+        limit, winner = self.objective.max_violation, self.winner
+        if limit is None or winner is None or winner.meets_limit:
             return None
-        usable = self.counted[self.counted["usable"]]
-        subject = "No trial meets" if (usable["score"] < 0.5).all() else "The best does not meet"
+        subject = "No trial meets"
+        if any(outcome.usable and outcome.score >= 0.5 for outcome in self._outcomes):
+            subject = "Over its seeds, no configuration meets"
         return (
             f"{subject} max_violation = {limit:g}"
             f"{' with its upper bound' if self.objective.use_bound else ''}: the best "
-            f"configuration's violation is {self.ranked['violation'].iloc[0]:.4f}."
+            f"configuration's violation is {winner.violation:.4f}"
+            f"{' on the seeds that did not collapse or diverge' if winner.lost else ''}."
         )
 
-    def meets_limit(self, config: str) -> bool:
-        """Whether the mean violation on validation data, or its bound, is within the limit."""
-        bounded = self.objective.use_bound and self.has("violation_upper")
-        rate = self.sample(config, "violation_upper" if bounded else "violation").mean
-        return bool(self.objective.qualifies(rate))
+
+def _outcomes(rows: pd.DataFrame) -> list[Outcome]:
+    items = rows.reindex(columns=["items"])["items"].astype(float).fillna(0)
+    confirms = rows["stage"] == "confirm"
+    columns = (rows["config"], confirms, rows["usable"], rows["score"], rows["violation"], items)
+    return list(map(Outcome._make, zip(*(column.tolist() for column in columns), strict=True)))
 
 
 def rankings(

@@ -17,7 +17,8 @@ from tune_constraints.analysis._ranking import Ranking, rankings
 from tune_constraints.analysis._reproduce import sweep_file_for
 from tune_constraints.analysis._results import PathLike, Source, join, read_history, read_sources
 from tune_constraints.analysis._top import top_notes, top_table
-from tune_constraints.analysis._tradeoffs import front_of, ranges_of
+from tune_constraints.analysis._tradeoffs import front_of, range_notes, ranges_of
+from tune_constraints.analysis._unconfirmed import Folders, folders_of
 from tune_constraints.analysis._verdict import verdict_of
 from tune_constraints.core._cell import AXES, BASELINE
 from tune_constraints.store._folder import SweepFolder
@@ -52,7 +53,8 @@ def write_report(*sources: PathLike, output: PathLike, beta: float | None = None
 
 
 def _task(ranking: Ranking, sources: list[Source], history: pd.DataFrame) -> dict[str, Any]:
-    answer = verdict_of(ranking)
+    folders = folders_of(source.path for source in sources)
+    answer = verdict_of(ranking, folders)
     parts: dict[str, Any] = {
         "name": ranking.task,
         "trials": len(ranking.trials),
@@ -69,7 +71,7 @@ def _task(ranking: Ranking, sources: list[Source], history: pd.DataFrame) -> dic
             metric = f"{ranking.split}score"
             parts["compared"] = _views.compare_views(compare_table(ranking, [metric], BASELINE))
     if len(_figures.constrained(ranking)):
-        parts |= _axes(ranking) | _trade_off(ranking)
+        parts |= _axes(ranking) | _trade_off(ranking, folders)
     return parts
 
 
@@ -95,13 +97,14 @@ def _axes(ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def _trade_off(ranking: Ranking) -> dict[str, Any]:
+def _trade_off(ranking: Ranking, folders: Folders) -> dict[str, Any]:
     figure, (panel,) = panels(1, 6.5, 4.4)
     _figures.draw_front(panel, ranking)
     return {
         "front_figure": _image(figure, "png"),
         "front": front_of(ranking)[["cell", "trial", "performance", "violation"]],
         "ranges": _views.ranges_view(ranges_of(ranking)),
+        "range_notes": range_notes(ranking, folders),
     }
 
 

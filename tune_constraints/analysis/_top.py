@@ -103,6 +103,12 @@ def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
         ranked = set(own["value"])
         if absent := [v for v in in_paper_order(axis_values(constrained, axis)) if v not in ranked]:
             notes.append(f"No completed, uncollapsed trial has the {axis} {', '.join(absent)}.")
+    cells = ranking.cells[ranking.cells["loss"] != BASELINE]
+    if len(beyond := cells.loc[~cells["meets_limit"] & (cells["score"] > 0.5), "cell"]):
+        notes.append(
+            f"Scores are means over seeds. {', '.join(beyond)} met max_violation on some seeds "
+            "but not on their mean, so `best` and `export` count the limit as missed."
+        )
     if unequal:
         notes.append(
             f"Counts are unequal ({'; '.join(unequal)}). A top-k mean favours the value with more "

@@ -1,5 +1,6 @@
 """The trade-off between performance and violation, without training anything again."""
 
+import logging
 import math
 from itertools import pairwise
 
@@ -7,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tune_constraints.analysis._ranking import Ranking, rankings
+from tune_constraints.analysis._unconfirmed import Folders, lead_note
+
+logger = logging.getLogger(__name__)
 
 _FIGURES = ["cell", "config", "trial", "confirmed", "performance", "violation"]
 _EDGE = 1e-12
@@ -39,9 +43,17 @@ def beta_ranges(results: pd.DataFrame) -> pd.DataFrame:
     """The configuration that is best on validation data from `beta_from` to `beta_to`.
 
     A task's ranges run from 0 to infinity. As in every ranking, only confirmed configurations can
-    win when there are any.
+    win when there are any. A warning names each range in which an unconfirmed one leads.
     """
-    rows = [row for r in rankings(results, beta=1) for row in ranges_of(r).to_dict("records")]
+    return ranges_with_warnings(results, {})
+
+
+def ranges_with_warnings(results: pd.DataFrame, folders: Folders) -> pd.DataFrame:
+    rows = []
+    for ranking in rankings(results, beta=1):
+        rows += ranges_of(ranking).to_dict("records")
+        for note in range_notes(ranking, folders):
+            logger.warning("%s: %s", ranking.task, note)
     return pd.DataFrame(rows, columns=["task", "beta_from", "beta_to", *_FIGURES])
 
 
@@ -53,6 +65,32 @@ def ranges_of(ranking: Ranking) -> pd.DataFrame:
     table = rivals.iloc[[winner for _, winner in changes]].reset_index()[_FIGURES]
     table = table.assign(task=ranking.task, beta_from=edges[:-1], beta_to=edges[1:])
     return table[["task", "beta_from", "beta_to", *_FIGURES]]
+
+
+def range_notes(ranking: Ranking, folders: Folders) -> list[str]:
+    """A `lead_note` for each range of beta in which an unconfirmed configuration leads."""
+    if not folders and not ranking.configs["confirmed"].any():
+        return []
+    ranges = ranges_of(ranking.as_searched())
+    ranges = ranges[~ranges["config"].map(ranking.configs["confirmed"]).astype(bool)]
+    notes = []
+    for low, high in ranges[["beta_from", "beta_to"]].to_numpy().tolist():
+        if note := lead_note(ranking.at(_round_beta(low, high)), folders):
+            notes.append(f"Beta {span(low, high)}. {note}")
+    return notes
+
+
+def span(low: float, high: float) -> str:
+    return f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}"
+
+
+def _round_beta(low: float, high: float) -> float:
+    """A beta strictly inside the range, with as few digits as will do."""
+    if low < 1 < high:
+        return 1.0
+    middle = (low + high) / 2 if high < math.inf else 2 * low
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((beta for beta in rounded if low < beta < high), middle)
 
 
 class _Envelope:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tune_constraints.analysis._intervals import Estimate, Sample, difference, estimate, held_out
 from tune_constraints.analysis._ranking import Ranking, rankings
+from tune_constraints.analysis._unconfirmed import Folders, lead_note
 from tune_constraints.core import Objective
 from tune_constraints.core._cell import BASELINE
 
@@ -44,7 +45,8 @@ class Verdict:
         difference: The best minus the baseline for each metric, paired by seed.
         meets_limit: Whether the best is within `max_violation`; None without a limit.
         left_out: The number of trials that could not be named best, for each reason.
-        notes: What a reader must know before quoting the figures.
+        notes: What a reader must know before quoting the figures. A note's second line, if it has
+            one, is a command.
     """
 
     task: str
@@ -86,27 +88,27 @@ class Verdict:
 
 def verdict(results: pd.DataFrame, *, beta: float | None = None) -> list[Verdict]:
     """For each task, the configuration that is best on validation data beside the baseline."""
-    return [verdict_of(ranking) for ranking in rankings(results, beta, quiet=True)]
+    return [verdict_of(ranking, {}) for ranking in rankings(results, beta, quiet=True)]
 
 
-def verdict_of(ranking: Ranking) -> Verdict:
+def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
     best = baseline = meets_limit = None
     differences = {}
     if ranking.baseline is not None:
         baseline = _choose(ranking, ranking.baseline, {})
-    if len(ranking.ranked):
-        config = ranking.ranked.index[0]
+    if ranking.winner:
+        config = ranking.winner.config
         fair = {} if config == ranking.baseline else _without_luck(ranking)
         best = _choose(ranking, config, fair)
         if ranking.objective.max_violation is not None:
-            meets_limit = ranking.meets_limit(config)
+            meets_limit = ranking.winner.meets_limit
     if best and baseline and best.config != baseline.config:
         for metric in [metric for metric in best.metrics if metric in baseline.metrics]:
             other = ranking.sample(baseline.config, metric)
             differences[metric] = difference(ranking.sample(best.config, metric), other).widened(
                 difference(fair[metric], other) if metric in fair else None
             )
-    notes = _notes(ranking, best, baseline)
+    notes = _notes(ranking, best, baseline, lead_note(ranking, folders))
     return Verdict(
         ranking.task,
         ranking.objective,
@@ -156,19 +158,23 @@ def _choose(ranking: Ranking, config: str, fair: dict[str, Sample]) -> Choice:
     return Choice(row["cell"], config, row["trial"], params, confirmed, seeds, lost, metrics)
 
 
-def _notes(ranking: Ranking, best: Choice | None, baseline: Choice | None) -> list[str]:
+def _notes(
+    ranking: Ranking, best: Choice | None, baseline: Choice | None, lead: str | None
+) -> list[str]:
     notes = [ranking.limit_note()]
     limit = ranking.objective.max_violation
     if best and limit is not None and not notes[0]:
-        upper = best.metrics.get("violation_upper")
-        if upper and upper.mean > limit:
+        seeds = ranking.rows(best.config)
+        usable = seeds[seeds["usable"]].reindex(columns=["violation_upper", "test_violation"])
+        upper, test = usable.mean()
+        if upper > limit:
             notes.append(
                 f"The best configuration's violation is within {limit:g}, but its "
-                f"{ranking.objective.confidence:.0%} upper bound, {upper.mean:.4f}, is not."
+                f"{ranking.objective.confidence:.0%} upper bound, {upper:.4f}, is not."
             )
-        test = best.metrics.get("test_violation")
-        if test and test.mean > limit:
-            notes.append(f"On test data its violation, {test.mean:.4f}, is above {limit:g}.")
+        if test > limit:
+            notes.append(f"On test data its violation, {test:.4f}, is above {limit:g}.")
+    notes.append(lead)
     if best and baseline and "enforced_h_beta" in baseline.metrics and not baseline.lost:
         enforced = (baseline.metrics[f"enforced_{name}"].mean for name in _FIGURES[:2])
         if (score := ranking.objective.score(*enforced)) > best.metrics["score"].mean:
@@ -177,7 +183,7 @@ def _notes(ranking: Ranking, best: Choice | None, baseline: Choice | None) -> li
                 f"validation data, against the best's {best.metrics['score'].mean:.4f}. To use "
                 f"it, run `export --trial {baseline.trial}` and then `predict --enforce`."
             )
-    if best and best.seeds == 1 and len(ranking.ranked) > 1:
+    if best and best.seeds == 1 and len(ranking.ranked) > 1 and not lead:
         notes.append(
             f"The best of {len(ranking.ranked)} configurations on one seed is an overestimate. "
             "`confirm` in the sweep file reruns the leaders on fresh seeds."

@@ -7,6 +7,7 @@ import pandas as pd
 from tune_constraints.analysis._columns import COMMON_SETTINGS, settings
 from tune_constraints.analysis._intervals import Estimate
 from tune_constraints.analysis._text import shown
+from tune_constraints.analysis._tradeoffs import span
 from tune_constraints.analysis._verdict import Choice, Verdict
 from tune_constraints.core import Objective
 
@@ -146,9 +147,7 @@ def _intervals(rows: pd.DataFrame, low: str, high: str, digits: int = 4) -> list
 
 def ranges_view(table: pd.DataFrame) -> pd.DataFrame:
     ends = table[["beta_from", "beta_to"]].to_numpy()
-    spans = [
-        f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}" for low, high in ends
-    ]
+    spans = [span(low, high) for low, high in ends]
     return table.assign(beta=spans)[["beta", "cell", "trial", "performance", "violation"]]
 
 

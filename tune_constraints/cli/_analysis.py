@@ -66,11 +66,13 @@ def best(sources: Sources, beta: Beta = None, query: Query = None) -> None:
     """Show the best configuration beside the baseline."""
     from rich.console import Console
 
-    from tune_constraints.analysis import verdict
+    from tune_constraints.analysis._ranking import rankings
+    from tune_constraints.analysis._unconfirmed import folders_of
+    from tune_constraints.analysis._verdict import verdict_of
     from tune_constraints.cli._analysis_summary import print_verdict
 
-    for answer in verdict(load(sources, beta, query)):
-        print_verdict(answer, Console())
+    for ranking in rankings(load(sources, beta, query), quiet=True):
+        print_verdict(verdict_of(ranking, folders_of(sources)), Console())
 
 
 def compare(
@@ -123,9 +125,10 @@ def betas(
     sources: Sources, query: Query = None, format: Formats = None, output: Output = None
 ) -> None:
     """Give the range of beta over which each configuration wins."""
-    from tune_constraints.analysis import beta_ranges
+    from tune_constraints.analysis._tradeoffs import ranges_with_warnings
+    from tune_constraints.analysis._unconfirmed import folders_of
 
-    emit(beta_ranges(load(sources, 1, query)), format, output)
+    emit(ranges_with_warnings(load(sources, 1, query), folders_of(sources)), format, output)
 
 
 def importances(

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tune_constraints.cli._formats import print_table
+from tune_constraints.cli._terminal import printable
 
 if TYPE_CHECKING:
     from tune_constraints.analysis import Verdict
@@ -19,6 +20,7 @@ def print_summary(folder: Path, console: Console) -> None:
     from tune_constraints.analysis import load_results
     from tune_constraints.analysis._ranking import rankings
     from tune_constraints.analysis._top import top_notes, top_table
+    from tune_constraints.analysis._unconfirmed import folders_of
     from tune_constraints.analysis._verdict import verdict_of
     from tune_constraints.analysis._views import top_views
 
@@ -26,7 +28,7 @@ def print_summary(folder: Path, console: Console) -> None:
     if not found:
         _say(console, "The sweep has no trials yet.")
     for ranking in found:
-        print_verdict(verdict_of(ranking), console)
+        print_verdict(verdict_of(ranking, folders_of([folder])), console)
         table = top_table(ranking, None, _K)
         for title, view in top_views(table, _K, ranking.objective):
             print_table(console, title, view)
@@ -61,7 +63,10 @@ def _notes(console: Console, notes: list[str]) -> None:
     if notes:
         console.print()
     for note in notes:
-        _say(console, note, "yellow")
+        sentence, _, command = note.partition("\n")
+        _say(console, sentence, "yellow")
+        if command:  # Left for the terminal to fold, so that it can be copied whole.
+            console.print(Text(printable(command)), soft_wrap=True)
 
 
 def _say(console: Console, text: str, style: str = "") -> None:

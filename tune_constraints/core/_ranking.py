@@ -1,12 +1,13 @@
-"""The order of a sweep's configurations, as the driver and `export` see it."""
+"""The rule of `_standings`, applied to trial records."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean
 
+from tune_constraints.core._cell import Cell
 from tune_constraints.core._objective import Objective
 from tune_constraints.core._record import Metrics, TrialRecord
+from tune_constraints.core._spec import Confirm
+from tune_constraints.core._standings import Outcome, standings, unconfirmed_leader
 
 
 def score_of(metrics: Metrics, objective: Objective) -> float:
@@ -22,30 +23,42 @@ def is_ranked(record: TrialRecord) -> bool:
 
 @dataclass(frozen=True)
 class Ranked:
-    """A configuration's mean score and violation, and the best of the trials behind them."""
+    """A configuration's `Standing`, with the record of its best trial.
+
+    Attributes:
+        awaits_confirming: Whether it is the `unconfirmed_leader`.
+    """
 
     score: float
     violation: float
     best: TrialRecord
     confirmed: bool
+    meets_limit: bool
+    awaits_confirming: bool
 
 
 def rank(records: Iterable[TrialRecord], objective: Objective) -> list[Ranked]:
-    """Configurations from best to worst on validation data, confirmed ones before the rest.
+    """The configurations that have a usable trial, from best to worst on validation data."""
+    ended = [record for record in records if record.status in ("completed", "diverged")]
+    outcomes = [_outcome(record, objective) for record in ended]
+    order = standings(outcomes, objective)
+    leader = unconfirmed_leader(outcomes, order, objective)
+    return [
+        Ranked(s.score, s.violation, ended[s.best], s.confirmed, s.meets_limit, s is leader)
+        for s in order
+        if s.usable
+    ]
 
-    A confirmed configuration scores the mean over its confirm seeds alone, a diverged or collapsed
-    seed counting as 0. A search score is the best of many, and so does not compare with that.
-    """
-    trials: dict[tuple[str, bool], list[TrialRecord]] = defaultdict(list)
-    for record in records:
-        if record.status in ("completed", "diverged"):
-            trials[record.config, record.stage == "confirm"].append(record)
-    ranking = []
-    for (config, confirmed), seeds in trials.items():
-        scores = [score_of(r.history[-1], objective) if is_ranked(r) else 0.0 for r in seeds]
-        usable = [(score, r) for score, r in zip(scores, seeds, strict=True) if is_ranked(r)]
-        if usable and (confirmed or (config, True) not in trials):
-            best = max(usable, key=lambda pair: pair[0])[1]
-            violation = fmean(r.history[-1]["violation"] for _, r in usable)
-            ranking.append(Ranked(fmean(scores), violation, best, confirmed))
-    return sorted(ranking, key=lambda entry: (not entry.confirmed, -entry.score))
+
+def confirm_pool(cell: Cell, confirm: Confirm) -> Cell | None:
+    """Configurations of one pool compete for its places in the confirm stage."""
+    return cell if confirm.per == "cell" or cell.is_baseline else None
+
+
+def _outcome(record: TrialRecord, objective: Objective) -> Outcome:
+    confirms = record.stage == "confirm"
+    if not is_ranked(record):
+        return Outcome(record.config, confirms, usable=False)
+    last = record.history[-1]
+    score = score_of(last, objective)
+    return Outcome(record.config, confirms, True, score, last["violation"], last["items"])

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tune_constraints.core._cell import Cell
-from tune_constraints.core._ranking import rank
+from tune_constraints.core._ranking import confirm_pool, rank
 from tune_constraints.core._record import TrialRecord
 from tune_constraints.core._spec import SweepSpec
 from tune_constraints.trial._space import Params, Space
@@ -31,7 +31,7 @@ def confirm_trials(spec: SweepSpec, records: Sequence[TrialRecord]) -> list[tupl
     taken: Counter[Cell | None] = Counter()
     chosen = []
     for record in ordered:
-        pool = record.cell if spec.confirm.per == "cell" or record.cell.is_baseline else None
+        pool = confirm_pool(record.cell, spec.confirm)
         taken[pool] += 1
         if taken[pool] <= (1 if record.cell.is_baseline else spec.confirm.top):
             chosen.append(record)

@@ -1,10 +1,15 @@
 """Which of a sweep's trials to export."""
 
+import logging
+
 from tune_constraints.core import InputError, Objective, SweepError
 from tune_constraints.core._h_beta import check_beta
-from tune_constraints.core._ranking import rank
+from tune_constraints.core._ranking import is_ranked, rank, score_of
 from tune_constraints.core._record import TrialRecord
+from tune_constraints.store._confirm_advice import ConfirmAdvice, lead_text
 from tune_constraints.store._folder import SweepFolder
+
+logger = logging.getLogger(__name__)
 
 
 def choose_trial(
@@ -16,8 +21,20 @@ def choose_trial(
         check_beta(beta)
         objective = Objective(beta=beta, confidence=objective.confidence)
     records = folder.trials()
-    record = _best(records, objective) if trial is None else _named(records, str(trial))
-    return record, objective
+    if trial is not None:
+        return _named(records, str(trial)), objective
+    _warn_of_unconfirmed_leader(folder, records, objective)
+    return _best(records, objective), objective
+
+
+def _warn_of_unconfirmed_leader(
+    folder: SweepFolder, records: list[TrialRecord], objective: Objective
+) -> None:
+    for place, entry in enumerate(rank(records, objective)):
+        if entry.awaits_confirming:
+            leader = entry.best
+            text = lead_text(str(leader.cell), leader.trial, entry.score, objective, place == 0)
+            logger.warning("%s %s", text, ConfirmAdvice(folder).how(leader.config, objective))
 
 
 def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
@@ -28,15 +45,18 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
         raise SweepError(
             f"the sweep has no completed, uncollapsed trial.{advice * bool(collapsed)}"
         )
-    for entry in ranking:
-        if objective.qualifies(entry.violation, entry.best.history[-1]["items"]):
-            return entry.best
-    nearest = min(ranking, key=lambda entry: entry.violation)
-    raise SweepError(
-        f"no trial meets objective.max_violation = {objective.max_violation:g}. The nearest is "
-        f"{nearest.best.trial}, whose configuration has violation {nearest.violation:.4f}; to "
-        f"export it anyway, add --trial {nearest.best.trial}."
-    )
+    first = ranking[0]
+    if not first.meets_limit:
+        bound = " with its upper bound" if objective.use_bound else ""
+        subject = "no trial meets"
+        if any(is_ranked(r) and score_of(r.history[-1], objective) >= 0.5 for r in records):
+            subject = "over its seeds, no configuration meets"
+        raise SweepError(
+            f"{subject} objective.max_violation = {objective.max_violation:g}{bound}. The nearest "
+            f"is {first.best.trial}, whose configuration has violation {first.violation:.4f}; to "
+            f"export it anyway, add --trial {first.best.trial}."
+        )
+    return first.best
 
 
 def _named(records: list[TrialRecord], trial: str) -> TrialRecord:
