@@ -2,15 +2,13 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
+from tests.released.releases import FIXTURES
 from tests.sweeps import sweep_in_process
 from tune_constraints import InputError, export_model, load_model, load_results
 from tune_constraints.store._folder import SweepFolder
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def test_a_version_1_sweep_opens():
