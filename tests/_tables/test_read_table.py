@@ -172,3 +172,15 @@ def test_limits(read, monkeypatch, module, limit, value, save):
     monkeypatch.setattr(module, limit, value)
     with pytest.raises(InputError, match="more than"):
         read(SAVES[save]("text,label\n" + "a sentence of some length,x\n" * 100))
+
+
+def test_long_cells_are_read_whatever_the_processs_limit_which_stays(tmp_path):
+    text = "word " * 60_000
+    (tmp_path / "t.csv").write_text(f'premise,label\n"{text}",1\n')
+    before = csv.field_size_limit(100)
+    try:
+        table = read_table(tmp_path / "t.csv", wanted=[["premise"]])
+        assert csv.field_size_limit() == 100
+    finally:
+        csv.field_size_limit(before)
+    assert table.rows == [{"premise": text, "label": "1"}]

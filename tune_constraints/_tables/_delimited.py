@@ -1,11 +1,12 @@
 """CSV and TSV: the header below any title rows, the delimiter, and the rows."""
 
-import csv
+import importlib.util
 import re
 from array import array
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 from tune_constraints._tables._quotes import detect_quotes
@@ -25,6 +26,22 @@ MAX_TITLE_LINES = 100
 _DELIMITERS = ",\t;|"
 
 
+def _own_csv_parser() -> ModuleType:
+    """A second instance of the module behind `csv`, since each instance has one limit on cells.
+
+    Raising that of `csv` itself, even for a moment, would change it for the caller's threads.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_LINE)
+    return parser
+
+
+_csv = _own_csv_parser()
+
+
 class _Header(NamedTuple):
     number: int
     line: str
@@ -41,7 +58,6 @@ def read_delimited(
     quotes: Quotes | None,
 ) -> Table:
     """Read delimited text, working out whichever of `delimiter` and `quotes` is not given."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     with open_text(path, encoding) as text:
         header = _find_header(path, numbered_lines(text, path), wanted, delimiter)
     kept = _kept_columns(path, header, wanted, keep)
@@ -93,7 +109,7 @@ def _find_header(
 
 
 def _header_cells(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True), [])
+    cells = next(_csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
@@ -118,7 +134,7 @@ def _split(
         for number, line in lines:
             yield number, line.rstrip("\n").split(header.delimiter)
         return
-    reader = csv.reader(
+    reader = _csv.reader(
         (line for _, line in lines), delimiter=header.delimiter, skipinitialspace=True, strict=True
     )
     number = header.number + 1
@@ -126,7 +142,7 @@ def _split(
         for cells in reader:
             yield number, cells
             number = header.number + reader.line_num + 1
-    except csv.Error as error:
+    except _csv.Error as error:
         raise InputError(
             f"{path}, line {number}: a quoted cell is not closed properly ({error}). Double the "
             "quotation marks inside it, or set `quotes: literal` if they are part of the text"
