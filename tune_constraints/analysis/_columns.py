@@ -1,41 +1,91 @@
-"""The columns of a results table, and their order."""
+"""Which columns of a results table are settings, and the order of them all."""
+
+import json
 
 import pandas as pd
 
-IDENTITY = ("trial", "config", "cell", "task", "stage", "seed")
-CELL = ("loss", "exploration", "samples", "integration")
-OUTCOME = (
-    *("status", "epoch", "epochs", "seconds", "error"),
-    *("performance", "violation", "h_beta", "score", "violation_upper", "collapsed", "items"),
-    *("test_performance", "test_violation", "test_h_beta", "test_score", "test_violation_upper"),
-)
-OBJECTIVE = {
-    f"objective_{field}": field for field in ("beta", "max_violation", "confidence", "use_bound")
-}
-PROVENANCE = ("sweep", "setup", *OBJECTIVE)
-COMMON_SETTINGS = ("weight", "lr", "dual_lr")
+from tune_constraints.core import InputError, TrainOptions
+from tune_constraints.core._schema import CELL as CELL
+from tune_constraints.core._schema import COMMON_SETTINGS as COMMON_SETTINGS
+from tune_constraints.core._schema import IDENTITY, OUTCOME, PROVENANCE, SETTING_COLUMNS, STANDARD
+
 STATUSES = ("completed", "pruned", "diverged", "failed", "unfinished")
 STAGES = ("search", "confirm")
+
+_BUILT_IN_SETTINGS = {
+    *TrainOptions.model_fields,
+    *("logic", "penalty", "control_variate", "head", "hidden", "dropout"),
+}
+_SETTING_BLOCKS = ("group_weights.", "task.", "train.")
 
 
 def settings(results: pd.DataFrame) -> list[str]:
     """The columns, other than the axes, that configure a trial.
 
-    `arrange` puts them between `integration` and `status`, which any file format preserves.
+    A table names them in its `setting_columns`, which sorting, joining and every file format keep.
+    A selection of columns without that one still has them in its `attrs`.
     """
-    columns = list(results.columns)
-    found = [name for name in COMMON_SETTINGS if name in columns]
-    if {"config", "integration", "status"} <= set(columns):
-        found += columns[columns.index("integration") + 1 : columns.index("status")]
-    fixed = {*IDENTITY, *CELL, *OUTCOME, *PROVENANCE}
-    return [name for name in dict.fromkeys(found) if name not in fixed]
+    found = [*COMMON_SETTINGS, *_declared(results)]
+    if SETTING_COLUMNS not in results or results[SETTING_COLUMNS].isna().any():
+        kept = results.attrs.get(SETTING_COLUMNS)
+        found += json.loads(kept) if kept else _undeclared(results)
+    return [name for name in dict.fromkeys(found) if name in results and name not in STANDARD]
+
+
+def _declared(results: pd.DataFrame) -> list[str]:
+    if SETTING_COLUMNS not in results:
+        return []
+    names: list[str] = []
+    for text in sorted(map(str, results[SETTING_COLUMNS].dropna().unique())):
+        try:
+            listed = json.loads(text)
+        except ValueError:
+            listed = None
+        if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
+            raise InputError(
+                f'{SETTING_COLUMNS} must be a JSON list of columns, such as ["lr", "hidden"], '
+                f"found {text!r:.100}"
+            )
+        names += listed
+    return names
+
+
+def _undeclared(results: pd.DataFrame) -> list[str]:
+    """The settings of a table that does not name them.
+
+    The first release wrote them, and nothing else, between the cell and `status`. In any other
+    table only the names of built-in options can be told from metrics. Without `config`, settings
+    decide which rows are averaged, so a name is not enough: `complete` looks at the values.
+    """
+    if "config" not in results:
+        return []
+    columns = [name for name in results.columns if isinstance(name, str)]
+    if {"loss", "integration", "status"} <= set(columns):
+        loss, integration, status = map(columns.index, ("loss", "integration", "status"))
+        between = columns[integration + 1 : status]
+        if loss < integration < status and STANDARD.isdisjoint(between):
+            return between
+    return sorted(n for n in columns if n in _BUILT_IN_SETTINGS or n.startswith(_SETTING_BLOCKS))
 
 
 def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
-    """Identity, configuration, outcome, other metrics, and last where each row came from."""
-    first = dict.fromkeys([*IDENTITY, *CELL, *setting_names, *OUTCOME])
+    """Identity, configuration, outcome, other metrics, and last where each row came from.
+
+    The result names its settings. Rows that already do so keep their own lists, as one sweep's
+    setting may be another's metric.
+    """
+    names = [n for n in dict.fromkeys(setting_names) if n in results and n not in STANDARD]
+    declared = {*COMMON_SETTINGS, *_declared(results)}
+    if SETTING_COLUMNS in results and declared.issuperset(names):
+        listed = results[SETTING_COLUMNS].astype("str").fillna(json.dumps(names))
+    else:
+        listed = pd.Series(json.dumps(names), results.index, dtype="str")
+    results = results.assign(**{SETTING_COLUMNS: listed})
+    first = dict.fromkeys([*IDENTITY, *CELL, *names, *OUTCOME])
     middle = [name for name in results.columns if name not in first and name not in PROVENANCE]
-    return results[[name for name in (*first, *middle, *PROVENANCE) if name in results.columns]]
+    arranged = results[[name for name in (*first, *middle, *PROVENANCE) if name in results]]
+    arranged.attrs[SETTING_COLUMNS] = json.dumps(names)
+    return arranged
 
 
 def axis_values(results: pd.DataFrame, axis: str) -> pd.Series:

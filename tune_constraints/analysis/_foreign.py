@@ -12,22 +12,21 @@ import pandas as pd
 
 from tune_constraints._tables import MissingColumnError, Table, read_table
 from tune_constraints._tables._table import plain
-from tune_constraints.analysis._columns import (
-    CELL,
-    COMMON_SETTINGS,
-    IDENTITY,
-    OUTCOME,
-    PAPER_VALUES,
-    PROVENANCE,
-    STAGES,
-    STATUSES,
-)
+from tune_constraints.analysis._columns import PAPER_VALUES, STAGES, STATUSES
 from tune_constraints.analysis._complete import REQUIRED, complete
 from tune_constraints.analysis._text import unguard
 from tune_constraints.core import InputError
 from tune_constraints.core._cell import BASELINE
 from tune_constraints.core._errors import unknown
 from tune_constraints.core._record import digest
+from tune_constraints.core._schema import (
+    CELL,
+    COMMON_SETTINGS,
+    IDENTITY,
+    OUTCOME,
+    PROVENANCE,
+    SETTING_COLUMNS,
+)
 
 _RATES = [
     f"{prefix}{name}{suffix}"
@@ -37,7 +36,7 @@ _RATES = [
 ]
 _COUNTS = ("samples", "seed", "seeds", "epoch", "epochs", "items", "test_items")
 _FLAGS = ("collapsed", "test_collapsed", "objective_use_bound")
-_TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup")
+_TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", SETTING_COLUMNS)
 _KNOWN = {*IDENTITY, *CELL, *COMMON_SETTINGS, *OUTCOME, *PROVENANCE, *_RATES, *_COUNTS, *_FLAGS}
 _PERCENT_MARKS = (" (%)", "(%)", " [%]", " %", "%")
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
@@ -62,6 +61,8 @@ def read_results_table(path: Path) -> pd.DataFrame:
     columns: dict[str, pd.Series] = {}
     for header in table.columns:
         name = _our_name(header)
+        if SETTING_COLUMNS in table.columns and name in table.columns:
+            name = header  # Our own export, in which a user's `Loss` stands beside `loss`.
         if name in columns:
             raise InputError(f"{path} has two columns that mean {name}; keep one")
         columns[name] = _read_column(table, header, name, commas)

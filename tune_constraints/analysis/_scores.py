@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from tune_constraints.analysis._columns import OBJECTIVE, arrange, settings
+from tune_constraints.analysis._columns import arrange, settings
 from tune_constraints.core import InputError, Objective, h_beta
 from tune_constraints.core._h_beta import check_beta
+from tune_constraints.core._schema import OBJECTIVE
 
 
 def objective_of(results: pd.DataFrame, beta: float | None) -> Objective:

@@ -2,22 +2,30 @@
 
 import gc
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tune_constraints.analysis._columns import CELL, COMMON_SETTINGS, OBJECTIVE, arrange
+from tune_constraints.analysis._columns import arrange
 from tune_constraints.core._record import TrialRecord, digest
+from tune_constraints.core._schema import CELL, COMMON_SETTINGS, MEASURED, OBJECTIVE, STANDARD
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.store._manifest import Manifest
+
+logger = logging.getLogger(__name__)
 
 _ALWAYS = (
     *("trial", "config", "stage", "seed", *CELL, *COMMON_SETTINGS),
     *("status", "epochs", "seconds", "error", "performance", "violation", "collapsed", "items"),
     *("test_performance", "test_violation"),
 )
+_ENFORCED = ("enforced_performance", "enforced_violation")
+_VALIDATION = {*MEASURED, *_ENFORCED, "seconds"}
+_TEST = {f"test_{name}" for name in (*MEASURED, *_ENFORCED)}
 
 
 def setup_of(manifest: Manifest) -> dict[str, Any]:
@@ -31,12 +39,24 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
     with _without_cycle_collection():
         records = folder.trials()
         if history:
-            rows = [_row(r, epoch) for r in records for epoch in range(1, r.epochs + 1)]
+            rows = [(r, epoch) for r in records for epoch in range(1, r.epochs + 1)]
         else:
-            rows = [_row(r, r.epochs) | {"seconds": _seconds(r)} for r in records]
-        names = [*COMMON_SETTINGS, *dict.fromkeys(key for r in records for key in r.params)]
-        frame = pd.DataFrame(rows)
+            rows = [(r, r.epochs) for r in records]
+        params = pd.DataFrame([_params(record) for record, _ in rows])
+        test = pd.DataFrame([_test(*row) for row in rows]).add_prefix("test_")
+        metrics = pd.DataFrame([r.history[epoch - 1] if epoch else {} for r, epoch in rows])
+        identity = pd.DataFrame([_identity(*row) for row in rows])
+        if not history:
+            metrics["seconds"] = [_seconds(record) for record in records]
         del records, rows
+    # The first release let names clash. Each part gives way to those before it.
+    where = folder.path
+    params = _set_apart(params, STANDARD - set(CELL), "option_", where)
+    names = [*COMMON_SETTINGS, *params.columns]
+    test = _set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
+    taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
+    metrics = _without_impossible(_set_apart(metrics, taken, "logged_", where), where)
+    frame = pd.concat([identity, params, metrics, test], axis="columns")
     frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
     objective = manifest.objective
     frame = frame.assign(
@@ -51,26 +71,57 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
     return arrange(frame if history else frame.drop(columns="epoch"), names)
 
 
-def _row(record: TrialRecord, epoch: int) -> dict[str, Any]:
-    row = {
+def _identity(record: TrialRecord, epoch: int) -> dict[str, Any]:
+    return {
+        "trial": record.trial,
+        "config": record.config,
+        "stage": record.stage,
+        "seed": record.seed,
+        "status": record.status,
+        "epoch": epoch,
+        "epochs": record.epochs,
+        "error": record.error,
+    }
+
+
+def _params(record: TrialRecord) -> dict[str, Any]:
+    return {
         key: json.dumps(value) if isinstance(value, list | dict) else value
         for key, value in record.params.items()
     }
-    if epoch:
-        row.update(record.history[epoch - 1])
-    if epoch == record.epochs and record.status == "completed":
-        row.update({f"test_{key}": value for key, value in record.test.items()})
-    row.update(
-        trial=record.trial,
-        config=record.config,
-        stage=record.stage,
-        seed=record.seed,
-        status=record.status,
-        epoch=epoch,
-        epochs=record.epochs,
-        error=record.error,
-    )
-    return row
+
+
+def _test(record: TrialRecord, epoch: int) -> dict[str, Any]:
+    return record.test if epoch == record.epochs and record.status == "completed" else {}
+
+
+def _set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:
+    """Put `prefix` before each column whose name is taken."""
+    for name in part.columns:
+        if name in taken:
+            free = prefix + name
+            while free in taken or free in part:
+                free = prefix + free
+            logger.warning(
+                "%s: %r names two things, so one is in the column %r.", where, name, free
+            )
+            part = part.rename(columns={name: free})
+    return part
+
+
+def _without_impossible(metrics: pd.DataFrame, where: Path) -> pd.DataFrame:
+    """A value that no evaluation gives is a log that replaced the metric, which is lost."""
+    for name in ("performance", "violation", "collapsed"):
+        if name not in metrics:
+            continue
+        values = metrics[name].astype(float)
+        possible = values.isin([0, 1]) if name == "collapsed" else values.between(0, 1)
+        logged = values.notna() & ~possible
+        if logged.any():
+            logger.warning("%s: a log replaced %r, and is in 'logged_%s'.", where, name, name)
+            metrics[f"logged_{name}"] = values.where(logged)
+            metrics[name] = values.mask(logged)
+    return metrics
 
 
 def _seconds(record: TrialRecord) -> float:
