@@ -114,3 +114,23 @@ def test_fingerprints_cover_what_they_should():
     assert (fingerprints() != fingerprints(train_x=2)).tolist() == [True, False]
     assert (fingerprints() != fingerprints(shared=2)).tolist() == [True, False]
     assert (fingerprints() != fingerprints(validation_y=1)).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_rows_under_no_rule_count_toward_performance_alone(copies):
+    labelled = Split({"x": PREDICTED * copies, "y": GOLD * copies}, groups=[])
+    extra = {"x": [[0, 1, 0], [1, 1, 1], [0, 0, 0], [0, 0, 1]]}
+    data = Data(labelled, labelled, unlabelled_validation=extra)
+    found = trainer(task=Echo(), data=data).evaluate()
+    assert (found["performance"], found["violation"], found["items"]) == (12 / 15, 1 / 4, 4)
+
+
+def test_unlabelled_rows_under_no_rule_count_for_nothing():
+    extra = Split({"x": [[0, 1, 0]] * 5}, groups=[])
+    assert evaluate(PREDICTED, GOLD, unlabelled_validation=extra) == evaluate(PREDICTED, GOLD)
+
+
+def test_violation_is_missing_where_no_rule_applies():
+    split = {"x": PREDICTED, "y": GOLD}
+    found = trainer(task=Echo(), data=Data(split, split, Split(split, []))).evaluate("test")
+    assert (found["performance"], found["violation"], found["items"]) == (12 / 15, None, 0)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import PADDING, Group, most_probable
 from tune_constraints.core import InputError
+from tune_constraints.core._schema import Schema
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._task import Info, Predictions, Task
 
@@ -67,28 +68,35 @@ def decode(
     )
 
 
+def predictions_of(decoded: Decoded, labelled: Batches, info: Info) -> Predictions:
+    gold = labelled.arrays["y"].reshape(len(labelled), -1).long()
+    labels = _widen(decoded.labels, gold.shape[1])
+    return Predictions(labels, gold, decoded.any_violated(), labelled.arrays, info)
+
+
 def measure(
-    task: Task, info: Info, labelled: Batches, decoded: Sequence[Decoded]
+    task: Task, info: Info, labelled: Batches, decoded: Sequence[Decoded], schema: Schema
 ) -> dict[str, Any]:
     """The metrics of `decoded`: first the labelled split, then any that has no labels.
 
-    `violation` is the share of all their items that violate anything. A group's rho is the share
-    of the items that it applies to, and its tau the share of those where a premise holds.
+    `items` counts the rows to which some group applies, and `violation` is the share of them that
+    violate anything: None if there are none. A group's rho is the share of the items that it
+    applies to, and its tau the share of those where a premise holds. Performance is measured on
+    every labelled row.
     """
-    gold = labelled.arrays["y"].reshape(len(labelled), -1).long()
-    labels = _widen(decoded[0].labels, gold.shape[1])
-    predictions = Predictions(labels, gold, decoded[0].any_violated(), labelled.arrays, info)
+    predictions = predictions_of(decoded[0], labelled, info)
     performance = _number(task.performance(predictions), "performance")
     if performance is None:
         raise Diverged("the task's performance is not a finite number")
     if not 0 <= performance <= 1:
         raise InputError(f"Task.performance must be in [0, 1], found {performance}")
-    violated = torch.cat([part.any_violated() for part in decoded])
+    items = sum(len(part.labels) for part in decoded if part.violated)
+    violations = sum(int(part.any_violated().sum()) for part in decoded)
     metrics: dict[str, Any] = {
         "performance": performance,
-        "violation": int(violated.sum()) / len(violated),
+        "violation": violations / items if items else None,
         "collapsed": bool(task.collapsed(predictions)),
-        "items": len(violated),
+        "items": items,
     }
     for group in dict.fromkeys(name for part in decoded for name in part.violated):
         parts = [part for part in decoded if group in part.violated]
@@ -96,9 +104,9 @@ def measure(
         triggering = sum(int(part.triggered[group].sum()) for part in parts)
         metrics[f"rho_{group}"] = violating / sum(len(part.labels) for part in parts)
         metrics[f"tau_{group}"] = violating / triggering if triggering else None
-    for name, value in task.extra_metrics(predictions).items():
-        if name in metrics:
-            raise InputError(f"the extra metric {name!r} has the name of a standard one")
+    extra = task.extra_metrics(predictions)
+    schema.add_metrics(extra)
+    for name, value in extra.items():
         metrics[name] = None if value is None else _number(value, name)
     return metrics
 

@@ -11,6 +11,7 @@ from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised,
 from tune_constraints.constraints._conflicts import find_conflict, refuse_conflicts
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data
+from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.training._task import Task
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _MOST_WARNINGS = 20
 
 
 @torch.no_grad()
+@keeping_generators()
 def check_rules(task: Task, data: Data) -> None:
     """Warn of constraints that gold labels violate, and refuse rules that cannot all hold.
 
@@ -94,8 +96,7 @@ def _refuse_if_impossible(
     guess = masks if any(rule.reads_everything for rule in rules) else []
     if not find_conflict(rules, guess or [torch.ones(width, dtype=torch.bool)], max(named, 2)):
         return
-    with torch.random.fork_rng(devices=[]):
-        output = task.forward(task.model(data.info).eval(), batches[_sample(len(batches))[:8]])
+    output = task.forward(task.model(data.info).eval(), batches[_sample(len(batches))[:8]])
     if not isinstance(output, Factorised):
         return
     Group(rules).check(output)

@@ -6,6 +6,8 @@ continue on another kind of device.
 
 import hashlib
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -23,6 +25,36 @@ def seed_globals(*key: object) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
+
+
+class GlobalGenerators:
+    """The present state of the generators of `random`, NumPy and torch."""
+
+    def __init__(self) -> None:
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+        self._cpu = torch.get_rng_state()
+        self._gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        torch.set_rng_state(self._cpu)
+        if self._gpus is not None:
+            torch.cuda.set_rng_state_all(self._gpus)
+        else:
+            # Reading their state would have started CUDA. They had drawn nothing, so they go back
+            # to the seed that `torch.manual_seed` gives every device.
+            torch.cuda.manual_seed_all(torch.initial_seed())
+
+
+@contextmanager
+def keeping_generators() -> Iterator[None]:
+    """Leave the caller's global generators as they were, whatever is seeded or drawn inside."""
+    before = GlobalGenerators()
+    try:
+        yield
+    finally:
+        before.restore()
 
 
 def _derive(key: tuple[object, ...]) -> int:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from tune_constraints.algorithms import Algorithm
 from tune_constraints.constraints._group import group_constraints
-from tune_constraints.core import InputError, TrainOptions
+from tune_constraints.core import InputError, Settings, TrainOptions
+from tune_constraints.core._schema import Schema
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, decode, measure
 from tune_constraints.training._optimiser import AdamW
-from tune_constraints.training._seeding import seed_globals, stream
+from tune_constraints.training._seeding import keeping_generators, seed_globals, stream
 from tune_constraints.training._step import Steps, weighted_groups
 from tune_constraints.training._task import Task
 
@@ -22,11 +23,14 @@ from tune_constraints.training._task import Task
 class Trainer:
     """Trains one model with one algorithm, an epoch at a time.
 
+    Its randomness follows from `seed`, and it leaves the caller's global generators as they were.
+
     Args:
         algorithm: None for the unconstrained baseline.
         device: By default a GPU if there is one.
     """
 
+    @keeping_generators()
     def __init__(
         self,
         task: Task,
@@ -52,6 +56,11 @@ class Trainer:
         if not self._parameters:
             raise InputError("the model has no trainable parameters")
         self._groups = group_constraints(task.constraints(data.info))
+        self._schema = Schema(group.name for group in self._groups)
+        if algorithm:
+            for part in algorithm.parts().values():
+                if isinstance(own := getattr(part, "options", None), Settings):
+                    self._schema.add_settings(own.model_fields_set)
         self._batches = {
             name: Batches(task, split, data.shared, self.device)
             for name, split in data.splits.items()
@@ -59,11 +68,13 @@ class Trainer:
         self._trained = weighted_groups(algorithm, self._groups, data.splits)
         self._optimizer = AdamW(self._parameters, self.options.weight_decay)
 
+    @keeping_generators()
     def train_epoch(self) -> dict[str, float]:
         """Train for one epoch, and return its mean losses and the algorithm's logs.
 
         Raises:
             Diverged: If a loss or a weight is no longer finite.
+            InputError: If a log has the name of another column of the results.
         """
         options, key = self.options, (self._seed, self.epoch)
         warming_up = self.epoch < options.warmup_epochs
@@ -95,27 +106,29 @@ class Trainer:
             self._optimizer.step(lr)
         self.epoch += 1
         logs = steps.mean_losses()
-        for part in algorithm.parts().values() if algorithm else ():
-            logs |= {name: float(value) for name, value in part.logs().items()}
+        if algorithm:
+            logs |= self._logs_of(algorithm)
         weights = float(nn.utils.get_total_norm(self._parameters).detach())
         for name, value in {**logs, "the norm of the weights": weights}.items():
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value} in epoch {self.epoch}")
         return logs
 
+    @keeping_generators()
     def evaluate(
         self, split: Literal["validation", "test"] = "validation", *, enforce: bool = False
     ) -> dict[str, Any]:
         """`performance`, `violation`, `collapsed`, `items`, rho, tau and the task's own metrics."""
         if split not in self._batches:
             raise InputError(f"the task has no {split} data")
+        seed_globals(self._seed, self.epoch, "evaluation")
         size = self.options.eval_batch_size
         decoded = [
             decode(self.task, self.model, self._groups, self._batches[name], size, enforce)
             for name in (split, f"unlabelled_{split}")
             if name in self._batches
         ]
-        return measure(self.task, self.data.info, self._batches[split], decoded)
+        return measure(self.task, self.data.info, self._batches[split], decoded, self._schema)
 
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of everything needed to continue bit for bit, flat and on the CPU."""
@@ -134,6 +147,14 @@ class Trainer:
             for axis, part in self.algorithm.parts().items():
                 own = _within(axis, state)
                 part.load_state_dict({k: v.to(self.device, copy=True) for k, v in own.items()})
+
+    def _logs_of(self, algorithm: Algorithm) -> dict[str, float]:
+        logs: dict[str, float] = {}
+        for axis, part in algorithm.parts().items():
+            own = part.logs()
+            self._schema.add_logs(axis, getattr(part, "name", type(part).__name__), own)
+            logs |= {name: float(value) for name, value in own.items()}
+        return logs
 
     def _unlabelled_rows(self, steps: int) -> Tensor | None:
         """[steps, batch] rows, from as many shuffled passes as that takes."""

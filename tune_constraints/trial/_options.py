@@ -8,6 +8,7 @@ from pydantic import Field
 from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.core._cell import AXES
 from tune_constraints.core._errors import unknown
+from tune_constraints.core._schema import IDENTITY
 from tune_constraints.training import Task
 from tune_constraints.trial._axes import AxisClasses, built_in
 from tune_constraints.trial._domain import RANGES, Domain
@@ -16,8 +17,8 @@ GROUP_WEIGHTS = "group_weights"
 TRAINER_KEYS = [
     key for key in TrainOptions.model_fields if key not in ("epochs", "eval_batch_size")
 ]
-_RESERVED = {*AXES, "when", GROUP_WEIGHTS, "trial", "config", "cell", "task", "stage", "seed"}
-_RESERVED |= {"status", "seconds", "error", "performance", "violation", "score", "first_epoch"}
+# Keys of `space` and of a trial's Tune config. `Schema` checks the options that become columns.
+_RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
 
 
 class _GroupWeight(Settings):

@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from tune_constraints.constraints import Group, Output
+from tune_constraints.algorithms import Exact
+from tune_constraints.constraints import Group
 from tune_constraints.constraints._group import group_constraints
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.core._spec_file import SpecFile, task_label
 from tune_constraints.training import Data, Trainer
-from tune_constraints.training._batches import Batches
 from tune_constraints.training._rule_checks import check_rules
+from tune_constraints.training._seeding import GlobalGenerators, keeping_generators
+from tune_constraints.trial._probes import check_names, probe_outputs
 from tune_constraints.trial._recipe import Recipe, task_class, task_options
 from tune_constraints.trial._space import Space, SpaceReader
 from tune_constraints.trial._user_code import UserCode, user_errors
 
 logger = logging.getLogger(__name__)
-
-_PROBE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,12 @@ class Loaded:
 
 
 class Plan:
-    """Constructing it makes every check that needs no data, and `load` makes the rest."""
+    """Constructing it makes every check that needs no data, and `load` makes the rest.
 
+    Nothing here disturbs the caller's global generators.
+    """
+
+    @keeping_generators()
     def __init__(self, file: SpecFile) -> None:
         self.name, self.label = file.name, task_label(file.spec.task["name"])
         self.code = UserCode(file.base)
@@ -51,23 +55,33 @@ class Plan:
         self.spec = file.spec.model_copy(update=resolved)
         self._reader = SpaceReader(self.spec, self.task, self.code)
         self.recipe = Recipe(self.spec, self.code.files, self.code)
+        # A task's module or constructor may seed the generators from which its `load` draws.
+        self._generators = GlobalGenerators()
 
+    @keeping_generators()
     def outline(self) -> Space | None:
         """The space, if the task can tell what is legal without reading its data."""
         with user_errors(f"the task {self.label} failed"):
             outline = self.task.outline()
             return outline and self._reader.legalise(group_constraints(outline[0]), outline[1])
 
+    @keeping_generators()
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self.outline()
-        with user_errors(f"the task {self.label} failed"), torch.random.fork_rng([]):
+        with user_errors(f"the task {self.label} failed"):
+            self._generators.restore()
             torch.manual_seed(0)
             data = self.task.load(context)
             if not isinstance(data, Data):
                 raise InputError(f"Task.load must return a Data, found {type(data).__name__}")
             groups = group_constraints(self.task.constraints(data.info))
-            space = self._reader.legalise(groups, self._probe(data, groups))
+            _require_measured_violation(data, groups)
+            model = Trainer(self.task, data, device="cpu").model.eval()
+            exact = any(issubclass(cls, Exact) for cls in self._reader.classes["loss"].values())
+            output = probe_outputs(self.task, data, model, groups, longest=exact)
+            space = self._reader.legalise(groups, output)
+            check_names(self.recipe, self.task, data, model, groups, space)
             check_rules(self.task, data)
         if "unlabelled" not in data.splits and any(
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
@@ -89,25 +103,13 @@ class Plan:
         )
         return metrics
 
-    @torch.no_grad()
-    def _probe(self, data: Data, groups: Sequence[Group]) -> Output:
-        """Run a new model on the first rows of each split, so that mistakes show now."""
-        model = Trainer(self.task, data, device="cpu").model.eval()
-        outputs = []
-        for name, split in data.splits.items():
-            batches = Batches(self.task, split, data.shared, torch.device("cpu"))
-            batch = next(batches.in_order(_PROBE_ROWS))
-            output = self.task.forward(model, batch)
-            if not isinstance(output, Output):
-                raise InputError(
-                    f"Task.forward must return an Output such as Factorised(logits), found "
-                    f"{type(output).__name__}"
-                )
-            if name == "train" and (loss := self.task.loss(output, batch)).dim():
-                raise InputError(f"Task.loss must have shape [], found {list(loss.shape)}")
-            for group in groups:
-                if split.has(group.name):
-                    group.check(output)
-                    group.violated(output.top1().labels, batch)
-            outputs.append(output)
-        return outputs[0]
+
+def _require_measured_violation(data: Data, groups: Sequence[Group]) -> None:
+    splits = [split for name, split in data.splits.items() if name.endswith("validation")]
+    if not any(split.has(group.name) for split in splits for group in groups):
+        found = [name for split in splits for name in split.groups or ()]
+        raise InputError(
+            "no constraint applies to the validation data, so trials would have no violation to be "
+            f"ranked by. Its `groups` are {found}; give it or `unlabelled_validation` one of "
+            f"{[group.name for group in groups]}"
+        )
