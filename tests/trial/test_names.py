@@ -119,3 +119,13 @@ def test_a_log_that_appears_late_stops_the_trainer(name):
     run.evaluate()
     with pytest.raises(InputError, match=f"the log '{name}' of the integration"):
         run.train_epoch()
+
+
+def test_the_reserved_keys_are_those_that_tune_and_the_driver_read():
+    from ray.tune import result
+
+    from tune_constraints.core._schema import TUNE_KEYS
+    from tune_constraints.sweep._trainable import HALT, REPORT
+
+    steering = {result.DONE, result.SHOULD_CHECKPOINT, result.RESULT_DUPLICATE}
+    assert steering | {result.TRAINING_ITERATION, result.TIME_TOTAL_S, HALT, REPORT} <= TUNE_KEYS

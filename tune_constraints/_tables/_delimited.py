@@ -109,7 +109,8 @@ def _find_header(
 
 
 def _header_cells(line: str, delimiter: str) -> list[str]:
-    cells = next(_csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True), [])
+    reader = _csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True)
+    cells: list[str] = next(reader, [])
     return [cell.strip() for cell in cells]
 
 

@@ -16,7 +16,8 @@ from tune_constraints.core._spec_file import SpecFile, task_label
 from tune_constraints.training import Data, Trainer
 from tune_constraints.training._rule_checks import check_rules
 from tune_constraints.training._seeding import GlobalGenerators, keeping_generators
-from tune_constraints.trial._probes import check_names, probe_outputs
+from tune_constraints.trial._names import check_names
+from tune_constraints.trial._probes import probe_outputs
 from tune_constraints.trial._recipe import Recipe, task_class, task_options
 from tune_constraints.trial._space import Space, SpaceReader
 from tune_constraints.trial._user_code import UserCode, user_errors
