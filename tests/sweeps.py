@@ -1,5 +1,6 @@
 """Helpers for tests that plan or run sweeps of the toy task."""
 
+import math
 import os
 import subprocess
 import sys
@@ -96,8 +97,11 @@ def run_alone(plan, data, record):
     )
 
 
-def sweep_in_process(folder, spec):
-    """A whole sweep by the real conductor and trials, one after another with no Ray."""
+def sweep_in_process(folder, spec, *, accept_changes=False, epochs=math.inf):
+    """A whole sweep by the real conductor and trials, one after another with no Ray.
+
+    It is interrupted once it has recorded `epochs` epochs.
+    """
     from tune_constraints.sweep._conductor import Conductor
     from tune_constraints.sweep._opening import close_sweep, open_sweep
     from tune_constraints.trial._plan import Plan
@@ -105,12 +109,18 @@ def sweep_in_process(folder, spec):
 
     plan, sweep = Plan(read_spec(spec)), SweepFolder(folder)
     with sweep.drive() as ledger:
-        loaded, search, store = open_sweep(plan, sweep, ledger, LoadContext(), False)
+        loaded, search, store = open_sweep(
+            plan, sweep, ledger, LoadContext(), False, accept_changes
+        )
         conductor = Conductor(plan.recipe, search, ledger, store)
         while record := conductor.next_trial(1):
             parts = plan.recipe, loaded.data, record.params, record.seed
-            run = TrialRun(*parts, store=store, recorded=record.epochs, device="cpu")
-            while not conductor.report(record.trial, run.step()):
-                pass
+            known = {"recorded": record.epochs, "checksums": conductor.checksums(record)}
+            run = TrialRun(*parts, store=store, device="cpu", **known)
+            while not record.finished:
+                conductor.report(record.trial, run.step())
+                epochs -= 1
+                if not epochs:
+                    return sweep.trials()
         close_sweep(sweep, ledger, store, search.planned)
     return sweep.trials()

@@ -14,6 +14,7 @@ from tune_constraints.core import LoadContext
 from tune_constraints.core._cell import Cell
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.sweep._conductor import Conductor
+from tune_constraints.sweep._confirm import confirm_bound
 from tune_constraints.sweep._opening import open_sweep
 
 
@@ -326,3 +327,35 @@ def test_a_used_up_space_is_done_and_a_default_weight_is_no_new_configuration(tm
         assert conductor.done
     space["group_weights"] = {"order": [1, 2]}
     assert len(simulate(tmp_path, toy_spec(space=space))) == 2
+
+
+def test_another_objective_confirms_its_own_leader_and_the_total_counts_every_trial(tmp_path):
+    def run(beta):
+        """The higher the learning rate, the better the performance and the more violations."""
+        space = {"loss": "soft", "integration": "static", "exploration": "top1"}
+        spec = toy_spec(
+            space=space | {"lr": [0.1, 0.5]},
+            train={"epochs": 1},
+            confirm={"seeds": 2, "baseline_trials": 1},
+            objective={"beta": beta},
+        )
+        plan, loaded = plan_and_load(spec)
+        bound = confirm_bound(plan.spec, loaded.space)
+        with conducting(tmp_path, spec) as conductor:
+            totals = [conductor.total(bound)]
+            while record := conductor.next_trial(1):
+                report, lr = next_report(record, 1), record.params["lr"]
+                report["metrics"] |= {"performance": 0.4 + lr, "violation": lr}
+                conductor.report(record.trial, report)
+                totals.append(conductor.total(bound))
+        return totals, trials(tmp_path)
+
+    totals, first = run(0.1)
+    assert min(totals) == totals[-1] == len(first)
+    totals, records = run(10)
+    assert set(totals) == {len(records)}
+    confirmed = [
+        {r.params["lr"] for r in part if r.stage == "confirm" and not r.cell.is_baseline}
+        for part in (first, records[len(first) :])
+    ]
+    assert sorted(map(tuple, confirmed)) == [(0.1,), (0.5,)]

@@ -1,5 +1,6 @@
 """Drivers and workers that die, with real processes."""
 
+import shutil
 from contextlib import suppress
 
 import psutil
@@ -41,3 +42,17 @@ def test_the_time_limit_stops_cleanly(tmp_path):
     _, err = command("run", write_spec(tmp_path, spec), "--out", tmp_path / "out", expect=1)
     assert "time_limit was reached" in err
     assert [record.status for record in trials(tmp_path / "out")] == ["unfinished"]
+
+
+def test_a_driver_stops_when_its_folder_is_deleted(tmp_path):
+    spec = toy_spec({"pause": 600, "scratch": str(tmp_path)}, search={"concurrency": 1})
+    with start("run", write_spec(tmp_path, spec), "--out", tmp_path / "out") as process:
+        try:
+            wait_until((tmp_path / "evaluations").exists, process)
+            shutil.rmtree(tmp_path / "out")
+            _, err = process.communicate(timeout=120)
+        finally:
+            process.terminate()
+    assert process.returncode == 1
+    assert "was deleted, moved or replaced" in err
+    assert not (tmp_path / "out").exists()

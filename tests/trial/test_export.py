@@ -13,7 +13,7 @@ from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints import InputError, SweepError, export_model, h_beta, load_model
 from tune_constraints.core import Objective
 from tune_constraints.core._record import TrialRecord
-from tune_constraints.trial._export import _best
+from tune_constraints.trial._choice import _best
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ONE_TRIAL = {

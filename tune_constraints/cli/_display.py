@@ -68,6 +68,9 @@ class Display(Observer):
         self._advance("Trials", self._counts.total(), total)
         self._plain(f"Running {total - self._counts.total()} trials")
 
+    def expect(self, total: int) -> None:
+        self._total = total
+
     def running(self, records: Sequence[TrialRecord]) -> None:
         self._running = records
 

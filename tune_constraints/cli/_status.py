@@ -43,6 +43,7 @@ def status(
     for entry in rank(records, manifest.objective)[:1]:
         best = f"{entry.best.trial} {entry.best.cell}"
         lines.append(f"Best on validation: {best}, score {entry.score:.4f} ({manifest.objective})")
+    lines += manifest.notes()
     failures = Counter(record.error for record in records if record.status == "failed")
     for error, count in failures.most_common(3):
         first = next(record for record in records if record.error == error)

@@ -33,6 +33,12 @@ def run(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the folder's failed trials again.")
     ] = False,
+    accept_changes: Annotated[
+        bool,
+        typer.Option(
+            "--accept-changes", help="Continue although old and new trials may not compare."
+        ),
+    ] = False,
 ) -> None:
     """Run a sweep, or resume it."""
     from rich.console import Console
@@ -47,7 +53,7 @@ def run(
     if dry_run:
         from tune_constraints.cli._dry_run import describe
 
-        check_resumable(plan, folder, folder.trials() if folder.exists() else ())
+        check_resumable(plan, folder, folder.trials() if folder.exists() else (), accept_changes)
         typer.echo(describe(plan.spec, plan.outline() or _load(plan).space))
         return
     from tune_constraints.cli._watchdog import INTERRUPTED, exit_soon_after_a_signal
@@ -55,7 +61,14 @@ def run(
 
     try:
         with exit_soon_after_a_signal(), Display(plan.spec) as display:
-            done = drive(plan, folder, address=address, retry_failed=retry_failed, observer=display)
+            done = drive(
+                plan,
+                folder,
+                address=address,
+                retry_failed=retry_failed,
+                accept_changes=accept_changes,
+                observer=display,
+            )
     except KeyboardInterrupt:
         logger.info(INTERRUPTED)
         raise

@@ -29,6 +29,9 @@ class TrialRecord:
             `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
         test: The test metrics, once the trial has completed.
         node: The Ray node that last reported on it.
+        provenance: The number of what it was measured under; see `Manifest.provenance_of`.
+        checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
+            epoch, or ran in a release that recorded none.
     """
 
     trial: str
@@ -42,6 +45,8 @@ class TrialRecord:
     error: str | None = None
     traceback: str | None = None
     node: str | None = None
+    provenance: int = 0
+    checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
 
     @property
     def cell(self) -> Cell:

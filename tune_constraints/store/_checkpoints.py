@@ -1,11 +1,18 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
 
+import hashlib
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tune_constraints.store._claim import Claim
 from tune_constraints.store._files import write_atomically
+
+
+def checksum(content: bytes) -> str:
+    """What the ledger and an export keep of a checkpoint, to know it again."""
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
@@ -27,14 +34,17 @@ def stage_checkpoint(key: str) -> str:
 
 
 class CheckpointStore:
-    """Named files at `location`, a path or a URI. Each appears whole or not at all."""
+    """Named files at `location`, a path or a URI. Each appears whole or not at all.
 
-    def __init__(self, location: str) -> None:
-        self.location = location
+    With a `claim`, writing and deleting raise `SweepError` once that claim is lost.
+    """
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
+    def __init__(self, location: str, claim: Claim | None = None) -> None:
+        self.location, self._claim = location, claim
+
+    def __reduce__(self) -> tuple[type, tuple[str, Claim | None]]:
         # Each node connects with its own credentials.
-        return type(self), (self.location,)
+        return type(self), (self.location, self._claim)
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -47,8 +57,10 @@ class CheckpointStore:
     def write(self, name: str, content: bytes) -> None:
         filesystem, root = self._root
         if filesystem.type_name == "local":
+            self._check_claim()
             Path(root).mkdir(parents=True, exist_ok=True)
-            write_atomically(Path(root, name), content)
+            # A folder that is replaced after the second check takes the partial file with it.
+            write_atomically(Path(root, name), content, self._check_claim)
         else:
             with filesystem.open_output_stream(f"{root}/{name}") as stream:
                 stream.write(content)
@@ -64,6 +76,7 @@ class CheckpointStore:
 
     def delete(self, name: str) -> None:
         filesystem, root = self._root
+        self._check_claim()
         with suppress(FileNotFoundError):
             filesystem.delete_file(f"{root}/{name}")
 
@@ -73,3 +86,7 @@ class CheckpointStore:
         filesystem, root = self._root
         found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
         return sorted(entry.base_name for entry in found if entry.is_file)
+
+    def _check_claim(self) -> None:
+        if self._claim is not None:
+            self._claim.check()

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tune_constraints.core import InputError, SweepError
 from tune_constraints.core._record import TrialRecord
 from tune_constraints.store._checkpoints import CheckpointStore
+from tune_constraints.store._claim import Claim
 from tune_constraints.store._files import write_atomically
 from tune_constraints.store._ledger import Ledger, read_ledger
 from tune_constraints.store._manifest import Manifest, read_manifest
@@ -21,6 +23,8 @@ class SweepFolder:
         self._manifest = self.path / "manifest.json"
         self._ledger = self.path / "ledger.jsonl"
         self._lock = self.path / "driver.lock"
+        self._claim = Claim(self.path / "driver.id")
+        self._driven = False
 
     def exists(self) -> bool:
         return self._manifest.exists()
@@ -42,6 +46,19 @@ class SweepFolder:
         root, mark, query = storage.partition("?") if "://" in storage else (storage, "", "")
         return CheckpointStore(f"{root.rstrip('/')}/{manifest.id}{mark}{query}")
 
+    def claimed_checkpoints(self, manifest: Manifest, *, driven: bool = True) -> CheckpointStore:
+        """The checkpoints, for this driver and its workers to write while the folder is theirs.
+
+        External storage needs no claim, since another sweep has another id and so another place.
+
+        Args:
+            driven: Whether `drive` is sure to have been entered before the first write.
+        """
+        store = self.checkpoints(manifest)
+        if manifest.spec.get("storage") is not None:
+            return store
+        return CheckpointStore(store.location, replace(self._claim, required=driven))
+
     def is_running(self) -> bool:
         """Whether a driver holds the folder now."""
         from filelock import FileLock, Timeout
@@ -57,6 +74,8 @@ class SweepFolder:
             return False
 
     def write_manifest(self, manifest: Manifest) -> None:
+        if self._driven:
+            self._claim.check()
         try:
             write_atomically(self._manifest, manifest.model_dump_json(indent=1).encode())
         except OSError as error:
@@ -80,21 +99,29 @@ class SweepFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
-            ledger = Ledger(self._ledger)
-            try:
-                yield ledger
-            finally:
-                ledger.close()
+            with closing(Ledger(self._ledger)) as ledger:
+                try:
+                    self._stake_claim()
+                    yield ledger
+                finally:
+                    self._driven = False
+                    if ledger.is_in_place() and not self.exists() and not ledger.trials:
+                        self._remove_unused()  # Bad input ended the run before the sweep began.
         finally:
-            unused = (
-                not self.exists() and self._ledger.is_file() and not self._ledger.stat().st_size
-            )
-            if unused:  # Bad input ended the run before the sweep began.
-                self._ledger.unlink()
-                self._lock.unlink(missing_ok=True)
             lock.release()
-            if unused and not any(self.path.iterdir()):
-                self.path.rmdir()
+
+    def _stake_claim(self) -> None:
+        try:
+            self._claim.stake()
+        except OSError as error:
+            raise SweepError(f"cannot write to {self._claim.path}: {error.strerror}") from error
+        self._driven = True
+
+    def _remove_unused(self) -> None:
+        for path in (self._ledger, self._claim.path, self._lock):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # It holds other files.
+            self.path.rmdir()
 
     def _refuse_other_folders(self) -> None:
         if self.path.is_file():

@@ -4,8 +4,11 @@ Every line starts with the CRC-32 of its remainder, and is one of three events:
 
 - `start`: a trial's id, configuration, seed and stage.
 - `report`: an epoch's metrics, or the trial's final status, or both, so that neither can be
-  recorded without the other. A report on epoch n replaces any earlier ones from n on.
-- `retry`: a failed trial begins afresh.
+  recorded without the other. A report on epoch n replaces any earlier ones from n on. It has
+  the checksum of any checkpoint that the epoch wrote.
+- `retry`: a trial begins afresh.
+
+An event has a `provenance` when the trial goes on under another than it had, which at first is 0.
 """
 
 import json
@@ -19,6 +22,7 @@ from pydantic_core import from_json  # Reads a long ledger in half the time of `
 
 from tune_constraints.core import InputError, SweepError
 from tune_constraints.core._record import Stage, TrialRecord, digest
+from tune_constraints.store._claim import folder_is_gone
 from tune_constraints.store._files import write_atomically
 
 _PREFIX = len(b'{"crc":"00000000",')
@@ -30,10 +34,14 @@ def read_ledger(path: Path) -> dict[str, TrialRecord]:
 
 
 class Ledger:
-    """Writes a ledger, and keeps `trials` equal to what is on disk. The caller holds the lock."""
+    """Writes a ledger, and keeps `trials` equal to what is on disk. The caller holds the lock.
+
+    Attributes:
+        provenance: The number of what the trials that it records are measured under.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.provenance = path, 0
         self.trials, self._size = _replay(path)
         self._file = path.open("ab", buffering=0)
         self._file.truncate(self._size)
@@ -47,7 +55,7 @@ class Ledger:
         return self.trials[trial]
 
     def report(self, trial: str, **fields: Any) -> None:
-        """Record any of `epoch` with `metrics`, `status`, `test`, `error`, `traceback`, `node`."""
+        """Record any of `epoch` with `metrics` and `checksums`, and the record's other fields."""
         given = {key: value for key, value in fields.items() if value is not None}
         self._append({"event": "report", "trial": trial} | given)
 
@@ -56,6 +64,7 @@ class Ledger:
 
     def restart(self) -> Path:
         """Empty the ledger, and return the path of a copy of what it held."""
+        self.check_in_place()
         content = self.path.read_bytes()
         copy = self.path.with_name(f"ledger.old-{zlib.crc32(content):08x}.jsonl")
         try:
@@ -66,10 +75,25 @@ class Ledger:
         self.trials, self._size = {}, 0
         return copy
 
+    def is_in_place(self) -> bool:
+        """Whether the file that is being written is still the one at `path`."""
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+        except OSError:
+            return False
+
+    def check_in_place(self) -> None:
+        if not self.is_in_place():
+            raise folder_is_gone(self.path.parent)
+
     def close(self) -> None:
         self._file.close()
 
     def _append(self, event: dict[str, Any]) -> None:
+        self.check_in_place()
+        known = self.trials.get(event["trial"])
+        if self.provenance != (known.provenance if known else 0):
+            event = event | {"provenance": self.provenance}
         text = json.dumps(event, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         body = text.encode(errors="replace")[1:]  # An error may quote bytes that are not text.
         line = b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
@@ -116,16 +140,16 @@ def _apply(trials: dict[str, TrialRecord], event: dict[str, Any]) -> None:
         trials[trial] = TrialRecord(
             trial, event["config"], event["params"], event["seed"], event["stage"]
         )
-        return
     record = trials[trial]
     if kind == "retry":
         record.status, record.history, record.test = "unfinished", [], {}
-        record.error = record.traceback = None
-        return
+        record.error = record.traceback = record.checksums = None
+    if "checksums" in event:
+        record.checksums = (record.checksums or {}) | event["checksums"]
     if "epoch" in event:
         if event["epoch"] > record.epochs + 1:
             raise ValueError(f"epoch {record.epochs + 1} of trial {trial} is missing before it")
         record.history[event["epoch"] - 1 :] = [event["metrics"]]
-    for key in ("status", "test", "error", "traceback", "node"):
+    for key in ("status", "test", "error", "traceback", "node", "provenance"):
         if key in event:
             setattr(record, key, event[key])

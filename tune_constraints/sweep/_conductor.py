@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tune_constraints.core import SweepError
 from tune_constraints.core._record import TrialRecord
-from tune_constraints.store._checkpoints import CheckpointStore
+from tune_constraints.store._checkpoints import CheckpointStore, epoch_checkpoint, stage_checkpoint
 from tune_constraints.store._cleanup import delete_epochs
 from tune_constraints.store._ledger import Ledger
 from tune_constraints.sweep._confirm import confirm_trials
@@ -45,6 +45,10 @@ class Conductor:
         self._losses: Counter[str] = Counter()
         self._stages: dict[str, str | None] = {}
         self._trained_stages: set[str | None] = {None}
+        self._searched = sum(record.stage == "search" for record in records)
+        self._stage_checksums: dict[str, str] = {}
+        for record in records:
+            self._note_stages(record.checksums or {})
         self._first_errors: list[TrialRecord] | None = []
         if any(record.finished and record.status != "failed" for record in records):
             self._first_errors = None
@@ -56,6 +60,27 @@ class Conductor:
         if self.running or self._waiting or not self._search.exhausted:
             return False
         return not self._confirm_queue()
+
+    def total(self, most_to_confirm: int) -> int:
+        """How many trials the sweep will have; at most, until the search has ended."""
+        if self._open_search or not self._search.exhausted:
+            to_come = self._search.planned - self._searched + most_to_confirm
+        else:
+            to_come = len(self._confirm_queue())
+        return len(self._ledger.trials) + to_come
+
+    def checksums(self, record: TrialRecord) -> dict[str, str | None]:
+        """What the ledger knows of the checkpoints from which a trial may go on."""
+        known: dict[str, str | None] = {}
+        own = epoch_checkpoint(record.config, record.seed, record.epochs)
+        if record.history and record.checksums is None:
+            known[own] = None
+        elif record.checksums and own in record.checksums:
+            known[own] = record.checksums[own]
+        stage = self._stage(record)
+        if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
+            known[name] = self._stage_checksums[name]
+        return known
 
     def next_trial(self, room: int) -> TrialRecord | None:
         """A trial to run now, interrupted ones first, while fewer than `room` are under way."""
@@ -77,6 +102,7 @@ class Conductor:
             stop = self._pruner.should_stop(record, report["epoch"], report["metrics"])
             report = report | {"status": "pruned"} if stop else report
         self._ledger.report(trial, **report)
+        self._note_stages(report.get("checksums", {}))
         if record.epochs >= record.params.get(
             "warmup_epochs", self._recipe.spec.train.warmup_epochs
         ):
@@ -102,6 +128,7 @@ class Conductor:
         if params is not None:
             record = self._ledger.start(params, self._recipe.spec.search.seed, "search")
             self._open_search.add(record.trial)
+            self._searched += 1
         elif not self._open_search and self._confirm_queue():
             record = self._ledger.start(*self._confirm_queue().popleft(), "confirm")
         else:
@@ -119,6 +146,10 @@ class Conductor:
         if record.trial not in self._stages:
             self._stages[record.trial] = self._recipe.stage_key(record.params, record.seed)
         return self._stages[record.trial]
+
+    def _note_stages(self, checksums: dict[str, str]) -> None:
+        suffix = stage_checkpoint("")
+        self._stage_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
 
     def _awaits_stage(self, record: TrialRecord) -> bool:
         """Whether another trial is training the first stage that this one can take over."""

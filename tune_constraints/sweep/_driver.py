@@ -9,6 +9,7 @@ from typing import Any
 from ray import tune
 
 from tune_constraints.core import LoadContext
+from tune_constraints.core._record import TrialRecord
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.sweep._cluster import wait_for_room
 from tune_constraints.sweep._conductor import Conductor
@@ -38,6 +39,7 @@ def drive(
     address: str | None = None,
     callbacks: Sequence[Any] = (),
     retry_failed: bool = False,
+    accept_changes: bool = False,
     observer: Observer | None = None,
 ) -> bool:
     """Run or resume the sweep. Returns False if its time limit came before its end."""
@@ -45,14 +47,21 @@ def drive(
     deadline = time.monotonic() + (plan.spec.search.time_limit or math.inf)
     with Interrupts() as interrupts, folder.drive() as ledger, Runtime(address) as runtime:
         context = LoadContext(ClusterMap(runtime, plan.spec.resources), observer.progress)
-        loaded, search, store = open_sweep(plan, folder, ledger, context, retry_failed)
+        loaded, search, store = open_sweep(
+            plan, folder, ledger, context, retry_failed, accept_changes
+        )
         conductor = Conductor(plan.recipe, search, ledger, store)
         if conductor.done:
             close_sweep(folder, ledger, store, search.planned)
             return True
-        conductor.on_finish = observer.finished
-        total = search.planned + confirm_bound(plan.spec, loaded.space)
-        observer.begin(list(ledger.trials.values()), total)
+        most_to_confirm = confirm_bound(plan.spec, loaded.space)
+
+        def finished(record: TrialRecord) -> None:
+            observer.expect(conductor.total(most_to_confirm))
+            observer.finished(record)
+
+        conductor.on_finish = finished
+        observer.begin(list(ledger.trials.values()), conductor.total(most_to_confirm))
         runtime.connect()
         demand = wait_for_room(plan.spec.resources)
         trainable = tune.with_resources(
@@ -70,6 +79,7 @@ def drive(
 
         def tick() -> None:
             interrupts.check()
+            ledger.check_in_place()
             nodes.poll()
             observer.running(list(conductor.running.values()))
             if time.monotonic() > deadline and not conductor.done:

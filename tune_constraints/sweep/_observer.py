@@ -12,7 +12,10 @@ class Observer:
         """Loading or encoding has advanced."""
 
     def begin(self, records: Sequence[TrialRecord], total: int) -> None:
-        """Trials are about to run: `records` are those so far, and `total` all to come."""
+        """Trials are about to run: `records` are those so far, and `total` counts them too."""
+
+    def expect(self, total: int) -> None:
+        """The total as it stands. It may fall once the confirm stage's trials are known."""
 
     def running(self, records: Sequence[TrialRecord]) -> None:
         """Called often, with the trials that are under way."""

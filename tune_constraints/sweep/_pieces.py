@@ -13,10 +13,10 @@ from tune_constraints.core._spec_file import SpecSource, read_spec
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.store._ledger import Ledger
 from tune_constraints.store._manifest import Manifest
-from tune_constraints.sweep._opening import close_sweep
+from tune_constraints.sweep._opening import close_sweep, continued_manifest, forget_training_states
 from tune_constraints.sweep._trainable import HALT, REPORT, TrialActor
 from tune_constraints.trial._domain import Domain
-from tune_constraints.trial._manifests import new_manifest, refuse_changes
+from tune_constraints.trial._manifests import new_manifest
 from tune_constraints.trial._plan import Plan
 from tune_constraints.trial._run import TrialRun
 from tune_constraints.trial._space import Params, Space
@@ -32,17 +32,28 @@ class TunePieces:
         spec: A sweep file's path, a preset's name, or a dict.
         out: The sweep folder for the ledger and the completed trials' weights. Without it,
             results are only Tune's own.
+        accept_changes: Continue `out` although its trials may not compare with new ones.
     """
 
-    def __init__(self, spec: SpecSource, *, out: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        spec: SpecSource,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        accept_changes: bool = False,
+    ) -> None:
         self._plan = Plan(read_spec(spec))
         self._loaded = self._plan.load(LoadContext())
         self._flat = _FlatSpace(self._loaded.space)
         self._folder = folder = None if out is None else SweepFolder(out)
-        old = folder.manifest() if folder and folder.exists() else None
-        self._manifest = new_manifest(self._plan, self._loaded, old)
-        if folder and old:
-            refuse_changes(old, self._manifest.comparable, self._plan.spec.storage, folder.path)
+        self._changed = False
+        if folder and folder.exists():
+            self._manifest, accepted = continued_manifest(
+                self._plan, self._loaded, folder, folder.trials(), accept_changes=accept_changes
+            )
+            self._changed = bool(accepted)
+        else:
+            self._manifest = new_manifest(self._plan, self._loaded, None)
 
     def trainable(self) -> type[tune.Trainable]:
         """A class Trainable whose step is an epoch. It reports `score`, to be maximised.
@@ -54,7 +65,7 @@ class TunePieces:
             _StockTrialActor,
             recipe=self._plan.recipe,
             data=self._loaded.data,
-            store=self._folder and self._folder.checkpoints(self._manifest),
+            store=self._folder and self._folder.claimed_checkpoints(self._manifest, driven=False),
             space=self._flat,
         )
         return tune.with_resources(trainable, {"CPU": resources.cpus, "GPU": resources.gpus or 0})
@@ -70,7 +81,7 @@ class TunePieces:
         """Records the run in `out`, where `load_results`, `report` and `export` can read it."""
         if self._folder is None:
             raise InputError("a ledger needs a folder: give TunePieces an `out`")
-        return _LedgerCallback(self._folder, self._manifest, self._flat)
+        return _LedgerCallback(self._folder, self._manifest, self._flat, self._changed)
 
 
 class _FlatSpace:
@@ -122,21 +133,27 @@ class _StockTrialActor(TrialActor):
 
 
 class _LedgerCallback(tune.Callback):
-    def __init__(self, folder: SweepFolder, manifest: Manifest, space: _FlatSpace) -> None:
+    def __init__(
+        self, folder: SweepFolder, manifest: Manifest, space: _FlatSpace, changed: bool = False
+    ) -> None:
         self._folder, self._manifest, self._space = folder, manifest, space
+        self._changed = changed
         self._open = ExitStack()
         self._ids: dict[str, str] = {}
         self._ledger: Ledger
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (self._folder, self._manifest, self._space)
+        return type(self), (self._folder, self._manifest, self._space, self._changed)
 
     def setup(self, *arguments: Any, **info: Any) -> None:
         self._ledger = self._open.enter_context(self._folder.drive())
-        if self._folder.exists() and self._folder.manifest().id != self._manifest.id:
+        if self._folder.exists() and not self._manifest.continues(self._folder.manifest()):
             self._open.close()
             raise InputError(f"another sweep has begun in {self._folder.path} in the meantime")
+        if self._changed:
+            forget_training_states(self._ledger, self._folder.checkpoints(self._manifest))
         self._folder.write_manifest(self._manifest)
+        self._ledger.provenance = len(self._manifest.earlier)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         if trial.trial_id not in self._ids:

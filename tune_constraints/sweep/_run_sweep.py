@@ -20,6 +20,7 @@ def run_sweep(
     address: str | None = None,
     callbacks: Sequence[Any] = (),
     retry_failed: bool = False,
+    accept_changes: bool = False,
 ) -> pd.DataFrame:
     """Run a sweep, or resume the one in `out`, and return its results, one row per trial.
 
@@ -30,6 +31,8 @@ def run_sweep(
             it is used as it is. With neither, a private Ray runs on loopback for this call.
         callbacks: Ray Tune callbacks, such as its MLflow and Weights & Biases loggers.
         retry_failed: Run the folder's failed trials again.
+        accept_changes: Continue the folder although its trials may not compare with new ones.
+            The folder records what changed.
 
     Raises:
         InputError: For bad input, before any trial.
@@ -37,5 +40,12 @@ def run_sweep(
     """
     plan = Plan(read_spec(spec))
     folder = sweep_folder(plan, out)
-    drive(plan, folder, address=address, callbacks=callbacks, retry_failed=retry_failed)
+    drive(
+        plan,
+        folder,
+        address=address,
+        callbacks=callbacks,
+        retry_failed=retry_failed,
+        accept_changes=accept_changes,
+    )
     return load_results(folder.path)

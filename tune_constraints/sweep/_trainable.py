@@ -23,11 +23,15 @@ REPORT = "ledger_report"
 HALT = "halt_sweep"
 """The key of a result that holds why the sweep must stop, such as a full disk."""
 
+CHECKSUMS = "ledger_checksums"
+"""The key of a config that holds `Conductor.checksums`, as JSON."""
+
+_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS)
 _SNAPSHOT = "trial.safetensors"
 
 
 class TrialActor(tune.Trainable):
-    """Its config is a configuration with `trial`, `seed` and `first_epoch` added.
+    """Its config is a configuration with `trial`, `seed`, `first_epoch` and checksums added.
 
     It never raises: an exception would cost the actor, and the seconds that a new one takes.
     """
@@ -70,11 +74,12 @@ class TrialActor(tune.Trainable):
             self._run.resume(Path(checkpoint_dir, _SNAPSHOT).read_bytes(), self.iteration)
 
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
-        params = {k: v for k, v in config.items() if k not in ("trial", "seed", "first_epoch")}
+        params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}
         return TrialRun(
             *(self._recipe, self._data, params, config["seed"]),
             store=self._store,
             recorded=config["first_epoch"] - 1,
+            checksums=json.loads(config.get(CHECKSUMS, "{}")),
             device=self._device,
         )
 

@@ -14,7 +14,7 @@ from ray.tune.search import Searcher
 
 from tune_constraints.core import SweepError
 from tune_constraints.sweep._conductor import Conductor
-from tune_constraints.sweep._trainable import HALT, REPORT
+from tune_constraints.sweep._trainable import CHECKSUMS, HALT, REPORT
 
 
 class Bridge:
@@ -58,7 +58,9 @@ class _Searcher(Searcher):
             # While any trial runs, it may yet be lost and need a new start.
             return Searcher.FINISHED if bridge.error or not bridge.conductor.running else None
         identity = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
-        return record.params | identity
+        return (
+            record.params | identity | {CHECKSUMS: json.dumps(bridge.conductor.checksums(record))}
+        )
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -115,6 +117,7 @@ class _Stopper(tune.Stopper):
 
     def _record(self, trial_id: str, result: dict[str, Any]) -> bool:
         if HALT in result:
+            self._bridge.tick()  # If the folder is gone, that is the cause to give.
             raise SweepError(
                 f"{result[HALT]}. Everything recorded so far is kept; mend that and run the same "
                 "command again."

@@ -6,17 +6,21 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 
 from tune_constraints.core import InputError, Objective
-from tune_constraints.core._record import TrialRecord
+from tune_constraints.core._record import TrialRecord, digest
 from tune_constraints.core._spec import SweepSpec
-from tune_constraints.store._checkpoints import model_checkpoint
+from tune_constraints.store._checkpoints import CheckpointStore, checksum, model_checkpoint
+from tune_constraints.store._fingerprints import code_fingerprint
 from tune_constraints.store._folder import SweepFolder
+from tune_constraints.store._manifest import Manifest, Provenance
 from tune_constraints.trial._choice import choose_trial
 from tune_constraints.trial._manifests import library_versions
 from tune_constraints.trial._recipe import Recipe
+from tune_constraints.trial._rule_fingerprint import rule_fingerprints
 from tune_constraints.trial._weights import unpack
 
 logger = logging.getLogger(__name__)
@@ -35,36 +39,40 @@ def export_model(
     """Write the model of a sweep's best trial, or of `trial`, to the new folder `out`.
 
     The best trial is chosen on validation data by the sweep's objective, or by H-beta at `beta`.
-    If the sweep has a task of the user's own, this runs the copy of its code that the sweep holds.
+    If the sweep has a task of the user's own, this runs the copy of its code that the trial ran.
     """
     folder, out = SweepFolder(sweep), Path(out).expanduser().absolute()
     manifest = folder.manifest()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists; remove it or choose another folder")
     record, objective = choose_trial(folder, trial, beta)
-    store = folder.checkpoints(manifest)
-    task = Recipe(SweepSpec.parse(manifest.spec), manifest.code).task(record.params)
-    model = task.model(manifest.info)
-    try:
-        weights = store.read(model_checkpoint(record.config, record.seed))
-        if weights is None:
-            raise FileNotFoundError("the file is missing")
-        model.load_state_dict(unpack(weights)[0])
-    except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"cannot read the weights of trial {record.trial} from {store.location}: {error}"
-        ) from None
+    measured = manifest.provenance_of(record)
+    spec = {"task": _task_block(manifest, measured), "train": measured.spec["train"]}
+    recipe = Recipe(SweepSpec.parse(spec), measured.code)
+    task = recipe.task(record.params)
+    _check_installed_code(recipe, measured, record)
+    model = task.model(measured.info)
+    weights = _read_weights(folder.checkpoints(manifest), record)
+    model.load_state_dict(unpack(weights)[0])
     description = {
         "format_version": EXPORT_VERSION,
-        "spec": {key: manifest.spec[key] for key in ("task", "train")},
-        **{"trial": record.trial, "params": record.params, "seed": record.seed},
-        **{"validation": record.history[-1], "test": record.test},
-        **{"versions": library_versions(), "info": manifest.info, "code": manifest.code},
+        "spec": spec,
+        "trial": record.trial,
+        "params": record.params,
+        "seed": record.seed,
+        "validation": record.history[-1],
+        "test": record.test,
+        "versions": library_versions(),
+        "trained_with": measured.versions,
+        "checksum": checksum(weights),
+        "installed": {name: code_fingerprint(text) for name, text in recipe.installed_code.items()},
+        "info": measured.info,
+        "code": measured.code,
     }
     partial = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         partial.mkdir(parents=True)
-        task.export(model.eval(), manifest.info, partial)
+        task.export(model.eval(), measured.info, partial)
         (partial / WEIGHTS).write_bytes(weights)
         (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
         for written in partial.glob("*.safetensors"):  # safetensors makes them private.
@@ -76,6 +84,67 @@ def export_model(
         shutil.rmtree(partial, ignore_errors=True)
     _describe(record, objective, out)
     return out
+
+
+def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
+    """The trial's task options, with its files where the last run of the same task found them."""
+
+    def is_same_task(other: Provenance) -> bool:
+        keys = [k for k in measured.comparable if k in ("data", "info") or k.startswith("task.")]
+        same_rules = not measured.rules or measured.rules == other.rules
+        return same_rules and all(measured.comparable[k] == other.comparable.get(k) for k in keys)
+
+    last = next(filter(is_same_task, reversed([*manifest.earlier, manifest]))).spec["task"]
+    own = measured.spec["task"]
+    return {key: last.get(key, value) for key, value in own.items()} | {"name": own["name"]}
+
+
+def _read_weights(store: CheckpointStore, record: TrialRecord) -> bytes:
+    """The trial's final weights, if they are those that the ledger knows."""
+    name = model_checkpoint(record.config, record.seed)
+    expected = (record.checksums or {}).get(name)
+    try:
+        weights = store.read(name)
+        if weights is None:
+            raise FileNotFoundError("the file is missing")
+        if expected is None:
+            unpack(weights)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"cannot read the weights of trial {record.trial} from {store.location}: {error}"
+        ) from None
+    if expected is None:
+        logger.warning(
+            "The ledger has no checksum of the weights of trial %s, so damage to them would not "
+            "show. Check the export on data that you know.",
+            record.trial,
+        )
+    elif checksum(weights) != expected:
+        raise InputError(
+            f"the weights of trial {record.trial} are damaged or were replaced: {name} in "
+            f"{store.location} has the checksum {checksum(weights)}, and the ledger has "
+            f"{expected}. Restore the file from a copy, or export another trial with --trial."
+        )
+    return weights
+
+
+def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRecord) -> None:
+    """A sweep holds no copy of an installed task, which may have changed since the trial ran."""
+    changed = ", ".join(
+        name
+        for name, text in recipe.installed_code.items()
+        if measured.comparable.get(f"code.{name}")
+        not in (None, code_fingerprint(text), digest(text))
+    )
+    if not changed:
+        return
+    problem = f"The installed code in {changed} has changed since trial {record.trial} ran"
+    rules = rule_fingerprints(recipe.task({}), measured.info)
+    if measured.rules and rules != measured.rules:
+        raise InputError(
+            f"{problem}, and with it the constraints. Install the version that the trial used."
+        )
+    logger.warning("%s, so the export may not repeat its figures", problem)
 
 
 def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:

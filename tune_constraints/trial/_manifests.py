@@ -1,83 +1,86 @@
-"""Making a sweep's manifest, and deciding whether a new sweep file may continue an old folder."""
+"""Making a sweep's manifest, and carrying a folder's history into it."""
 
 import platform
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
-from tune_constraints.core import InputError
 from tune_constraints.core._record import digest
-from tune_constraints.store._manifest import Manifest
+from tune_constraints.store._fingerprints import code_fingerprint, with_info
+from tune_constraints.store._manifest import MIXED_FORMAT_VERSION, Manifest, Provenance
+from tune_constraints.trial._corrections import CORRECTIONS, corrections_to_every_trial
 from tune_constraints.trial._plan import Loaded, Plan
+from tune_constraints.trial._rule_fingerprint import rule_fingerprints
 
 _LIBRARIES = ("tune-constraints", "torch", "ray", "optuna", "transformers", "datasets", "numpy")
+
+
+def code_texts(plan: Plan) -> dict[str, str]:
+    """All the user's code, under its keys in `Manifest.comparable`."""
+    classes = {f"the {name}": text for name, text in plan.code.classes.items()}
+    code = plan.code.files | plan.code.installed | classes
+    return {f"code.{name}": text for name, text in code.items()}
 
 
 def comparable_settings(plan: Plan) -> dict[str, Any]:
     """The part of `Manifest.comparable` that is known before the data is read."""
     train = plan.spec.train.model_dump(exclude={"eval_batch_size", "accumulate"})
     settings = {"task": {"name": plan.label, **plan.task.options.comparable()}, "train": train}
-    code = (
-        plan.code.files
-        | plan.code.installed
-        | {f"the {k}": v for k, v in plan.code.classes.items()}
-    )
     return {
         **dict(_flatten(settings, "")),
         "search.seed": plan.spec.search.seed,
-        **{f"code.{name}": digest(text) for name, text in code.items()},
+        **{key: code_fingerprint(text) for key, text in code_texts(plan).items()},
     }
 
 
 def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
     """The manifest for this run, keeping the identity of the folder's `old` one."""
+    data, spec = loaded.data, plan.spec.model_dump(mode="json")
     names = [[c.name for c in group.constraints] for group in loaded.groups]
     known = {k: v for k, v in old.comparable.items() if k.startswith("code.")} if old else {}
+    comparable = known | comparable_settings(plan) | {"data": data.fingerprint()}
+    if corrected := corrections_to_every_trial(plan, loaded):
+        comparable["corrections"] = corrected
+    now = datetime.now(UTC).isoformat(timespec="seconds")
     return Manifest(
         id=old.id if old else f"{plan.label}-{uuid.uuid4().hex[:12]}",
         name=old.name if old else plan.name,
         task=plan.label,
-        created=old.created if old else datetime.now(UTC).isoformat(timespec="seconds"),
-        spec=plan.spec.model_dump(mode="json"),
-        comparable=known | comparable_settings(plan) | {"data": loaded.data.fingerprint()},
-        evaluation=digest([loaded.data.evaluation_fingerprint(), names]),
+        created=old.created if old else now,
+        since=now,
+        spec=spec,
+        comparable=with_info(comparable, spec["task"], data.info),
+        evaluation=digest([data.evaluation_fingerprint(), names]),
+        rules=rule_fingerprints(plan.task, data.info),
+        applies={
+            name: [group.name for group in loaded.groups if split.has(group.name)]
+            for name, split in data.splits.items()
+        },
+        corrections=[correction.name for correction in CORRECTIONS],
         versions={"python": platform.python_version(), **library_versions()},
         code=(old.code if old else {}) | plan.code.files,
-        info=loaded.data.info,
-        untrained=(old and old.untrained) or plan.untrained_metrics(loaded.data),
+        info=data.info,
+        untrained=(old and old.untrained) or plan.untrained_metrics(data),
     )
 
 
-def refuse_changes(
-    old: Manifest, now: Mapping[str, Any], storage: str | None, folder: Path
-) -> None:
-    """Refuse to continue when old and new trials would not compare, naming what changed.
-
-    A key that only one side has is no change: a new file of code, say, or a newer option.
-    """
-    changes = []
-    for key in old.comparable.keys() & now.keys():
-        if old.comparable[key] != now[key]:
-            if key == "data":
-                changes.append("the data (or the encoder) is different")
-            elif key.startswith("code."):
-                changes.append(f"the code in {key.removeprefix('code.')} has changed")
-            else:
-                changes.append(f"{key} was {old.comparable[key]!r} and is now {now[key]!r}")
-    if changes:
-        raise InputError(
-            f"{folder} holds a sweep that this one would not compare with: "
-            f"{'; '.join(sorted(changes))}. Undo that, or choose another folder with --out."
+def with_history(manifest: Manifest, old: Manifest, accepted: Sequence[str]) -> Manifest:
+    """`manifest`, remembering all that the trials of the folder's `old` one were measured under."""
+    update: dict[str, Any] = {"earlier": [*old.earlier, old.provenance], "accepted": [*accepted]}
+    mixed = [change for each in update["earlier"] for change in each.accepted] + [*accepted]
+    if mixed:
+        manifest = manifest.model_copy(
+            update={
+                "format_version": MIXED_FORMAT_VERSION,
+                "comparable": manifest.comparable | {"accepted changes": digest(mixed)},
+            }
         )
-    if old.spec.get("storage") != storage:
-        raise InputError(
-            f"the checkpoints of {folder} are in {old.spec.get('storage') or 'that folder'}, and "
-            f"`storage` is now {storage!r}. Undo that, or choose another folder with --out."
-        )
+    if not accepted and _substance(manifest) == _substance(old):
+        update = {"earlier": old.earlier, "accepted": old.accepted, "since": old.since}
+    return manifest.model_copy(update=update)
 
 
 def library_versions() -> dict[str, str]:
@@ -86,6 +89,10 @@ def library_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def _substance(provenance: Provenance) -> dict[str, Any]:
+    return provenance.model_dump(include=Provenance.model_fields.keys() - {"since", "accepted"})
 
 
 def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

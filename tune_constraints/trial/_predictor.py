@@ -14,6 +14,8 @@ from safetensors import SafetensorError
 from tune_constraints.constraints._group import group_constraints
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.core._spec import SweepSpec
+from tune_constraints.store._checkpoints import checksum
+from tune_constraints.store._fingerprints import code_fingerprint
 from tune_constraints.store._manifest import read_versioned
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import _as_arrays
@@ -47,12 +49,19 @@ class ExportedModel:
             recipe = Recipe(SweepSpec.parse(stored["spec"]), stored["code"])
             self.params, self._info = stored["params"], stored["info"]
             self.validation, self.test = stored["validation"], stored["test"]
-            weights = unpack((folder / WEIGHTS).read_bytes())[0]
+            weights = unpack(_read_weights(folder, stored.get("checksum")))[0]
         except (KeyError, OSError, SafetensorError) as error:
             raise InputError(f"the export {folder} is damaged: {error!r}") from None
         self._folder, self._device = folder, device
         self._batch_size = recipe.spec.train.eval_batch_size
         self._task = recipe.task(self.params)
+        for name, text in recipe.installed_code.items():
+            if stored.get("installed", {}).get(name) not in (None, code_fingerprint(text)):
+                logger.warning(
+                    "The installed code in %s has changed since the export was made, so its "
+                    "predictions and `violates` may differ from its trial's",
+                    name,
+                )
         self._groups = group_constraints(self._task.constraints(self._info))
         self.model = self._task.model(self._info)
         self.model.load_state_dict(weights)
@@ -102,6 +111,17 @@ def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> 
     """
     chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     return ExportedModel(Path(folder).expanduser().absolute(), chosen)
+
+
+def _read_weights(folder: Path, expected: str | None) -> bytes:
+    """The first release's exports have no checksum."""
+    content = (folder / WEIGHTS).read_bytes()
+    if expected is not None and checksum(content) != expected:
+        raise InputError(
+            f"the export {folder} is damaged: {WEIGHTS} has the checksum {checksum(content)}, and "
+            f"{DESCRIPTION} has {expected}. Copy it again, or export the trial again."
+        )
+    return content
 
 
 def _json_line(row: Mapping[str, Any]) -> str:

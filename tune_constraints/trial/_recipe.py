@@ -51,6 +51,11 @@ class Recipe:
     def _classes(self) -> AxisClasses:
         return read_axes(self.spec.space, self._code)[0]
 
+    @property
+    def installed_code(self) -> Mapping[str, str]:
+        """The text of the installed modules behind the classes that have been loaded."""
+        return self._code.installed
+
     def task(self, params: Mapping[str, Any]) -> Task:
         """The task, with its model options as the configuration sets them."""
         cls = task_class(self.spec.task["name"], self._code)

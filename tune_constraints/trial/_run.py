@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from tune_constraints.core import InputError, SweepError
+from tune_constraints.constraints._exact import CannotEnforce
+from tune_constraints.core import SweepError
 from tune_constraints.core._record import Metrics, digest
 from tune_constraints.store._checkpoints import (
     CheckpointStore,
+    checksum,
     epoch_checkpoint,
     model_checkpoint,
     stage_checkpoint,
@@ -37,6 +39,8 @@ class TrialRun:
     Args:
         store: Where its checkpoints go; None to keep none.
         recorded: How many of its epochs the ledger has. Without their checkpoint it starts over.
+        checksums: The ledger's, by name. A checkpoint that is not among them, or differs, is not
+            used. None stands for one that was recorded by a release without checksums.
         resumable: Whether to write a checkpoint after every epoch, or only the final weights.
     """
 
@@ -49,13 +53,14 @@ class TrialRun:
         *,
         store: CheckpointStore | None = None,
         recorded: int = 0,
+        checksums: Mapping[str, str | None] | None = None,
         resumable: bool = True,
         device: str | None = None,
     ) -> None:
         self._recipe, self._data, self._params, self._seed = recipe, data, params, seed
         self._store, self._recorded, self._device = store, recorded, device
         self._resumable = resumable and store is not None
-        self._config = digest(params)
+        self._config, self._checksums = digest(params), checksums or {}
         self._trainer: Trainer | None = None
         self._history: list[Metrics] = []
 
@@ -88,19 +93,19 @@ class TrialRun:
         trainer = self.trainer
         self._recorded = epoch = self._recorded + 1
         if epoch <= len(self._history):
-            return {"epoch": epoch, "metrics": self._history[epoch - 1] | {"seconds": 0.0}}
+            replayed = self._history[epoch - 1] | {"seconds": 0.0}
+            return {"epoch": epoch, "metrics": replayed, "checksums": {}}
         if self._resumable and self._store and epoch > 2:
             # This call shows that the ledger has the last epoch, so the one before is spare.
             with suppress(OSError):
                 self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
         logs = trainer.train_epoch()
         metrics = trainer.evaluate() | logs
-        self._history.append(metrics)
         report: Report = {"epoch": epoch, "metrics": metrics}
         if epoch == trainer.options.epochs:
             report |= {"status": "completed", "test": self._finish(metrics)}
-        else:
-            self._checkpoint(epoch)
+        self._history.append(dict(metrics))  # Without `seconds`, equal states are equal files.
+        report["checksums"] = self._checkpoint(epoch)
         metrics["seconds"] = round(time.perf_counter() - started, 4)
         return report
 
@@ -110,7 +115,8 @@ class TrialRun:
             self._trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
             stage = self._recipe.stage_key(self._params, self._seed)
             own = epoch_checkpoint(self._config, self._seed, self._recorded)
-            if not (self._recorded and self._restore(own)) and stage:
+            restored = self._recorded > 0 and self._restore(own)
+            if not restored and stage:
                 self._restore(stage_checkpoint(stage))
             self._recorded = min(self._recorded, self._trainer.epoch)
         return self._trainer
@@ -125,43 +131,63 @@ class TrialRun:
         self._history, self._recorded = history, recorded
 
     def _restore(self, name: str) -> bool:
+        """Continue from a checkpoint, if it is the one that the ledger knows."""
+        if self._store is None or name not in self._checksums:
+            return False
         try:
-            content = self._store.read(name) if self._store else None
+            content = self._store.read(name)
         except OSError as error:
             raise SweepError(f"cannot read the checkpoint {name}: {error}") from error
-        if content is not None:
-            with suppress(SafetensorError):
-                self.resume(content, self._recorded)
-                return True
-        return False
+        if content is None:
+            return False
+        if self._checksums[name] is None:
+            intact = self._repeats_its_performance(content)
+        else:
+            intact = checksum(content) == self._checksums[name]
+        if intact:
+            self.resume(content, self._recorded)
+        return intact
 
-    def _checkpoint(self, epoch: int) -> None:
-        stage = self._recipe.stage_key(self._params, self._seed)
-        if stage and self._store and epoch == self.trainer.options.warmup_epochs:
-            state = self.trainer.state_dict()
+    def _repeats_its_performance(self, snapshot: bytes) -> bool:
+        """The one check that a checkpoint without a checksum allows."""
+        trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
+        try:
+            state, history = unpack(snapshot)
+            trainer.load_state_dict(state)
+            return trainer.evaluate()["performance"] == history[-1]["performance"]
+        except (SafetensorError, Diverged, ValueError, LookupError, RuntimeError):
+            return False
+
+    def _checkpoint(self, epoch: int) -> dict[str, str]:
+        """Write what is kept of this epoch, and return its checksum under its name."""
+        trainer, stage = self.trainer, self._recipe.stage_key(self._params, self._seed)
+        if self._store is None:
+            return {}
+        if epoch == trainer.options.epochs:
+            name = model_checkpoint(self._config, self._seed)
+            return self._write(name, pack(model_weights(trainer.model)))
+        if stage and epoch == trainer.options.warmup_epochs:
+            state = trainer.state_dict()
             weights = {k: v for k, v in state.items() if not k.startswith("optimizer.")}
-            self._write(stage_checkpoint(stage), pack(weights, self._history))
-        elif self._resumable and (snapshot := self.snapshot()):
-            self._write(epoch_checkpoint(self._config, self._seed, epoch), snapshot)
+            return self._write(stage_checkpoint(stage), pack(weights, self._history))
+        if self._resumable and (snapshot := self.snapshot()):
+            return self._write(epoch_checkpoint(self._config, self._seed, epoch), snapshot)
+        return {}
 
     def _finish(self, validation: Metrics) -> Metrics:
-        """Keep the weights, and measure on test data; the baseline also with enforced decoding."""
+        """Measure on test data; the baseline also with enforced decoding."""
         trainer = self.trainer
         measured: dict[Any, Metrics] = {"validation": validation}
         if "test" in self._data.splits:
             measured["test"] = trainer.evaluate("test")
         if trainer.algorithm is None:
             for split, metrics in measured.items():
-                with suppress(InputError):  # Not every task's constraints can be enforced.
+                with suppress(CannotEnforce):
                     enforced = trainer.evaluate(split, enforce=True)
                     metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
-        if self._store:
-            self._write(
-                model_checkpoint(self._config, self._seed), pack(model_weights(trainer.model))
-            )
         return measured.get("test", {})
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, content: bytes) -> dict[str, str]:
         assert self._store is not None
         try:
             self._store.write(name, content)
@@ -169,3 +195,4 @@ class TrialRun:
             raise SweepError(
                 f"cannot write a checkpoint to {self._store.location}: {error.strerror or error}"
             ) from error
+        return {name: checksum(content)}

@@ -17,6 +17,7 @@ from typing import Any
 
 from tune_constraints.core import InputError, SweepError
 from tune_constraints.core._errors import unknown
+from tune_constraints.trial._installed_code import package_sources
 
 _PACKAGE = Path(__file__).parents[1]
 _local_modules: set[str] = set()
@@ -27,7 +28,8 @@ class UserCode:
 
     Attributes:
         files: The text of each named file and of the modules beside it that it imports.
-        installed: The text of named modules that are installed, and so are not sent anywhere.
+        installed: The text of the installed modules that define the classes or their bases, and of
+            those in the same packages that they import. They are not sent anywhere.
         classes: The text of the file of each class that was loaded, by the name it has in results.
     """
 
@@ -72,7 +74,15 @@ class UserCode:
         if source.suffix == ".py" and source.is_file() and not source.is_relative_to(_PACKAGE):
             text = importlib.util.decode_source(source.read_bytes())
             self.classes[f"{parent.__name__.lower()} {getattr(found, 'name', name)}"] = text
+        for base in found.__mro__:
+            if issubclass(base, parent) and self._is_installed(base.__module__):
+                self.installed |= package_sources(base.__module__)
         return found
+
+    def _is_installed(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        local = any(name == f"{top}.py" or name.startswith(f"{top}/") for name in self.files)
+        return not local and top not in (_PACKAGE.name, "__main__") and not top.startswith("_user_")
 
     def _import_file(self, where: str, setting: str) -> ModuleType:
         path = self.base / (Path(where).name if self._flat else Path(where).expanduser())
@@ -99,9 +109,8 @@ class UserCode:
             if not local and importlib.util.find_spec(top) is None:
                 raise InputError(f"{setting}: no module named {top!r}, in {self.base} or installed")
             module = importlib.import_module(where)
-        source = Path(getattr(module, "__file__", None) or "")
-        if not local and top != _PACKAGE.name and source.suffix == ".py":
-            self.installed[where] = importlib.util.decode_source(source.read_bytes())
+        if not local and top != _PACKAGE.name:
+            self.installed |= package_sources(where)
         return module
 
     def _collect(self, path: Path, root: Path) -> None:
