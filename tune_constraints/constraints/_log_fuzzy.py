@@ -16,8 +16,7 @@ _RULED_OUT = -1e30  # Below it lie -inf and the lowest float, the two ways to fo
 
 def log_truths(log_t: Tensor, log_false: Tensor) -> Tensor:
     """The truth values with these log t and log(1 - t)."""
-    pairs = torch.stack([log_t, log_false])
-    return pairs.masked_fill(pairs < _RULED_OUT, LOG_ZERO)
+    return torch.threshold(torch.stack([log_t, log_false]), _RULED_OUT, LOG_ZERO)
 
 
 def _complement(log_t: Tensor) -> Tensor:

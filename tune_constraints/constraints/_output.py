@@ -14,6 +14,7 @@ from tune_constraints.core import InputError
 
 PADDING = -1
 _FEW_EDGES = 2  # Up to here, comparing with each is quicker than a binary search.
+_LOWEST = torch.finfo(torch.float32).min
 Batch = Mapping[str, Tensor]
 
 
@@ -79,11 +80,10 @@ class Factorised(Output):
         """[B, N, C]."""
         if self.mask is None:
             return self.logits.log_softmax(-1)
-        # Padding whose logits are all -inf would give NaN. Raising them outside the graph costs
-        # the backward pass nothing.
+        # Padding whose logits are all -inf would give NaN, so its first one is made finite. Doing
+        # that outside the graph costs the backward pass nothing.
         logits = self.logits.clone()
-        floor = logits.new_full((), torch.finfo(logits.dtype).min).where(~self.mask, -torch.inf)
-        logits.detach().clamp_min_(floor.unsqueeze(-1))
+        logits.detach()[..., 0].clamp_min_(torch.where(self.mask, -torch.inf, _LOWEST))
         return logits.log_softmax(-1)
 
     @cached_property
@@ -99,7 +99,7 @@ class Factorised(Output):
         top = self.logits.argmax(-1, keepdim=True)
         is_top = torch.zeros_like(self.logits, dtype=torch.bool).scatter_(-1, top, True)
         # The gradient of `logsumexp` is NaN if all that it sums is -inf.
-        finite = self.log_probs.clamp_min(torch.finfo(self.logits.dtype).min)
+        finite = torch.threshold(self.log_probs, _LOWEST, _LOWEST)
         rest = finite.masked_fill(is_top, -torch.inf)
         return torch.where(is_top, rest.logsumexp(-1, keepdim=True), torch.log1p(-rest.exp()))
 
