@@ -28,6 +28,8 @@ from tune_constraints.sweep._embedded import LOOPBACK_ONLY, ray_home
 
 pytestmark = pytest.mark.slow
 
+CONCURRENCY = 2
+
 
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
@@ -37,7 +39,10 @@ def watched(tmp_path_factory):
         "when": {"proj_sup": {"trouble": "nan"}, "proj_con": {"trouble": "raise"}}
     }
     spec = toy_spec(
-        {"pause": 0.1}, space=space, search={"trials": 20, "concurrency": 2}, tensorboard=True
+        {"pause": 0.1},
+        space=space,
+        search={"trials": 20, "concurrency": CONCURRENCY},
+        tensorboard=True,
     )
     path, out = write_spec(folder, spec), folder / "out"
     with start("run", path, "--out", out) as process:
@@ -109,7 +114,8 @@ def test_the_output_is_ours_alone(watched):
 def test_a_trial_in_a_reused_actor_equals_the_same_trial_alone(watched):
     plan, loaded = plan_and_load(watched[0])
     records = [record for record in trials(watched[1]) if record.history]
-    assert len({record.history[0]["pid"] for record in records}) < len(records) / 2
+    assert len(records) >= 10
+    assert len({record.history[0]["pid"] for record in records}) <= CONCURRENCY
     assert {record.history[0]["threads"] for record in records} == {1}
     for record in records:
         assert results_of(record) == results_of(run_alone(plan, loaded.data, record))

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from tests.tasks.nli_data import FILES, PAIRS, load, make_task, write_files, write_lines
-from tests.tasks.paper_cells import paper_algorithms
+from tests.tasks.paper_cells import cells_without_effect, paper_algorithms
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.algorithms import Algorithm, Exhaustive, Soft, Static
 from tune_constraints.core import InputError, LoadContext, TrainOptions
@@ -22,20 +22,16 @@ def folder(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("nli"))
 
 
-def trained_weights(task, data, algorithm):
-    trainer = Trainer(task, data, algorithm, TrainOptions(batch_size=8), device="cpu")
-    trainer.train_epoch()
-    assert 0 <= trainer.evaluate()["violation"] <= 1
-    return nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
-
-
 @pytest.mark.parametrize(("pairing", "rules"), [("siamese", "minervini"), ("cross", "li")])
-def test_every_cell_trains_and_differs_from_the_baseline(folder, pairing, rules):
+def test_the_constraint_moves_the_weights_in_every_cell(folder, pairing, rules):
     task, data = load(folder, pairing=pairing, rules=rules)
-    baseline = trained_weights(task, data, None)
-    for algorithm in paper_algorithms():
-        change = (trained_weights(task, data, algorithm) - baseline).abs().max()
-        assert change > 1e-5 or algorithm.exploration.name == "top1"  # It may meet no violation.
+
+    def untrained(algorithm):
+        options = TrainOptions(batch_size=8, lr=1e-4)  # Slow, so that every step meets violations.
+        return Trainer(task, data, algorithm, options, device="cpu")
+
+    assert untrained(None).evaluate()["violation"] > 0
+    assert cells_without_effect(paper_algorithms(), untrained) == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from seqeval.metrics import accuracy_score, f1_score
 from seqeval.scheme import IOB2
 
-from tests.tasks.paper_cells import paper_algorithms
+from tests.tasks.paper_cells import cells_without_effect, paper_algorithms
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.algorithms import Algorithm, Exact, Exhaustive, Static
 from tune_constraints.constraints import Factorised, Group, Rule, Semantics, most_probable
@@ -68,19 +68,18 @@ def batch_of(task, split, shared, rows=slice(None)):
 
 
 @pytest.mark.parametrize("head", ["mlp", "bilstm"])
-def test_every_cell_trains_and_differs_from_the_baseline(folder, head):
+def test_the_constraint_moves_the_weights_in_every_cell(folder, head):
     task, data = load(folder, head=head, hidden=16)
 
-    def weights(algorithm):
+    def repeating_a_role(algorithm):
         trainer = Trainer(task, data, algorithm, TrainOptions(batch_size=12), device="cpu")
-        trainer.train_epoch()
-        assert 0 <= trainer.evaluate()["violation"] <= 1
-        return torch.nn.utils.parameters_to_vector(trainer.model.parameters())
+        trainer.model.output.weight.data *= 0.1
+        trainer.model.output.bias.data.zero_()[SRL_TAGS.index("B-ARG1")] = 2
+        return trainer
 
-    baseline = weights(None)
-    for algorithm in [*paper_algorithms(), Algorithm(Exact(), Exhaustive(), Static())]:
-        change = (weights(algorithm) - baseline).abs().max()
-        assert change > 1e-5 or algorithm.exploration.name == "top1"  # It may meet no violation.
+    assert repeating_a_role(None).evaluate()["violation"] > 0.5
+    algorithms = [*paper_algorithms(), Algorithm(Exact(), Exhaustive(), Static())]
+    assert cells_without_effect(algorithms, repeating_a_role) == []
 
 
 @pytest.mark.parametrize("head", ["mlp", "bilstm"])
