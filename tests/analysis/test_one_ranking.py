@@ -167,3 +167,18 @@ def test_the_baseline_shown_is_the_confirmed_one(tmp_path):
         load_results(write_sweep(tmp_path / "s", trials, spec={"objective": LIMIT}))
     )
     assert answer.baseline.confirmed
+
+
+def test_a_cell_counts_by_its_confirm_seeds_even_if_they_were_lost(tmp_path):
+    trials = [trial(params("soft", lr=1), 0.9, 0.1), *seeds(params("soft"), 0.9, [0.0], [1])]
+    trials += seeds(params("real"), 0.8, [0.2, 0.0], collapsed=[2])
+    top = top_k(load_results(write_sweep(tmp_path / "s", trials)), "loss")
+    assert top["value"].tolist() == ["real"]
+    assert top.loc[0, ["h_beta", "score"]].tolist() == pytest.approx([0.4, 0.4])
+
+
+def test_a_seed_that_two_sweeps_share_counts_once(tmp_path):
+    first = write_sweep(tmp_path / "a", seeds(params(), 0.9, [0.1]))
+    second = write_sweep(tmp_path / "b", seeds(params(), 0.9, [0.1, 0.3]))
+    (ranking,) = rankings(load_results(first, second))
+    assert ranking.configs[["seeds", "violation"]].iloc[0].tolist() == pytest.approx([2, 0.2])

@@ -149,3 +149,17 @@ def test_the_command_confirms_the_leader_of_a_real_sweep(tmp_path, caplog):
     records = sweep_in_process(folder, spec_after(words, folder).model_dump(mode="json"))
     assert sum(r.config == leader.config and r.stage == "confirm" for r in records) == 5
     assert not exporting(folder, 3, caplog)
+
+
+def test_a_rival_that_missed_the_limit_in_the_search_is_behind(tmp_path, caplog):
+    trials = [trial(ACCURATE, 0.9, 0.06), trial(OBEDIENT, 0.7, 0.02)]
+    trials += seeds(ACCURATE, 0.6, [0.04, 0.04])
+    folder = write_sweep(tmp_path / "s", trials, spec=CONFIRM | {"objective": LIMIT})
+    assert "real/top1/static" in exporting(folder, None, caplog)
+
+
+def test_confirming_per_cell_needs_no_more_places(tmp_path, caplog):
+    spec = {"confirm": {"seeds": 2, "per": "cell"}, "objective": {"max_violation": 0.25}}
+    folder = write_sweep(tmp_path / "s", ORDINARY, spec=spec)
+    (words,) = commands(exporting(folder, None, caplog))
+    assert "--set" not in words and OBEDIENT in confirms(words, folder)

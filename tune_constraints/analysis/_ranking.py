@@ -46,20 +46,24 @@ class Ranking:
         self._columns: dict[str, np.ndarray] = {}
 
     def _tabulate(self) -> pd.DataFrame:
-        rows, order = self.counted, self._order
+        order = self._order
+        seeds = np.array([len(entry.seeds) for entry in order], int)
+        rows = self._ended[["status", "usable", "h_beta", "performance", "violation"]]
+        rows = rows.iloc[[position for entry in order for position in entry.seeds]]
         figures = rows[["performance", "violation"]].where(rows["status"] == "completed")
         figures.insert(0, "h_beta", rows["h_beta"].where(rows["usable"], 0.0))
+        means = figures.groupby(np.repeat(np.arange(len(order)), seeds)).mean()
         best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
             [entry.best for entry in order]
         ]
-        configs = best.set_index("config").assign(
+        return best.set_index("config").assign(
+            **{name: means[name].to_numpy() for name in means},
             score=np.array([entry.score for entry in order], float),
             confirmed=np.array([entry.confirmed for entry in order], bool),
             meets_limit=np.array([entry.meets_limit for entry in order], bool),
-            seeds=np.array([len(entry.seeds) for entry in order], int),
+            seeds=seeds,
             lost=np.array([entry.lost for entry in order], int),
         )
-        return configs.join(figures.groupby(rows["config"], sort=False).mean())
 
     @property
     def winner(self) -> Standing | None:

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import pandas as pd
 
-from tune_constraints.analysis._columns import axis_values, in_paper_order
+from tune_constraints.analysis._columns import CELL, axis_values, in_paper_order
 from tune_constraints.analysis._intervals import Estimate, contrast, estimate, held_out
 from tune_constraints.analysis._ranking import Ranking, rankings
 from tune_constraints.core import InputError
@@ -59,14 +59,16 @@ def check_k(k: int) -> None:
 
 def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
     cells = ranking.cells[ranking.cells["loss"] != BASELINE]
+    trials = ranking.trials.groupby(list(CELL), dropna=False, as_index=False).size()
+    counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
     rows = []
     for axis in axes_for(only):
-        tried = axis_values(ranking.trials, axis).value_counts()
+        tried = trials["size"].groupby(axis_values(trials, axis)).sum()
         found = []
         for value, group in cells.groupby(axis_values(cells, axis), sort=False):
             top, best = group.head(k), group.iloc[0]
             interval = _interval(ranking, group, k)
-            behind = ranking.counted.loc[ranking.counted["config"].isin(top.index), "trial"]
+            behind = counted.loc[counted["config"].isin(top.index), "trial"]
             figures = (
                 *(ranking.task, axis, value, len(group), top["h_beta"].mean(), top["score"].mean()),
                 *(interval.low, interval.high, best["cell"], best["h_beta"], best["score"]),
@@ -91,7 +93,8 @@ def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
 def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
     """What makes these figures an unfair comparison."""
     notes, unequal = [], []
-    constrained = ranking.trials[ranking.trials["loss"] != BASELINE]
+    tried = ranking.trials[list(CELL)].drop_duplicates()
+    constrained = tried[tried["loss"] != BASELINE]
     for axis, own in table.groupby("axis", sort=False):
         spans = [
             f"{min(counts)} to {max(counts)} {unit}"

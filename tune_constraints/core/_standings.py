@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from math import fsum
+from math import fsum, nan
 from typing import NamedTuple
 
 from tune_constraints.core._objective import Objective
@@ -97,19 +97,18 @@ def _beats(leader: Standing, rivals: Iterable[Standing]) -> bool:
 
 
 def _standing(outcomes: Sequence[Outcome], seeds: list[int], objective: Objective) -> Standing:
-    config, confirmed = outcomes[seeds[0]][:2]
-    usable = [position for position in seeds if outcomes[position].usable]
-    lost = len(seeds) - len(usable)
-    if not usable:
-        return Standing(config, confirmed, seeds, lost, seeds[0], 0.0, float("nan"), False, 0.0)
-    if len(seeds) == 1:  # Most are, and a large sweep is ranked several times faster for this.
-        best = seeds[0]
-        score, violation, items = outcomes[best][3:]
-    else:
+    best = seeds[0]
+    config, confirmed, is_usable, score, violation, items = outcomes[best]
+    usable = seeds
+    if len(seeds) > 1 or not is_usable:  # Most of a large sweep is its one trial as it stands.
+        usable = [position for position in seeds if outcomes[position].usable]
+        if not usable:
+            return Standing(config, confirmed, seeds, len(seeds), best, 0.0, nan, False, 0.0)
         best = max(usable, key=lambda position: outcomes[position].score)
         score = fsum(outcomes[position].score for position in usable) / len(seeds)
         violation = fsum(outcomes[position].violation for position in usable) / len(usable)
         items = min(outcomes[position].items for position in usable)
+    lost = len(seeds) - len(usable)
     meets_limit = objective.max_violation is None or objective.qualifies(violation, items or None)
     merit = score if meets_limit else (1 - violation) * len(usable) / len(seeds)
     return Standing(config, confirmed, seeds, lost, best, score, violation, meets_limit, merit)
