@@ -90,6 +90,7 @@ def test_after_an_accepted_change_nothing_goes_on_from_older_training(tmp_path):
         "Rule('order', Is(1, at=0) >> Is(n, at=1))",
         "Rule('order', Is(1, at=EACH) >> ~Is(0, at=EACH + 2 * n - 1))",
         "Program('order', lambda batch, labels: (labels[..., 0] == n).float())",
+        "Program('order', lambda b, y, t=torch.tensor([n, 1]): (y == t).all(-1).float())",
         "Program('order', [lambda b, y: y[..., 0] * 1.0, lambda b, y: y[..., 1] * 1.0][n])",
         "Rule('order', Is(1, at=0), degree=lambda batch, labels, n=n: labels[..., 0] + n)",
     ],
@@ -102,11 +103,12 @@ def test_the_rules_themselves_are_compared_wherever_they_come_from(tmp_path, con
     task = write_task(tmp_path, body)
     (tmp_path / "n").write_text("0")
     sweep_in_process(tmp_path / "out", small_spec(task))
-    write_task(tmp_path, body.replace(", ", ",  # Spread out.\n    "))
-    assert len(sweep_in_process(tmp_path / "out", small_spec(task, trials=2))) == 2
     (tmp_path / "n").write_text("1")
     with pytest.raises(InputError, match="the constraints are different, in 'order'"):
-        sweep_in_process(tmp_path / "out", small_spec(task, trials=3))
+        sweep_in_process(tmp_path / "out", small_spec(task, trials=2))
+    (tmp_path / "n").write_text("0")
+    write_task(tmp_path, body.replace(", ", ",  # Spread out.\n    "))
+    assert len(sweep_in_process(tmp_path / "out", small_spec(task, trials=2))) == 2
 
 
 @pytest.fixture

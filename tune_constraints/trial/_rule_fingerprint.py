@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from tune_constraints.constraints import Formula, Is, Rule
@@ -75,7 +76,7 @@ class _Describer:
         if isinstance(value, Enum):
             return [value.name, self.describe(value.value)]
         if isinstance(value, Tensor):
-            return self.describe(value.detach().to_dense().cpu().cdouble().numpy())
+            return self.describe(value.to_dense().to(torch.complex128).numpy(force=True))
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
         if isinstance(value, np.ndarray | np.generic):
@@ -153,7 +154,8 @@ def _source(code: CodeType) -> Mapping[str, Any] | None:
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+            lines = [node.lineno, *(decorator.lineno for decorator in node.decorator_list)]
+            if min(lines) == code.co_firstlineno:
                 found.append(node)
         elif isinstance(node, ast.Lambda) and _is_code_of(node, code):
             found.append(node)
