@@ -9,9 +9,11 @@ import yaml
 
 from tests.released.releases import RELEASES
 from tests.sweeps import sweep_in_process
-from tune_constraints import export_model, load_model, load_results
+from tune_constraints import InputError, export_model, load_model, load_results
 
 MADE_IN = "/tmp/fixtures"
+# A sweep whose trials a later correction would have changed extends only if the user accepts that.
+CORRECTED = {("0.1.0", "srl-bilstm"): "bilstm-gate"}
 STORED = [
     pytest.param((release, file.stem), id=f"{release.name}-{file.stem}")
     for release in RELEASES
@@ -22,7 +24,8 @@ STORED = [
 class Stored:
     """One sweep and its export, in a copy of their release's fixtures."""
 
-    def __init__(self, root, name):
+    def __init__(self, root, name, correction):
+        self.correction = correction
         self.root, self.file = root, root / f"{name}.yaml"
         self.sweep, self.export = root / "sweeps" / name, root / "exports" / name
         self.expected = json.loads((root / "expected" / f"{name}.json").read_text())
@@ -52,7 +55,7 @@ def stored(request, tmp_path):
     release, name = request.param
     root = shutil.copytree(release, tmp_path / "copy", ignore=shutil.ignore_patterns("sweeps"))
     shutil.copytree(release / "sweeps" / name, root / "sweeps" / name)
-    return Stored(root, name)
+    return Stored(root, name, CORRECTED.get((release.name, name)))
 
 
 def test_the_sweep_opens_with_its_figures(stored):
@@ -77,7 +80,10 @@ def test_the_sweep_extends_where_it_has_been_moved_to(stored, tmp_path):
     weights = {path: path.read_bytes() for path in (stored.sweep / "checkpoints").iterdir()}
     count = len(stored.expected["results"]["data"])
 
-    sweep_in_process(stored.sweep, stored.file)
+    if stored.correction:
+        with pytest.raises(InputError, match=stored.correction):
+            sweep_in_process(stored.sweep, stored.file)
+    sweep_in_process(stored.sweep, stored.file, accept_changes=bool(stored.correction))
 
     results = load_results(stored.sweep)
     stored.assert_figures("results", results[:count])
