@@ -13,6 +13,7 @@ from tests.store.own_task import as_first_release, small_spec, write_task
 from tests.sweeps import TOY, sweep_in_process, trials
 from tests.tasks import nli_data
 from tune_constraints import InputError, export_model, load_model, load_results
+from tune_constraints.analysis import write_report
 from tune_constraints.cli import _status
 from tune_constraints.store._folder import SweepFolder
 
@@ -71,6 +72,7 @@ def test_an_accepted_change_is_recorded_and_each_trial_exports_with_its_own_rule
     assert "Changes were accepted" in note
     assert "Data.info is different" in note
     assert note in status(out)
+    assert "Changes were accepted" in write_report(out, output=tmp_path / "r.html").read_text()
     assert manifest.format_version == 2
     sweep_in_process(tmp_path / "clean", small_spec(changed))
     assert setup_id(tmp_path / "clean") != setup_id(out)
@@ -231,3 +233,18 @@ def test_the_tune_pieces_refuse_and_accept_changes_alike(tmp_path):
     callback.on_experiment_end([])
     assert SweepFolder(out).manifest().provenance_of(trials(out)[0]).info == {"label": 0}
     assert "Changes were accepted" in status(out)
+
+
+def test_folders_that_differ_only_in_their_rules_are_ranked_apart(tmp_path, monkeypatch):
+    (tmp_path / "own.py").write_text(
+        "import os\n"
+        "from tests.toy import Toy\n"
+        "from tune_constraints.constraints import Is, Rule\n"
+        "class Task(Toy):\n"
+        "    def constraints(self, info):\n"
+        "        return [Rule('first', Is(int(os.environ['LABEL'])))]\n"
+    )
+    for label in "01":
+        monkeypatch.setenv("LABEL", label)
+        sweep_in_process(tmp_path / label, small_spec(f"{tmp_path / 'own.py'}:Task"))
+    assert load_results(tmp_path / "0", tmp_path / "1")["setup"].nunique() == 2

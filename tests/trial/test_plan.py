@@ -131,3 +131,24 @@ def test_exact_stays_legal_while_the_longest_row_is_in_reach(tmp_path):
 def test_validation_data_under_no_constraint_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"no constraint applies.*\['fwe'\].*\['few'\]"):
         ragged_space(tmp_path, groups=["fwe"])
+
+
+def test_exporting_and_loading_leave_the_callers_generators(tmp_path):
+    from tests.sweeps import sweep_in_process
+    from tune_constraints import export_model, load_model
+
+    sweep_in_process(tmp_path / "s", toy_spec(search={"trials": 1}, train={"epochs": 2}))
+    untouched = draws_after(lambda: None)
+    assert draws_after(lambda: export_model(tmp_path / "s", tmp_path / "e")) == untouched
+    assert draws_after(lambda: load_model(tmp_path / "e")) == untouched
+
+
+def test_a_plan_warns_that_accumulate_may_be_inexact(tmp_path, caplog):
+    (tmp_path / "own.py").write_text(
+        "from tests.toy import Toy\n"
+        "class Task(Toy):\n"
+        "    def loss(self, output, batch):\n"
+        "        return super().loss(output, batch)\n"
+    )
+    plan_and_load(toy_spec({"name": f"{tmp_path / 'own.py'}:Task"}, train={"accumulate": 2}))
+    assert "loss_denominator" in caplog.text

@@ -13,6 +13,7 @@ from tune_constraints.analysis._complete import complete
 from tune_constraints.analysis._scores import objective_of, with_scores
 from tune_constraints.analysis._sweeps import read_sweep, setup_of
 from tune_constraints.core import InputError
+from tune_constraints.core._record import digest
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.store._manifest import Manifest
 
@@ -70,13 +71,20 @@ def _share_setups(sweeps: list[Source]) -> None:
             sweep.rows["setup"] = group[0].rows["setup"].iloc[0]
             group.append(sweep)
         elif len(sweep.rows):
+            setup = sweep.rows["setup"].iloc[0]
+            if any(other[0].rows["setup"].iloc[0] == setup for other in groups):
+                sweep.rows["setup"] = digest([setup, len(groups)])  # Only their rules differ.
             groups.append([sweep])
 
 
 def _differences(first: Source, second: Source) -> list[str]:
     ours, theirs = (setup_of(s.manifest) if s.manifest else {} for s in (first, second))
     keys = [k for k in ours | theirs if not k.startswith("code.") or k in ours.keys() & theirs]
-    return sorted(key for key in keys if ours.get(key) != theirs.get(key))
+    found = sorted(key for key in keys if ours.get(key) != theirs.get(key))
+    rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
+    if len(rules) == 2 and rules[0] != rules[1]:  # The first release stored none.
+        found.append("rules")
+    return found
 
 
 def join(sources: list[Source], beta: float | None) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from tune_constraints.store._checkpoints import CheckpointStore, checksum, model
 from tune_constraints.store._fingerprints import code_fingerprint
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.store._manifest import Manifest, Provenance
+from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.trial._choice import choose_trial
 from tune_constraints.trial._manifests import library_versions
 from tune_constraints.trial._recipe import Recipe
@@ -29,6 +30,7 @@ EXPORT_VERSION = 1
 DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
 
 
+@keeping_generators()
 def export_model(
     sweep: str | os.PathLike[str],
     out: str | os.PathLike[str],

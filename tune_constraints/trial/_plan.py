@@ -16,6 +16,7 @@ from tune_constraints.core._spec_file import SpecFile, task_label
 from tune_constraints.training import Data, Trainer
 from tune_constraints.training._rule_checks import check_rules
 from tune_constraints.training._seeding import GlobalGenerators, keeping_generators
+from tune_constraints.training._shares import warn_if_inexact
 from tune_constraints.trial._names import check_names
 from tune_constraints.trial._probes import probe_outputs
 from tune_constraints.trial._recipe import Recipe, task_class, task_options
@@ -78,7 +79,9 @@ class Plan:
                 raise InputError(f"Task.load must return a Data, found {type(data).__name__}")
             groups = group_constraints(self.task.constraints(data.info))
             _require_measured_violation(data, groups)
-            model = Trainer(self.task, data, device="cpu").model.eval()
+            model = Trainer(self.task, data, device="cpu").model
+            warn_if_inexact(self.task, model.train(), self.spec.train.accumulate)
+            model.eval()
             exact = any(issubclass(cls, Exact) for cls in self._reader.classes["loss"].values())
             output = probe_outputs(self.task, data, model, groups, longest=exact)
             space = self._reader.legalise(groups, output)

@@ -20,6 +20,7 @@ from tune_constraints.store._manifest import read_versioned
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import _as_arrays
 from tune_constraints.training._evaluation import decode
+from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
 from tune_constraints.trial._recipe import Recipe
 from tune_constraints.trial._user_code import user_errors
@@ -103,6 +104,7 @@ class ExportedModel:
         ]
 
 
+@keeping_generators()
 def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> ExportedModel:
     """Load an export, on a GPU if there is one.
 
