@@ -3,6 +3,7 @@
 import html
 import re
 import shlex
+import shutil
 
 import pytest
 from rich.console import Console
@@ -10,11 +11,11 @@ from rich.console import Console
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
 from tests.analysis.test_commands import run
 from tests.analysis.test_one_ranking import LIMIT, seeds
-from tests.sweeps import sweep_in_process, toy_spec
+from tests.sweeps import TOY, command, sweep_in_process, toy_spec, write_spec
 from tune_constraints.analysis import load_results, verdict, write_report
 from tune_constraints.cli._analysis_summary import print_summary
-from tune_constraints.core._spec_file import read_spec
 from tune_constraints.store._folder import SweepFolder
+from tune_constraints.store._stored_spec import read_spec_or_folder
 from tune_constraints.sweep._confirm import confirm_trials
 from tune_constraints.trial._choice import choose_trial
 
@@ -33,7 +34,7 @@ def spec_after(words, folder):
     """The sweep that the command runs."""
     assert words[words.index("--out") + 1] == str(folder)
     settings = [words[i + 1] for i, word in enumerate(words) if word == "--set"]
-    return read_spec(SweepFolder(folder).manifest().spec, settings).spec
+    return read_spec_or_folder(words[2], settings).spec
 
 
 def confirms(words, folder):
@@ -140,14 +141,20 @@ def test_no_command_is_given_that_would_not_work(tmp_path, caplog):
     assert "one baseline only" in text and not commands(text)
 
 
+@pytest.mark.slow
 def test_the_command_confirms_the_leader_of_a_real_sweep(tmp_path, caplog):
-    folder = tmp_path / "s"
-    spec = toy_spec(search={"trials": 4}, train={"epochs": 2}, scheduler={"name": "none"})
-    sweep_in_process(folder, spec | {"objective": {"max_violation": 0.5}})
+    folder, project = tmp_path / "s", tmp_path / "project"
+    project.mkdir()
+    shutil.copy(TOY.removesuffix(":Toy"), project)
+    spec = toy_spec({"name": "toy.py:Toy"}, search={"trials": 4}, train={"epochs": 2})
+    sweep_in_process(folder, write_spec(project, spec | {"objective": {"max_violation": 0.5}}))
+    shutil.rmtree(project)
     leader = verdict(load_results(folder), beta=3)[0].best
     (words,) = commands(run("best", folder, "--beta", 3))
-    records = sweep_in_process(folder, spec_after(words, folder).model_dump(mode="json"))
-    assert sum(r.config == leader.config and r.stage == "confirm" for r in records) == 5
+    command(*words[1:])
+    records = SweepFolder(folder).trials()
+    confirming = [r for r in records if r.config == leader.config and r.stage == "confirm"]
+    assert [record.status for record in confirming] == ["completed"] * 5
     assert not exporting(folder, 3, caplog)
 
 

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Spec = Annotated[str, typer.Argument(metavar="SPEC", help="A sweep file, or a preset's name.")]
+Spec = Annotated[
+    str, typer.Argument(metavar="SPEC", help="A sweep file, a preset's name, or a sweep's folder.")
+]
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key to a YAML value."),
@@ -143,9 +145,9 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def _plan(spec: str, settings: list[str] | None) -> "Plan":
-    from tune_constraints.core._spec_file import read_spec
+    from tune_constraints.store._stored_spec import read_spec_or_folder
 
-    file = read_spec(spec, settings or ())
+    file = read_spec_or_folder(spec, settings or ())
     from tune_constraints.trial._plan import Plan  # After the quick checks: it imports torch.
 
     return Plan(file)

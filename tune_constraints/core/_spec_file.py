@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,16 @@ SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class SpecFile:
-    """A sweep file, its name, and the folder that its paths are relative to."""
+    """A sweep file, its name, and the folder that its paths are relative to.
+
+    Attributes:
+        code: The user's Python files, if they come from a sweep's folder and not from `base`.
+    """
 
     spec: SweepSpec
     name: str
     base: Path
+    code: Mapping[str, str] = field(default_factory=dict)
 
 
 def read_spec(source: SpecSource, settings: Sequence[str] = ()) -> SpecFile:

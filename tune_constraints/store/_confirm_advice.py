@@ -50,15 +50,13 @@ class ConfirmAdvice:
             settings.append(f"confirm.seeds={confirm.seeds}")
         if place > confirm.top:
             settings.append(f"confirm.top={place}")
-        words = ["tune-constraints", "run", "SPEC", "--out", str(self._folder.path)]
+        path = str(self._folder.path)
+        words = ["tune-constraints", "run", path, "--out", path]
         for setting in settings:
             words += ["--set", setting]
         if any(r.config == config and r.status == "failed" for r in self._records):
             words.append("--retry-failed")
-        return (
-            "To confirm it, run this with the sweep file and options of the last run as SPEC:\n"
-            + shlex.join(words)
-        )
+        return f"To confirm it, run:\n{shlex.join(words)}"
 
 
 def _objective_settings(own: Objective, wanted: Objective) -> list[str]:

@@ -44,7 +44,7 @@ class Plan:
     @keeping_generators()
     def __init__(self, file: SpecFile) -> None:
         self.name, self.label = file.name, task_label(file.spec.task["name"])
-        self.code = UserCode(file.base)
+        self.code = UserCode.unpack(file.code) if file.code else UserCode(file.base)
         cls = task_class(file.spec.task["name"], self.code)
         options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
         with user_errors(f"the task {self.label} could not be created"):

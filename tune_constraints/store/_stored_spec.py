@@ -1,0 +1,17 @@
+"""A sweep's folder in the place of its sweep file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tune_constraints.core._presets import presets
+from tune_constraints.core._spec_file import SpecFile, read_spec
+from tune_constraints.store._folder import SweepFolder
+
+
+def read_spec_or_folder(source: str, settings: Sequence[str] = ()) -> SpecFile:
+    """As `read_spec`. A sweep's folder stands for the settings and code that it last ran with."""
+    folder = SweepFolder(source)
+    if source in presets() or not folder.exists():
+        return read_spec(source, settings)
+    manifest = folder.manifest()
+    return replace(read_spec(manifest.spec, settings), name=manifest.name, code=manifest.code)
