@@ -43,6 +43,8 @@ def status(
     for entry in rank(records, manifest.objective)[:1]:
         best = f"{entry.best.trial} {entry.best.cell}"
         lines.append(f"Best on validation: {best}, score {entry.score:.4f} ({manifest.objective})")
+        if not entry.meets_limit:
+            lines.append(f"  Its violation, {entry.violation:.4f}, does not meet the limit")
     lines += manifest.notes()
     failures = Counter(record.error for record in records if record.status == "failed")
     for error, count in failures.most_common(3):

@@ -31,7 +31,7 @@ class Provenance(BaseModel):
         applies: The groups that apply to each split. The first release stored none.
         corrections: The names of the corrections that the trials had, or did not need.
         accepted: The changes from the provenance before that the user overruled.
-        code: The text of the user's Python files, by relative path. Only `export` runs it.
+        code: The text of the user's Python files, by relative path. Reading never runs it.
         info: What the task needs, besides its options, to build its model and constraints.
         untrained: The validation metrics of a pretrained model before any training.
     """
