@@ -129,7 +129,7 @@ def main():
     parser.add_argument("--reference", type=Path, default=HERE / "reference")
     options = parser.parse_args()
     # A grid's counts are always unequal, since only `soft` goes with `exhaustive`.
-    logging.getLogger("tune_constraints.analysis._top").setLevel(logging.ERROR)
+    logging.getLogger("tune_constraints.analysis.statistics._top").setLevel(logging.ERROR)
     sources = {
         name: load_results(*paths, beta=options.beta)
         for name, paths in collections(options.reference).items()

@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks.figures import Figure, medians
 from benchmarks.workloads import answer, invented_trials, load, trivial
-from tune_constraints.sweep._search import Search
+from tune_constraints._search._search import Search
 
 STEADY, LONG, EPOCHS = 600, 2000, 21
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 from benchmarks.figures import Figure
 from benchmarks.searchers import final_score
-from tune_constraints.core._record import TrialRecord, digest
-from tune_constraints.sweep._pruning import Pruner
+from tune_constraints._records._record import TrialRecord, digest
+from tune_constraints._search._pruning import Pruner
 
 ORDERS, TOP = 200, 5
 SETTINGS = (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (2, 4), (4, 2)

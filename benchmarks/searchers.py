@@ -12,13 +12,13 @@ import optuna
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from tune_constraints.core._cell import Cell
-from tune_constraints.core._ranking import score_of
-from tune_constraints.store._checkpoints import CheckpointStore
-from tune_constraints.store._ledger import Ledger
-from tune_constraints.sweep._conductor import Conductor
-from tune_constraints.sweep._search import Search
-from tune_constraints.trial._recipe import Recipe
+from tune_constraints._planning._recipe import Recipe
+from tune_constraints._records._cell import Cell
+from tune_constraints._records._ranking import score_of
+from tune_constraints._search._conductor import Conductor
+from tune_constraints._search._search import Search
+from tune_constraints._store._checkpoints import CheckpointStore
+from tune_constraints._store._ledger import Ledger
 
 
 def ours(spec, space, seed, start):

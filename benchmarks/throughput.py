@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks import bare
 from benchmarks.figures import Figure
 from benchmarks.workloads import COMMAND, CORES, call, write
-from tune_constraints.store._folder import SweepFolder
+from tune_constraints._store._folder import SweepFolder
 
 
 def run(setup):

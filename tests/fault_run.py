@@ -31,7 +31,7 @@ from tests.sweeps import (
     write_spec,
 )
 from tune_constraints import load_results
-from tune_constraints.store._checkpoints import model_checkpoint
+from tune_constraints._store._checkpoints import model_checkpoint
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
 WORKERS = 2

@@ -37,7 +37,7 @@ class LocalCluster:
 @contextmanager
 def local_cluster(**extra_env):
     """With the embedded runtime's settings, so that Ray contacts nothing outside loopback."""
-    from tune_constraints.sweep._embedded import LOOPBACK_ONLY, ray_home
+    from tune_constraints._ray._embedded import LOOPBACK_ONLY, ray_home
 
     env = LOOPBACK_ONLY | {"RAY_AUTH_TOKEN": secrets.token_hex(16)} | extra_env
     with (

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
+from tune_constraints._spec._file import read_spec
+from tune_constraints._store._folder import SweepFolder
 from tune_constraints.core import LoadContext
-from tune_constraints.core._spec_file import read_spec
-from tune_constraints.store._folder import SweepFolder
 
 TOY = f"{Path(__file__).with_name('toy.py')}:Toy"
 COMMAND = [sys.executable, "-m", "tune_constraints"]
@@ -29,7 +29,7 @@ def toy_spec(task=None, **blocks):
 
 
 def plan_and_load(spec):
-    from tune_constraints.trial._plan import Plan
+    from tune_constraints._planning._plan import Plan
 
     plan = Plan(read_spec(spec))
     return plan, plan.load(LoadContext())
@@ -86,8 +86,8 @@ def results_of(record):
 
 def run_alone(plan, data, record):
     """The record's configuration trained in this process, for as many epochs."""
-    from tune_constraints.core._record import TrialRecord
-    from tune_constraints.trial._run import TrialRun
+    from tune_constraints._records._record import TrialRecord
+    from tune_constraints._running._run import TrialRun
 
     run = TrialRun(plan.recipe, data, record.params, record.seed, device="cpu")
     reports = [run.advance() for _ in record.history]
@@ -102,10 +102,10 @@ def sweep_in_process(folder, spec, *, accept_changes=False, epochs=math.inf):
 
     It is interrupted once it has recorded `epochs` epochs.
     """
-    from tune_constraints.sweep._conductor import Conductor
-    from tune_constraints.sweep._opening import close_sweep, open_sweep
-    from tune_constraints.trial._plan import Plan
-    from tune_constraints.trial._run import TrialRun
+    from tune_constraints._planning._plan import Plan
+    from tune_constraints._running._run import TrialRun
+    from tune_constraints._search._conductor import Conductor
+    from tune_constraints._search._opening import close_sweep, open_sweep
 
     plan, sweep = Plan(read_spec(spec)), SweepFolder(folder)
     with sweep.drive() as ledger:

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.constraints.logics.test_logics import FORMULAS
 from tests.constraints.oracle import SEMANTICS, group_of, random_logits
-from tests.constraints.test_logics import FORMULAS
 from tests.training.toy import soft, trainer
 from tune_constraints import algorithms as a
 from tune_constraints.constraints import EACH, Factorised, Group, Is, Program

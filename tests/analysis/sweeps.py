@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tune_constraints.core._spec import SweepSpec
-from tune_constraints.store._folder import SweepFolder
-from tune_constraints.store._manifest import Manifest
+from tune_constraints._spec._blocks import SweepSpec
+from tune_constraints._store._folder import SweepFolder
+from tune_constraints._store._manifest import Manifest
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "analysis/published/song_lee_table3.csv"

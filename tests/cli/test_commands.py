@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.sweeps import toy_spec, write_spec
+from tune_constraints._spec._file import read_spec
+from tune_constraints._spec._presets import presets
 from tune_constraints.cli import main
-from tune_constraints.core._presets import presets
-from tune_constraints.core._spec_file import read_spec
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.store.own_task import small_spec
+from tests._planning.comparability.own_task import small_spec
 from tests.sweeps import TOY, command, sweep_in_process, trials, write_spec
 
 pytestmark = pytest.mark.slow

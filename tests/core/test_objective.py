@@ -4,9 +4,9 @@ import pytest
 from scipy.stats import binomtest
 
 from tune_constraints import InputError, h_beta
+from tune_constraints._records._ranking import rank
+from tune_constraints._records._record import TrialRecord
 from tune_constraints.core import Objective
-from tune_constraints.core._ranking import rank
-from tune_constraints.core._record import TrialRecord
 
 
 def test_h_beta_by_hand():

@@ -8,7 +8,7 @@ import pytest
 from tests.released.releases import FIXTURES
 from tests.sweeps import sweep_in_process
 from tune_constraints import InputError, export_model, load_model, load_results
-from tune_constraints.store._folder import SweepFolder
+from tune_constraints._store._folder import SweepFolder
 
 
 def test_a_version_1_sweep_opens():

@@ -1,16 +1,16 @@
 """Results tables, rankings, statistics, figures and the report. Needs neither torch nor Ray."""
 
-from tune_constraints.analysis._compare import compare
-from tune_constraints.analysis._effects import effects
-from tune_constraints.analysis._figures import paper_figures, save_figures
-from tune_constraints.analysis._intervals import Estimate
-from tune_constraints.analysis._optuna import export_study, importances
-from tune_constraints.analysis._paper_table import paper_table
-from tune_constraints.analysis._report import write_report
-from tune_constraints.analysis._results import load_results
-from tune_constraints.analysis._top import top_k
-from tune_constraints.analysis._tradeoffs import beta_ranges, pareto_front
-from tune_constraints.analysis._verdict import Choice, Verdict, verdict
+from tune_constraints.analysis.output._figures import paper_figures, save_figures
+from tune_constraints.analysis.output._paper_table import paper_table
+from tune_constraints.analysis.output._report import write_report
+from tune_constraints.analysis.reading._results import load_results
+from tune_constraints.analysis.statistics._compare import compare
+from tune_constraints.analysis.statistics._effects import effects
+from tune_constraints.analysis.statistics._intervals import Estimate
+from tune_constraints.analysis.statistics._optuna import export_study, importances
+from tune_constraints.analysis.statistics._top import top_k
+from tune_constraints.analysis.statistics._tradeoffs import beta_ranges, pareto_front
+from tune_constraints.analysis.statistics._verdict import Choice, Verdict, verdict
 
 __all__ = [
     "Choice",

@@ -37,7 +37,7 @@ def results(
     history: Annotated[bool, typer.Option("--history", help="A row for each epoch.")] = False,
 ) -> None:
     """List every trial. Formats other than the table have all the columns."""
-    from tune_constraints.analysis._views import trials_view
+    from tune_constraints.analysis.output._views import trials_view
 
     frame = load(sources, beta, query, history)
     emit(frame, format, output, [("", trials_view(frame))])
@@ -54,8 +54,8 @@ def top(
 ) -> None:
     """Rank axis values by the mean of their k best cells."""
     from tune_constraints.analysis import top_k
-    from tune_constraints.analysis._scores import objective_of
-    from tune_constraints.analysis._views import top_views
+    from tune_constraints.analysis.output._views import top_views
+    from tune_constraints.analysis.reading._scores import objective_of
 
     frame = load(sources, beta, query)
     table = top_k(frame, axis, k=k)
@@ -66,9 +66,9 @@ def best(sources: Sources, beta: Beta = None, query: Query = None) -> None:
     """Show the best configuration beside the baseline."""
     from rich.console import Console
 
-    from tune_constraints.analysis._ranking import rankings
-    from tune_constraints.analysis._unconfirmed import folders_of
-    from tune_constraints.analysis._verdict import verdict_of
+    from tune_constraints.analysis.statistics._ranking import rankings
+    from tune_constraints.analysis.statistics._unconfirmed import folders_of
+    from tune_constraints.analysis.statistics._verdict import verdict_of
     from tune_constraints.cli._analysis_summary import print_verdict
 
     for ranking in rankings(load(sources, beta, query), quiet=True):
@@ -89,7 +89,7 @@ def compare(
 ) -> None:
     """Give intervals over seeds, and paired differences."""
     from tune_constraints import analysis
-    from tune_constraints.analysis._views import compare_views
+    from tune_constraints.analysis.output._views import compare_views
 
     frame = analysis.compare(load(sources, beta, query), metric, against=against)
     emit(frame, format, output, compare_views(frame))
@@ -106,7 +106,7 @@ def effects(
 ) -> None:
     """Compare axis values over cells that match otherwise."""
     from tune_constraints import analysis
-    from tune_constraints.analysis._views import effects_views
+    from tune_constraints.analysis.output._views import effects_views
 
     frame = analysis.effects(load(sources, beta, query), axis, metric=metric)
     emit(frame, format, output, effects_views(frame))
@@ -125,8 +125,8 @@ def betas(
     sources: Sources, query: Query = None, format: Formats = None, output: Output = None
 ) -> None:
     """Give the range of beta over which each configuration wins."""
-    from tune_constraints.analysis._tradeoffs import ranges_with_warnings
-    from tune_constraints.analysis._unconfirmed import folders_of
+    from tune_constraints.analysis.statistics._tradeoffs import ranges_with_warnings
+    from tune_constraints.analysis.statistics._unconfirmed import folders_of
 
     emit(ranges_with_warnings(load(sources, 1, query), folders_of(sources)), format, output)
 

@@ -36,7 +36,7 @@ def load(
     sources: list[Path], beta: float | None, query: str | None, history: bool = False
 ) -> "pd.DataFrame":
     from tune_constraints.analysis import load_results
-    from tune_constraints.analysis._query import select
+    from tune_constraints.analysis.reading._query import select
 
     frame = load_results(*sources, beta=beta, history=history)
     return frame if query is None else select(frame, query)

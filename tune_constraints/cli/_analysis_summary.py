@@ -18,11 +18,11 @@ _K = 5
 def print_summary(folder: Path, console: Console) -> None:
     """The best configuration beside the baseline, then the per-axis top-k tables."""
     from tune_constraints.analysis import load_results
-    from tune_constraints.analysis._ranking import rankings
-    from tune_constraints.analysis._top import top_notes, top_table
-    from tune_constraints.analysis._unconfirmed import folders_of
-    from tune_constraints.analysis._verdict import verdict_of
-    from tune_constraints.analysis._views import top_views
+    from tune_constraints.analysis.output._views import top_views
+    from tune_constraints.analysis.statistics._ranking import rankings
+    from tune_constraints.analysis.statistics._top import top_notes, top_table
+    from tune_constraints.analysis.statistics._unconfirmed import folders_of
+    from tune_constraints.analysis.statistics._verdict import verdict_of
 
     found = rankings(load_results(folder), quiet=True)
     if not found:
@@ -40,8 +40,8 @@ def print_summary(folder: Path, console: Console) -> None:
 
 
 def print_verdict(answer: "Verdict", console: Console) -> None:
-    from tune_constraints.analysis._text import describe
-    from tune_constraints.analysis._views import confirm_view, verdict_view
+    from tune_constraints.analysis.output._text import describe
+    from tune_constraints.analysis.output._views import confirm_view, verdict_view
 
     console.print()
     _say(console, str(answer), "bold")
@@ -70,6 +70,6 @@ def _notes(console: Console, notes: list[str]) -> None:
 
 
 def _say(console: Console, text: str, style: str = "") -> None:
-    from tune_constraints.analysis._text import one_line
+    from tune_constraints.analysis.output._text import one_line
 
     console.print(Text(one_line(text), style=style))

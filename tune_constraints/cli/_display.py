@@ -18,10 +18,9 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from tune_constraints.core._ranking import is_ranked, score_of
-from tune_constraints.core._record import TrialRecord
-from tune_constraints.core._spec import SweepSpec
-from tune_constraints.sweep._observer import Observer
+from tune_constraints._records import TrialRecord, is_ranked, score_of
+from tune_constraints._search import Observer
+from tune_constraints._spec import SweepSpec
 
 _LEADERS, _RUNNING_SHOWN = 5, 6
 _QUIET_SECONDS = 10

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from tune_constraints.core._cell import Cell
-from tune_constraints.core._spec import SweepSpec
-from tune_constraints.sweep._confirm import confirm_bound
-from tune_constraints.sweep._search import Search
-from tune_constraints.trial._space import Space
+from tune_constraints._planning import Space
+from tune_constraints._records import Cell
+from tune_constraints._search import Search, confirm_bound
+from tune_constraints._spec import SweepSpec
 
 
 def describe(spec: SweepSpec, space: Space) -> str:

@@ -51,7 +51,7 @@ def emit(
     for_people: "list[tuple[str, pd.DataFrame]] | None" = None,
 ) -> None:
     """Write `frame`. The `table` format shows the titled tables of `for_people` instead."""
-    from tune_constraints.analysis import _files, _text
+    from tune_constraints.analysis.output import _files, _text
 
     chosen = choose_format(given, output)
     if chosen is Format.parquet:
@@ -65,7 +65,7 @@ def emit(
 
 
 def write_text(text: str, output: Path | None) -> None:
-    from tune_constraints.analysis._files import write_file
+    from tune_constraints.analysis.output._files import write_file
 
     if output is None:
         encoding = sys.stdout.encoding or "utf-8"
@@ -78,7 +78,7 @@ def plain_table(title: str, frame: "pd.DataFrame") -> str:
     """Aligned columns with a row on each line: never cut or wrapped, and quick at any length."""
     from rich.cells import cell_len
 
-    from tune_constraints.analysis._text import cells_of, one_line
+    from tune_constraints.analysis.output._text import cells_of, one_line
 
     header, rows, align = cells_of(frame)
     widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
@@ -96,7 +96,7 @@ def print_table(console: "Console", title: str, frame: "pd.DataFrame") -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from tune_constraints.analysis._text import cells_of, one_line
+    from tune_constraints.analysis.output._text import cells_of, one_line
 
     header, rows, align = cells_of(frame)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

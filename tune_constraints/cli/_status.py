@@ -15,8 +15,8 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")],
 ) -> None:
     """Show how far a sweep has come, also while it runs."""
-    from tune_constraints.core._ranking import is_ranked, rank
-    from tune_constraints.store._folder import SweepFolder
+    from tune_constraints._records import is_ranked, rank
+    from tune_constraints._store import SweepFolder
 
     sweep = SweepFolder(folder)
     manifest, records = sweep.manifest(), sweep.trials()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from tune_constraints.trial._plan import Loaded, Plan
+    from tune_constraints._planning import Loaded, Plan
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def run(
     from tune_constraints.cli._display import Display
 
     plan = _plan(spec, settings)
-    from tune_constraints.sweep._opening import check_resumable, sweep_folder
+    from tune_constraints._search import check_resumable, sweep_folder
 
     folder = sweep_folder(plan, out)
     if dry_run:
@@ -58,8 +58,8 @@ def run(
         check_resumable(plan, folder, folder.trials() if folder.exists() else (), accept_changes)
         typer.echo(describe(plan.spec, plan.outline() or _load(plan).space))
         return
+    from tune_constraints._ray import drive
     from tune_constraints.cli._watchdog import INTERRUPTED, exit_soon_after_a_signal
-    from tune_constraints.sweep._driver import drive
 
     try:
         with exit_soon_after_a_signal(), Display(plan.spec) as display:
@@ -97,9 +97,9 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
     import torch
 
+    from tune_constraints._running import TrialRun
     from tune_constraints.core import SweepError
     from tune_constraints.training import Diverged
-    from tune_constraints.trial._run import TrialRun
 
     plan = _plan(spec, settings)
     loaded = _load(plan)
@@ -133,22 +133,22 @@ def prepare(spec: Spec, settings: Sets = None) -> None:
 
 def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the presets, or print one to start from."""
-    from tune_constraints.core import _presets
+    from tune_constraints import _spec
 
     if name is not None:
-        typer.echo(_presets.preset(name).read_text(encoding="utf-8"), nl=False)
+        typer.echo(_spec.preset(name).read_text(encoding="utf-8"), nl=False)
         return
-    found = _presets.presets()
+    found = _spec.presets()
     for each, path in found.items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         typer.echo(f"{each:<{max(map(len, found))}}  {summary}")
 
 
 def _plan(spec: str, settings: list[str] | None) -> "Plan":
-    from tune_constraints.store._stored_spec import read_spec_or_folder
+    from tune_constraints._store import read_spec_or_folder
 
     file = read_spec_or_folder(spec, settings or ())
-    from tune_constraints.trial._plan import Plan  # After the quick checks: it imports torch.
+    from tune_constraints._planning import Plan
 
     return Plan(file)
 

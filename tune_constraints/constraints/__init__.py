@@ -1,15 +1,38 @@
 """Rules and programs. Losses, violation rates and enforced decoding all derive from them."""
 
-from tune_constraints.constraints._bio import bio_rule
 from tune_constraints.constraints._constraint import Constraint, Program, Rule, Solver
-from tune_constraints.constraints._exact import most_probable
-from tune_constraints.constraints._formula import EACH, And, Formula, Iff, Implies, Is, Not, Or
-from tune_constraints.constraints._group import Group
-from tune_constraints.constraints._hierarchy import hierarchy_rule
-from tune_constraints.constraints._output import PADDING, Batch, Draws, Factorised, Output
-from tune_constraints.constraints._parser import parse_rule
-from tune_constraints.constraints._quantifiers import AtMostOne, Exists, ForAll
-from tune_constraints.constraints._valuation import Semantics
+from tune_constraints.constraints._group import Group, group_constraints
+from tune_constraints.constraints._output import (
+    PADDING,
+    Batch,
+    Draws,
+    Factorised,
+    Output,
+    sample_labels,
+)
+from tune_constraints.constraints.formulas._bio import bio_rule
+from tune_constraints.constraints.formulas._formula import (
+    EACH,
+    And,
+    Formula,
+    Iff,
+    Implies,
+    Is,
+    Not,
+    Or,
+)
+from tune_constraints.constraints.formulas._hierarchy import hierarchy_rule, parents_of
+from tune_constraints.constraints.formulas._quantifiers import AtMostOne, Exists, ForAll
+from tune_constraints.constraints.logics._valuation import Semantics
+from tune_constraints.constraints.parsing._parser import parse_rule
+from tune_constraints.constraints.solvers._conflicts import find_conflict, refuse_conflicts
+from tune_constraints.constraints.solvers._exact import (
+    CannotEnforce,
+    log_probability,
+    most_probable,
+    why_not_exact,
+)
+from tune_constraints.constraints.solvers._unique import UniqueLabels
 
 __all__ = [
     "EACH",
@@ -17,6 +40,7 @@ __all__ = [
     "And",
     "AtMostOne",
     "Batch",
+    "CannotEnforce",
     "Constraint",
     "Draws",
     "Exists",
@@ -34,8 +58,16 @@ __all__ = [
     "Rule",
     "Semantics",
     "Solver",
+    "UniqueLabels",
     "bio_rule",
+    "find_conflict",
+    "group_constraints",
     "hierarchy_rule",
+    "log_probability",
     "most_probable",
+    "parents_of",
     "parse_rule",
+    "refuse_conflicts",
+    "sample_labels",
+    "why_not_exact",
 ]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints._formula import Formula
 from tune_constraints.constraints._output import Batch, Factorised
-from tune_constraints.constraints._valuation import Hard, Soft, Valuation
+from tune_constraints.constraints.formulas._formula import Formula
+from tune_constraints.constraints.logics._valuation import Hard, Soft, Valuation
 from tune_constraints.core import InputError
 
 Degree = Callable[[Batch, Tensor], Tensor]

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from tune_constraints.constraints._constraint import Constraint, Program, Rule
 from tune_constraints.constraints._output import PADDING, Batch, Draws, Factorised, Output
-from tune_constraints.constraints._truth_table import TruthTable
-from tune_constraints.constraints._valuation import Hard, Semantics, Soft
+from tune_constraints.constraints.logics._truth_table import TruthTable
+from tune_constraints.constraints.logics._valuation import Hard, Semantics, Soft
 from tune_constraints.core import InputError
 
 
@@ -72,7 +72,7 @@ class Group:
         an output that is not factorised, and so has no soft form, it is 1.
         """
         degrees = [program.own_degree(batch, labels) for program in self.programs]
-        hard, soft = self._hard(labels, is_padded(output)), None
+        hard, soft = self._hard(labels, output.may_have_padding), None
         for rule in self.rules:
             violations = rule.violations(hard)
             if rule.has_own_degree:
@@ -120,10 +120,6 @@ def group_constraints(constraints: Iterable[Constraint]) -> list[Group]:
     for constraint in Group(constraints).constraints:
         members.setdefault(constraint.group, []).append(constraint)
     return [Group(group) for group in members.values()]
-
-
-def is_padded(output: Output) -> bool:
-    return not isinstance(output, Factorised) or output.mask is not None
 
 
 def _join(parts: list[Tensor]) -> Tensor:

@@ -40,6 +40,11 @@ class Draws:
 class Output(ABC):
     """What a model predicts for a batch. Subclass it for an autoregressive model."""
 
+    @property
+    def may_have_padding(self) -> bool:
+        """False if no draw can have padding, which spares the rules the work of masking it."""
+        return True
+
     @abstractmethod
     def top1(self) -> Draws:
         """The greedy output, as one draw."""
@@ -71,6 +76,10 @@ class Factorised(Output):
             )
         self.logits = logits if logits.dtype == torch.float64 else logits.float()
         self.mask = None if mask is None else mask.bool()
+
+    @property
+    def may_have_padding(self) -> bool:
+        return self.mask is not None
 
     # These are cached, so they keep their gradient even if first read under `no_grad`.
 

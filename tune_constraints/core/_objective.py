@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from tune_constraints.core._h_beta import h_beta
+from tune_constraints.core._h_beta import check_beta, h_beta
 from tune_constraints.core._settings import Settings
 
 
@@ -23,6 +23,11 @@ class Objective(Settings):
     max_violation: float | None = Field(None, ge=0, le=1)
     confidence: float = Field(0.95, gt=0.5, lt=1)
     use_bound: bool = False
+
+    def at_beta(self, beta: float) -> "Objective":
+        """H-beta at `beta` with no limit on violation, at this objective's confidence."""
+        check_beta(beta)
+        return Objective(beta=float(beta), confidence=self.confidence)
 
     def violation_bound(self, violation: Any, items: Any) -> Any:
         """Wilson's upper confidence bound on a rate measured on `items` independent items."""

@@ -14,7 +14,8 @@ from pydantic import (
     field_validator,
 )
 
-from tune_constraints.core._errors import explain
+from tune_constraints._wording import explain
+from tune_constraints.core._errors import InputError
 
 
 class Settings(BaseModel):
@@ -32,7 +33,7 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values, context={"base": base})
         except ValidationError as error:
-            raise explain(error, cls, prefix) from None
+            raise InputError(explain(error, cls, prefix)) from None
 
     def comparable(self) -> dict[str, Any]:
         """These settings without their paths: files count by content, wherever they lie."""

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import logging
-import os
-import sys
 import uuid
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
@@ -12,6 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+
+from tune_constraints._files import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +30,6 @@ class Shard(NamedTuple):
     counts: np.ndarray
     too_long: np.ndarray
     features: np.ndarray
-
-
-def cache_folder() -> Path:
-    """Where features are kept between sweeps."""
-    if chosen := os.environ.get("TUNE_CONSTRAINTS_CACHE"):
-        return Path(chosen).expanduser()
-    usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "tune-constraints"
 
 
 def text_key(text: Any) -> bytes:

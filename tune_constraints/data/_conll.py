@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tune_constraints._tables import numbered_lines, open_text
+from tune_constraints._files import numbered_lines, open_text
 from tune_constraints.core import InputError
 from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import Source

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tune_constraints._files import cache_folder
+from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.core._errors import unknown
 from tune_constraints.data import _cache
 from tune_constraints.data._cache import Shard
 from tune_constraints.data._models import (
@@ -120,7 +121,7 @@ class Encoder:
                     too_long += int(shard.too_long[index])
             return too_long
 
-        folder = _cache.cache_folder() / "features" / self.identity[:32] / kind
+        folder = cache_folder() / "features" / self.identity[:32] / kind
         too_long = sum(map(fill, _cache.read_shards(folder, missing, self.width)))
         if missing:
             new = {key: texts[places[0]] for key, places in missing.items()}

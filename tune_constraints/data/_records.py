@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._tables import MissingColumnError, Table, read_table
+from tune_constraints._files import MissingColumnError, Table, read_table
+from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
-from tune_constraints.core._errors import unknown
 from tune_constraints.data._datasets import is_saved_dataset, read_dataset
 from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import Source, describe

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from tune_constraints._tables import Format, Quotes
+from tune_constraints._files import Format, Quotes
 from tune_constraints.core import InputPath, ModelName, Settings
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}

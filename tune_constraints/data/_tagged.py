@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tune_constraints._tables import detect_format, find_column, numbered_lines, open_text
+from tune_constraints._files import detect_format, find_column, numbered_lines, open_text
 from tune_constraints.core import InputError
 from tune_constraints.data._conll import (
     ENTITIES,

@@ -1,1 +1,1 @@
-"""A sweep's folder: manifest, ledger, checkpoints and lock. Users read it with `load_results`."""
+"""It exports nothing, and stays importable for older programs. `load_results` reads a sweep."""

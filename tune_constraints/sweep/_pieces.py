@@ -7,19 +7,14 @@ from typing import Any
 
 from ray import tune
 
+from tune_constraints._planning import Domain, Params, Plan, Space, new_manifest
+from tune_constraints._ray import HALT, REPORT, TrialActor
+from tune_constraints._records import Cell
+from tune_constraints._running import TrialRun
+from tune_constraints._search import close_sweep, continued_manifest, forget_training_states
+from tune_constraints._spec import SpecSource, read_spec
+from tune_constraints._store import Ledger, Manifest, SweepFolder
 from tune_constraints.core import InputError, LoadContext, SweepError
-from tune_constraints.core._cell import Cell
-from tune_constraints.core._spec_file import SpecSource, read_spec
-from tune_constraints.store._folder import SweepFolder
-from tune_constraints.store._ledger import Ledger
-from tune_constraints.store._manifest import Manifest
-from tune_constraints.sweep._opening import close_sweep, continued_manifest, forget_training_states
-from tune_constraints.sweep._trainable import HALT, REPORT, TrialActor
-from tune_constraints.trial._domain import Domain
-from tune_constraints.trial._manifests import new_manifest
-from tune_constraints.trial._plan import Plan
-from tune_constraints.trial._run import TrialRun
-from tune_constraints.trial._space import Params, Space
 
 
 class TunePieces:

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from tune_constraints._planning import Plan
+from tune_constraints._ray import drive
+from tune_constraints._search import sweep_folder
+from tune_constraints._spec import SpecSource, read_spec
 from tune_constraints.analysis import load_results
-from tune_constraints.core._spec_file import SpecSource, read_spec
-from tune_constraints.sweep._driver import drive
-from tune_constraints.sweep._opening import sweep_folder
-from tune_constraints.trial._plan import Plan
 
 
 def run_sweep(

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._records import Schema
 from tune_constraints.constraints import PADDING, Group, most_probable
 from tune_constraints.core import InputError
-from tune_constraints.core._schema import Schema
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._task import Info, Predictions, Task
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._tables import open_text
+from tune_constraints._files import open_text
 from tune_constraints.core import InputError
 
 

@@ -7,8 +7,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Group, Rule
-from tune_constraints.constraints._conflicts import find_conflict, refuse_conflicts
+from tune_constraints.constraints import (
+    PADDING,
+    Batch,
+    Constraint,
+    Factorised,
+    Group,
+    Rule,
+    find_conflict,
+    refuse_conflicts,
+)
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data
 from tune_constraints.training._seeding import keeping_generators

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._wording import unknown
 from tune_constraints.algorithms import Algorithm, Term
 from tune_constraints.constraints import Batch, Group, Output
 from tune_constraints.core import InputError, TrainOptions
-from tune_constraints.core._errors import unknown
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Split
 from tune_constraints.training._shares import loss_shares, warn_if_inexact

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._records import Schema
 from tune_constraints.algorithms import Algorithm
-from tune_constraints.constraints._group import group_constraints
+from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, Settings, TrainOptions
-from tune_constraints.core._schema import Schema
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, decode, measure

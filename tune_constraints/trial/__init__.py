@@ -1,4 +1,4 @@
-"""From a sweep file and a configuration to a trainer, its checkpoints and its export."""
+"""Exporting a trial's model, and running the export."""
 
 from tune_constraints.trial._export import export_model
 from tune_constraints.trial._predictor import ExportedModel, load_model

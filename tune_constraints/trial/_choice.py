@@ -2,12 +2,9 @@
 
 import logging
 
+from tune_constraints._records import TrialRecord, is_ranked, rank, score_of
+from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
 from tune_constraints.core import InputError, Objective, SweepError
-from tune_constraints.core._h_beta import check_beta
-from tune_constraints.core._ranking import is_ranked, rank, score_of
-from tune_constraints.core._record import TrialRecord
-from tune_constraints.store._confirm_advice import ConfirmAdvice, lead_text
-from tune_constraints.store._folder import SweepFolder
 
 logger = logging.getLogger(__name__)
 
@@ -18,8 +15,7 @@ def choose_trial(
     """The named trial or else the best, and the objective by which it is judged."""
     objective = folder.manifest().objective
     if beta is not None:
-        check_beta(beta)
-        objective = Objective(beta=beta, confidence=objective.confidence)
+        objective = objective.at_beta(beta)
     records = folder.trials()
     if trial is not None:
         return _named(records, str(trial)), objective

@@ -10,19 +10,22 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
+from tune_constraints._records import TrialRecord, digest
+from tune_constraints._running import unpack
+from tune_constraints._spec import SweepSpec
+from tune_constraints._store import (
+    CheckpointStore,
+    Manifest,
+    Provenance,
+    SweepFolder,
+    checksum,
+    code_fingerprint,
+    model_checkpoint,
+)
 from tune_constraints.core import InputError, Objective
-from tune_constraints.core._record import TrialRecord, digest
-from tune_constraints.core._spec import SweepSpec
-from tune_constraints.store._checkpoints import CheckpointStore, checksum, model_checkpoint
-from tune_constraints.store._fingerprints import code_fingerprint
-from tune_constraints.store._folder import SweepFolder
-from tune_constraints.store._manifest import Manifest, Provenance
 from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.trial._choice import choose_trial
-from tune_constraints.trial._manifests import library_versions
-from tune_constraints.trial._recipe import Recipe
-from tune_constraints.trial._rule_fingerprint import rule_fingerprints
-from tune_constraints.trial._weights import unpack
 
 logger = logging.getLogger(__name__)
 

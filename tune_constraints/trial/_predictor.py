@@ -11,20 +11,17 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from tune_constraints.constraints._group import group_constraints
+from tune_constraints._planning import Recipe, user_errors
+from tune_constraints._running import unpack
+from tune_constraints._spec import SweepSpec
+from tune_constraints._store import checksum, code_fingerprint, read_versioned
+from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.core._spec import SweepSpec
-from tune_constraints.store._checkpoints import checksum
-from tune_constraints.store._fingerprints import code_fingerprint
-from tune_constraints.store._manifest import read_versioned
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import _as_arrays
 from tune_constraints.training._evaluation import decode
 from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
-from tune_constraints.trial._recipe import Recipe
-from tune_constraints.trial._user_code import user_errors
-from tune_constraints.trial._weights import unpack
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,15 @@ import torch
 
 from tune_constraints.algorithms._base import Situation, Term
 from tune_constraints.algorithms.losses._base import Loss
-from tune_constraints.constraints import Batch, Draws, Factorised, Group, Output
-from tune_constraints.constraints._exact import log_probability, why_not_exact
+from tune_constraints.constraints import (
+    Batch,
+    Draws,
+    Factorised,
+    Group,
+    Output,
+    log_probability,
+    why_not_exact,
+)
 from tune_constraints.core import InputError
 
 

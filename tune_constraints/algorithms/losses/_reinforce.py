@@ -5,7 +5,6 @@ from torch import Tensor
 from tune_constraints.algorithms._base import Situation, Term
 from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.constraints import Batch, Draws, Group, Output
-from tune_constraints.constraints._group import is_padded
 from tune_constraints.core import InputError, Settings
 
 
@@ -38,7 +37,7 @@ class Reinforce(Loss):
     def term(self, group: Group, output: Output, draws: Draws | None, batch: Batch) -> Term:
         if draws is None:
             raise InputError(f"{self.name} needs decoded outputs: explore with Top1 or Sampling")
-        violated = group.violated(draws.labels, batch, is_padded(output)).float()
+        violated = group.violated(draws.labels, batch, output.may_have_padding).float()
         weights = self.weights(violated, group, output, draws, batch)
         if self.options.control_variate and len(weights) > 1:
             weights = weights - (weights.sum(0) - weights) / (len(weights) - 1)

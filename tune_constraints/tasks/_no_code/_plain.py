@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tune_constraints._tables import detect_format, find_column, numbered_lines, open_text
+from tune_constraints._files import detect_format, find_column, numbered_lines, open_text
 from tune_constraints.data import Source
 from tune_constraints.data._records import naming
 from tune_constraints.data._sampling import sample

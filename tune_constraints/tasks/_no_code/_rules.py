@@ -13,11 +13,11 @@ from tune_constraints.constraints import (
     Rule,
     bio_rule,
     hierarchy_rule,
+    parents_of,
     parse_rule,
+    refuse_conflicts,
+    why_not_exact,
 )
-from tune_constraints.constraints._conflicts import refuse_conflicts
-from tune_constraints.constraints._exact import why_not_exact
-from tune_constraints.constraints._hierarchy import parents_of
 from tune_constraints.core import InputError
 from tune_constraints.data import read_records
 from tune_constraints.tasks._no_code._labels import Labels

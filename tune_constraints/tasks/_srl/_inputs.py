@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tune_constraints._tables import open_text
+from tune_constraints._files import open_text
 from tune_constraints.data import SRL_TAGS, Frame, Sentence, Source, read_conll, read_records
 from tune_constraints.tasks._spans import list_spans
 from tune_constraints.tasks._srl._frames import frames_of

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints import EACH, PADDING, AtMostOne, Batch, Is, Rule
-from tune_constraints.constraints._unique import UniqueLabels
+from tune_constraints.constraints import EACH, PADDING, AtMostOne, Batch, Is, Rule, UniqueLabels
 from tune_constraints.data import SRL_TAGS
 
 _BEGINS = [label for label, tag in enumerate(SRL_TAGS) if tag.startswith("B-")]

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import PADDING, Draws, Output
-from tune_constraints.constraints._output import sample_labels
+from tune_constraints.constraints import PADDING, Draws, Output, sample_labels
 from tune_constraints.tasks._ste._strings import END, LONGEST
 
 _TOKENS = END + 1

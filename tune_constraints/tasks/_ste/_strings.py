@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tune_constraints._tables import open_text
+from tune_constraints._files import open_text
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
 

@@ -23,8 +23,7 @@ from tune_constraints.tasks._ste._strings import (
     generate,
     read_sources,
 )
-from tune_constraints.training import Data, Predictions, Split, Task
-from tune_constraints.training._task import Info, count_labelled
+from tune_constraints.training import Data, Info, Predictions, Split, Task, count_labelled
 
 
 class STE(Task):

@@ -1,0 +1,187 @@
+import csv
+import gzip
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tune_constraints._files import MissingColumnError, _text, open_text, read_table
+from tune_constraints._files.tables import _table
+from tune_constraints.core import InputError
+
+WANTED = [["text"], ["label", "class"]]
+ROWS = [
+    {"text": 'She said "stop", twice; loudly', "label": "a"},
+    {"text": "NA", "label": "null"},
+    {"text": "Zoë's café\nis shut", "label": "007"},
+]
+
+
+def delimited(rows=ROWS, **options):
+    out = io.StringIO()
+    writer = csv.DictWriter(out, ["text", "label"], lineterminator="\n", **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return out.getvalue()
+
+
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+FORMS = {
+    "csv": delimited(),
+    "semicolons": delimited(delimiter=";"),
+    "tsv": delimited(delimiter="\t"),
+    "all quoted": delimited(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "sep line": "sep=;\n" + delimited(delimiter=";"),
+    "title and blank rows": 'Export of "June, 2020\n,\n\n' + delimited() + ",\n\n",
+    "joined files": delimited(ROWS[:1]) + "\ufeff" + delimited(ROWS[1:]),
+    "jsonl": "\n" + JSONL + " \n",
+    "json": json.dumps(ROWS),
+    "indented json": json.dumps(ROWS, indent=2),
+}
+SAVES = {
+    "plain": str.encode,
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 unmarked": lambda text: text.encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "data.txt"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, wanted=WANTED, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("save", SAVES)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_rows(read, form, save):
+    assert read(SAVES[save](FORMS[form])).rows == ROWS
+
+
+def test_parquet_is_found_by_content(tmp_path):
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "data")
+    table = read_table(tmp_path / "data", wanted=WANTED)
+    assert table.rows == ROWS
+    assert table.where(1).endswith("data, row 2")
+
+
+def test_headers_match_loosely_and_other_columns_can_be_dropped(read):
+    table = read(",TEXT , parse, Class\n0,hello,(S),x\n", keep=())
+    assert table.columns == ["TEXT", "parse", "Class"]
+    assert table.find(["label", "class"]) == "Class"
+    assert table.rows == [{"TEXT": "hello", "Class": "x"}]
+
+
+def test_rows_know_their_first_line(read):
+    table = read('Title\n\ntext,label\n"two\nlines",a\n\nlast,b\n')
+    assert [table.where(at).split(", ")[-1] for at in (0, 1)] == ["line 4", "line 7"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [['"Open', 'closed"'], ['"Whole"', 'a "word"'], ['"Hi," he said'], ['"', "plain"]],
+)
+@pytest.mark.parametrize("layout", ["{}\t{}\n", "{1}\t{0}\n"])
+def test_literal_quotes_stay(read, texts, layout):
+    content = layout.format("text", "label") + "".join(layout.format(t, "x") for t in texts)
+    assert [row["text"] for row in read(content).rows] == texts
+
+
+def test_ambiguous_quotes_name_the_setting(read):
+    content = 'text\tlabel\n"Go away."\tx\n'
+    with pytest.raises(InputError, match=r"line 2.*`quotes: literal`.*`quotes: csv`"):
+        read(content)
+    assert read(content, quotes="literal").rows[0]["text"] == '"Go away."'
+    assert read(content, quotes="csv").rows[0]["text"] == "Go away."
+
+
+@given(st.lists(st.text('ab",; ', min_size=1).map(str.strip), min_size=1), st.sampled_from(",;\t"))
+def test_whatever_the_csv_module_writes_comes_back(texts, delimiter):
+    assume(all(texts))
+    rows = [{"text": text, "label": "x"} for text in texts]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data")
+        path.write_text(delimited(rows, delimiter=delimiter))
+        assert read_table(path, wanted=WANTED).rows == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("text,label\na,b\nc,d,e\n", "line 3: has 3 cells"),
+        ("```\ntext,label\na,b\n```\n", "line 4: has 1 cell where the header on line 2"),
+        ("text,label\na\n", "line 2: has 1 cell "),
+        ('text,label\na,b\n"c,d\ne,f\n', "line 3: a quoted cell is not closed"),
+        ("text,label,text\na,b,c\n", "two columns are named 'text'"),
+        (JSONL + '{"text": "cut', "line 4: is not valid JSON"),
+        (JSONL + "[1]\n", "line 4: expected an object"),
+        (json.dumps(ROWS)[:-1], "list is not closed"),
+        (" \n", "is empty"),
+        ("text,label\na,b\ncafé,c\n".encode("cp1252"), "line 3: is not UTF-8.*encoding: cp1252"),
+        (gzip.compress(JSONL.encode())[:-12], "cut short"),
+        (b"PK\x03\x04rest", "Excel workbook"),
+        (b"PAR1\x15rest", "not a readable Parquet"),
+    ],
+)
+def test_faults_are_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_missing_column_shows_the_nearest_header(read):
+    with pytest.raises(MissingColumnError, match=r"line 2.*'label' or 'class'.*'text', 'kind'"):
+        read("A title\ntext;kind\na;b\n")
+
+
+def test_a_comment_above_json_lines_is_a_json_error(tmp_path):
+    path = tmp_path / "data.jsonl"
+    path.write_bytes(f"// exported today\n{JSONL}".encode())
+    with pytest.raises(InputError, match="line 1: is not valid JSON"):
+        read_table(path, wanted=WANTED)
+
+
+def test_encoding_can_be_set(read):
+    assert read(delimited().encode("cp1252"), encoding="cp1252").rows == ROWS
+    with pytest.raises(InputError, match="unknown encoding 'klingon'"):
+        read(delimited(), encoding="klingon")
+
+
+def test_a_gzip_bomb_is_refused_before_any_line_is_read(tmp_path):
+    path = tmp_path / "bomb.gz"
+    path.write_bytes(gzip.compress(b"\n" * 2**20) * 5000)
+    with pytest.raises(InputError, match="200 times its size"), open_text(path):
+        pytest.fail("the file was opened")
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value"),
+    [(_text, "MAX_BYTES", 500), (_text, "MAX_LINE", 20), (_table, "MAX_ROWS", 50)],
+)
+@pytest.mark.parametrize("save", ["plain", "gzip"])
+def test_limits(read, monkeypatch, module, limit, value, save):
+    monkeypatch.setattr(module, limit, value)
+    with pytest.raises(InputError, match="more than"):
+        read(SAVES[save]("text,label\n" + "a sentence of some length,x\n" * 100))
+
+
+def test_long_cells_are_read_whatever_the_processs_limit_which_stays(tmp_path):
+    text = "word " * 60_000
+    (tmp_path / "t.csv").write_text(f'premise,label\n"{text}",1\n')
+    before = csv.field_size_limit(100)
+    try:
+        table = read_table(tmp_path / "t.csv", wanted=[["premise"]])
+        assert csv.field_size_limit() == 100
+    finally:
+        csv.field_size_limit(before)
+    assert table.rows == [{"premise": text, "label": "1"}]

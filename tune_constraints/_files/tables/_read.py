@@ -1,0 +1,73 @@
+"""Choosing the reader for a file."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+from tune_constraints._files._text import open_text
+from tune_constraints._files.tables._delimited import read_delimited
+from tune_constraints._files.tables._json import read_json
+from tune_constraints._files.tables._parquet import read_parquet
+from tune_constraints._files.tables._table import Quotes, Table, Wanted
+from tune_constraints.core import InputError
+
+Format = Literal["jsonl", "json", "csv", "tsv", "parquet"]
+
+
+def read_table(
+    path: str | Path,
+    *,
+    wanted: Wanted,
+    keep: Collection[str] | None = None,
+    format: Format | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    quotes: Quotes | None = None,
+) -> Table:
+    """Read a JSON Lines, JSON, CSV, TSV or Parquet file. Text files may be gzipped.
+
+    Args:
+        path: The file. Its content decides the format, since names often mislead.
+        wanted: For each needed column, its accepted names; `Table.find` tells which it has.
+            The header is the first line with all of them, ignoring case and spacing.
+        keep: Further columns to hold in memory. None holds them all.
+        format: Overrides the detected format.
+        delimiter: Overrides the detected comma, tab, semicolon or bar.
+        encoding: For text that is not UTF-8 and has no byte-order mark.
+        quotes: Overrides how quotation marks are read.
+
+    Raises:
+        MissingColumnError: A wanted column is absent.
+        InputError: The file is unreadable, too large, ambiguous or has a broken row.
+    """
+    path = Path(path)
+    chosen = format or detect_format(path, encoding)
+    if chosen == "parquet":
+        return read_parquet(path, wanted, keep)
+    if chosen in ("json", "jsonl"):
+        return read_json(path, wanted, keep, encoding)
+    delimiter = delimiter or ("\t" if chosen == "tsv" else None)
+    return read_delimited(path, wanted, keep, delimiter, encoding, quotes)
+
+
+def detect_format(path: str | Path, encoding: str | None = None) -> Format:
+    """Tell "parquet", "json" (with JSON Lines) and "csv" (any other text) apart."""
+    path = Path(path)
+    try:
+        with path.open("rb") as stream:
+            if stream.read(5) == b"PAR1\x15" or path.suffix.lower() == ".parquet":
+                return "parquet"
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror or error})") from None
+    with open_text(path, encoding) as text:
+        start = text.read(2**16).lstrip()
+    if start.startswith("version https://git-lfs"):
+        raise InputError(f"{path}: is a Git LFS pointer, not the data; run `git lfs pull`")
+    named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.name, re.IGNORECASE)
+    looks_json = re.match(r'\{\s*["}]|\[\s*[{\]]', start)
+    return (
+        "json"
+        if looks_json or (named_json and re.search(r"^[{\[]", start, re.MULTILINE))
+        else "csv"
+    )

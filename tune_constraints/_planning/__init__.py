@@ -1,0 +1,39 @@
+"""From a sweep file to its space, its recipe and what makes trials comparable."""
+
+from tune_constraints._planning._domain import Domain
+from tune_constraints._planning._plan import Loaded, Plan
+from tune_constraints._planning._recipe import Recipe
+from tune_constraints._planning._space import Params, Space
+from tune_constraints._planning._user_code import user_errors
+from tune_constraints._planning.comparability._changes import (
+    changed_settings,
+    changes,
+    refuse_changes,
+    refuse_other_storage,
+)
+from tune_constraints._planning.comparability._corrections import corrections_lacking
+from tune_constraints._planning.comparability._manifests import (
+    library_versions,
+    new_manifest,
+    with_history,
+)
+from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
+
+__all__ = [
+    "Domain",
+    "Loaded",
+    "Params",
+    "Plan",
+    "Recipe",
+    "Space",
+    "changed_settings",
+    "changes",
+    "corrections_lacking",
+    "library_versions",
+    "new_manifest",
+    "refuse_changes",
+    "refuse_other_storage",
+    "rule_fingerprints",
+    "user_errors",
+    "with_history",
+]

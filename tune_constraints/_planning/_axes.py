@@ -1,0 +1,65 @@
+"""The classes on each axis of a sweep: ours by name, and the user's by reference."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tune_constraints import algorithms as ours
+from tune_constraints._planning._domain import Domain
+from tune_constraints._planning._user_code import UserCode
+from tune_constraints._records import AXES, BASELINE
+from tune_constraints._wording import unknown
+from tune_constraints.algorithms._base import AxisValue
+from tune_constraints.core import InputError, Settings
+
+AxisClasses = dict[str, dict[str, type[AxisValue]]]
+
+PAPER_SAMPLES = [1, 5, 10]
+_PAPER: dict[str, list[Any]] = {
+    "loss": [ours.Soft, ours.Binary, ours.Real],
+    "exploration": [ours.Top1, ours.Sampling, ours.Exhaustive],
+    "integration": [ours.Static, ours.Monotone, ours.ProjSup, ours.ProjCon, ours.ProjBoth],
+}
+_BEYOND: dict[str, list[Any]] = {"loss": [ours.Exact]}
+_PARENTS = {"loss": ours.Loss, "exploration": ours.Exploration, "integration": ours.Integration}
+
+
+def built_in(axis: str) -> dict[str, type[AxisValue]]:
+    return {cls.name: cls for cls in _PAPER[axis] + _BEYOND.get(axis, [])}
+
+
+def read_axes(space: Mapping[str, Any], code: UserCode) -> tuple[AxisClasses, bool]:
+    """The classes that the space names on each axis, and whether it includes the baseline."""
+    classes: AxisClasses = {}
+    for axis in AXES:
+        key, known = f"space.{axis}", built_in(axis)
+        domain = Domain.parse(space.get(axis, [cls.name for cls in _PAPER[axis]]), key)
+        if domain.kind != "choice":
+            raise InputError(f"{key} takes a value or a list of values, not a range")
+        classes[axis] = {}
+        for value in dict.fromkeys(domain.values):
+            if axis == "loss" and value == BASELINE:
+                continue
+            if isinstance(value, str) and ":" in value:
+                cls = code.load(value, _PARENTS[axis], key)
+                _check_declarations(cls, value, {*known, *classes[axis], BASELINE})
+            elif value in known:
+                cls = known[value]
+            else:
+                accepted = [BASELINE] * (axis == "loss") + [*known, "file.py:Class"]
+                hint = " (give the count as `samples`)" if str(value).startswith("sampling") else ""
+                raise InputError(f"{key}: {unknown('value', value, accepted)}{hint}")
+            classes[axis][cls.name] = cls
+    return classes, BASELINE in Domain.parse(space.get("loss", BASELINE), "space.loss").values
+
+
+def _check_declarations(cls: Any, reference: str, taken: set[str]) -> None:
+    name = vars(cls).get("name")
+    if not isinstance(name, str) or not re.fullmatch(r"\w+([-+.]\w+)*", name):
+        raise InputError(
+            f"{reference} needs its own `name`, of letters, digits, _ and -, found {name!r}"
+        )
+    if name in taken:
+        raise InputError(f"{reference} has the name {name!r}, which is already taken")
+    if not (isinstance(cls.Options, type) and issubclass(cls.Options, Settings)):
+        raise InputError(f"{reference}: Options must subclass tune_constraints.core.Settings")

@@ -1,0 +1,56 @@
+"""The text of an installed module, and of the modules of its own package that it imports."""
+
+import ast
+import importlib.util
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tune_constraints._store import parse_quietly
+
+
+def package_sources(module: str) -> dict[str, str]:
+    """By module name. It follows every `import` statement, also within functions, and runs none."""
+    top = module.partition(".")[0]
+    sources: dict[str, str] = {}
+    waiting, seen = [module], set()
+    while waiting:
+        name = waiting.pop()
+        if name in seen or name.partition(".")[0] != top:
+            continue
+        seen.add(name)
+        parent = name.rpartition(".")[0]
+        waiting.append(parent)
+        if path := _source_file(name):
+            sources[name] = importlib.util.decode_source(path.read_bytes())
+            waiting += _imports(sources[name], name if path.name == "__init__.py" else parent)
+    return dict(sorted(sources.items()))
+
+
+def _source_file(name: str) -> Path | None:
+    top, *rest = name.split(".")
+    candidates = [Path(getattr(sys.modules.get(name), "__file__", None) or "")]
+    for root in getattr(sys.modules.get(top), "__path__", ()):
+        place = Path(root, *rest)
+        candidates.append(place / "__init__.py")
+        if rest:
+            candidates.append(place.with_suffix(".py"))
+    return next((path for path in candidates if path.suffix == ".py" and path.is_file()), None)
+
+
+def _imports(text: str, package: str) -> Iterator[str]:
+    """The absolute names that may be modules which `text`, a module of `package`, imports."""
+    try:
+        tree = parse_quietly(text)
+    except SyntaxError:  # It cannot be imported either, so nothing that it names is.
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -1,0 +1,118 @@
+"""A sweep file, checked and joined to its task, its data and its space, before any trial runs."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tune_constraints._planning._names import check_names
+from tune_constraints._planning._probes import probe_outputs
+from tune_constraints._planning._recipe import Recipe, task_class, task_options
+from tune_constraints._planning._space import Space, SpaceReader
+from tune_constraints._planning._user_code import UserCode, user_errors
+from tune_constraints._spec import SpecFile, task_label
+from tune_constraints.algorithms import Exact
+from tune_constraints.constraints import Group, group_constraints
+from tune_constraints.core import InputError, LoadContext
+from tune_constraints.training import Data, Trainer
+from tune_constraints.training._rule_checks import check_rules
+from tune_constraints.training._seeding import GlobalGenerators, keeping_generators
+from tune_constraints.training._shares import warn_if_inexact
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What is known once the data has been read."""
+
+    data: Data
+    space: Space
+    groups: Sequence[Group]
+
+
+class Plan:
+    """Constructing it makes every check that needs no data, and `load` makes the rest.
+
+    Nothing here disturbs the caller's global generators.
+    """
+
+    @keeping_generators()
+    def __init__(self, file: SpecFile) -> None:
+        self.name, self.label = file.name, task_label(file.spec.task["name"])
+        self.code = UserCode.unpack(file.code) if file.code else UserCode(file.base)
+        cls = task_class(file.spec.task["name"], self.code)
+        options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
+        with user_errors(f"the task {self.label} could not be created"):
+            self.task = cls(options)
+        resolved: dict[str, Any] = {
+            "task": {"name": file.spec.task["name"], **options.model_dump(mode="json")}
+        }
+        if file.spec.storage is not None and "://" not in file.spec.storage:
+            resolved["storage"] = str((file.base / Path(file.spec.storage).expanduser()).resolve())
+        self.spec = file.spec.model_copy(update=resolved)
+        self._reader = SpaceReader(self.spec, self.task, self.code)
+        self.recipe = Recipe(self.spec, self.code.files, self.code)
+        # A task's module or constructor may seed the generators from which its `load` draws.
+        self._generators = GlobalGenerators()
+
+    @keeping_generators()
+    def outline(self) -> Space | None:
+        """The space, if the task can tell what is legal without reading its data."""
+        with user_errors(f"the task {self.label} failed"):
+            outline = self.task.outline()
+            return outline and self._reader.legalise(group_constraints(outline[0]), outline[1])
+
+    @keeping_generators()
+    def load(self, context: LoadContext) -> Loaded:
+        """Read and encode the data, and try the model and the constraints on a few examples."""
+        self.outline()
+        with user_errors(f"the task {self.label} failed"):
+            self._generators.restore()
+            torch.manual_seed(0)
+            data = self.task.load(context)
+            if not isinstance(data, Data):
+                raise InputError(f"Task.load must return a Data, found {type(data).__name__}")
+            groups = group_constraints(self.task.constraints(data.info))
+            _require_measured_violation(data, groups)
+            model = Trainer(self.task, data, device="cpu").model
+            warn_if_inexact(self.task, model.train(), self.spec.train.accumulate)
+            model.eval()
+            exact = any(issubclass(cls, Exact) for cls in self._reader.classes["loss"].values())
+            output = probe_outputs(self.task, data, model, groups, longest=exact)
+            space = self._reader.legalise(groups, output)
+            check_names(self.recipe, self.task, data, model, groups, space)
+            check_rules(self.task, data)
+        if "unlabelled" not in data.splits and any(
+            key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
+        ):
+            logger.warning("space.group_weights names unlabelled data, but the task has none")
+        return Loaded(data, space, groups)
+
+    def untrained_metrics(self, data: Data) -> dict[str, Any] | None:
+        """A pretrained model's validation metrics before any training."""
+        if not self.task.pretrained:
+            return None
+        with user_errors(f"the task {self.label} failed"):
+            metrics = Trainer(self.task, data, options=self.spec.train).evaluate()
+        torch.cuda.empty_cache()
+        logger.info(
+            "Before any training: performance %.4f, violation %.4f",
+            metrics["performance"],
+            metrics["violation"],
+        )
+        return metrics
+
+
+def _require_measured_violation(data: Data, groups: Sequence[Group]) -> None:
+    splits = [split for name, split in data.splits.items() if name.endswith("validation")]
+    if not any(split.has(group.name) for split in splits for group in groups):
+        found = [name for split in splits for name in split.groups or ()]
+        raise InputError(
+            "no constraint applies to the validation data, so trials would have no violation to be "
+            f"ranked by. Its `groups` are {found}; give it or `unlabelled_validation` one of "
+            f"{[group.name for group in groups]}"
+        )

@@ -1,0 +1,97 @@
+"""Everything but the data that a process needs to build any trial of a sweep."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from tune_constraints._planning._axes import AxisClasses, built_in, read_axes
+from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS
+from tune_constraints._planning._user_code import UserCode
+from tune_constraints._records import AXES, Cell, digest
+from tune_constraints._spec import SweepSpec
+from tune_constraints._wording import unknown
+from tune_constraints.algorithms import Algorithm
+from tune_constraints.core import InputError, Settings, TrainOptions
+from tune_constraints.tasks import BUILT_IN_TASKS, built_in_task
+from tune_constraints.training import Data, Task, Trainer
+
+
+def task_class(reference: str, code: UserCode) -> type[Task]:
+    if reference in BUILT_IN_TASKS:
+        return built_in_task(reference)
+    if ":" not in reference:
+        accepted = [*BUILT_IN_TASKS, "file.py:Class", "module:Class"]
+        raise InputError(f"task.name: {unknown('task', reference, accepted)}")
+    cls = code.load(reference, Task, "task.name")
+    if not (isinstance(cls.Options, type) and issubclass(cls.Options, Settings)):
+        raise InputError(f"{reference}: Options must subclass tune_constraints.core.Settings")
+    return cls
+
+
+def task_options(block: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if key != "name"}
+
+
+class Recipe:
+    """A resolved sweep file and the text of the user's code. It pickles as just those two."""
+
+    def __init__(self, spec: SweepSpec, files: Mapping[str, str], code: UserCode | None = None):
+        self.spec, self.files = spec, dict(files)
+        self._given_code = code
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), (self.spec, self.files)
+
+    @cached_property
+    def _code(self) -> UserCode:
+        return self._given_code or UserCode.unpack(self.files)
+
+    @cached_property
+    def _classes(self) -> AxisClasses:
+        return read_axes(self.spec.space, self._code)[0]
+
+    @property
+    def installed_code(self) -> Mapping[str, str]:
+        """The text of the installed modules behind the classes that have been loaded."""
+        return self._code.installed
+
+    def task(self, params: Mapping[str, Any]) -> Task:
+        """The task, with its model options as the configuration sets them."""
+        cls = task_class(self.spec.task["name"], self._code)
+        chosen = {key: params[key] for key in cls.model_options if key in params}
+        return cls(cls.Options.parse(task_options(self.spec.task) | chosen, "task"))
+
+    def train_options(self, params: Mapping[str, Any]) -> TrainOptions:
+        chosen = {key: params[key] for key in TRAINER_KEYS if key in params}
+        return TrainOptions.parse(self.spec.train.model_dump() | chosen, "train")
+
+    def algorithm(self, params: Mapping[str, Any]) -> Algorithm | None:
+        if Cell.of(params).is_baseline:
+            return None
+        parts: dict[str, Any] = {}
+        for axis in AXES:
+            classes = built_in(axis) | self._classes[axis]
+            if params[axis] not in classes:
+                raise InputError(f"space.{axis} no longer names the class of {params[axis]!r}")
+            cls = classes[params[axis]]
+            parts[axis] = cls(**{k: params[k] for k in cls.Options.model_fields if k in params})
+        start = f"{GROUP_WEIGHTS}."
+        weights = {k.removeprefix(start): v for k, v in params.items() if k.startswith(start)}
+        return Algorithm(**parts, group_weights=weights)
+
+    def trainer(
+        self, data: Data, params: Mapping[str, Any], seed: int, device: torch.device | str | None
+    ) -> Trainer:
+        algorithm, options = self.algorithm(params), self.train_options(params)
+        return Trainer(self.task(params), data, algorithm, options, seed=seed, device=device)
+
+    def stage_key(self, params: Mapping[str, Any], seed: int) -> str | None:
+        """Equal for trials whose first stages are identical; None if there is no such stage."""
+        options = self.train_options(params)
+        if options.warmup_lr is None or not options.warmup_epochs:
+            return None
+        cls = task_class(self.spec.task["name"], self._code)
+        model = {key: params[key] for key in cls.model_options if key in params}
+        return digest([seed, model, options.model_dump(exclude={"lr", "unlabelled_batch_size"})])

@@ -1,0 +1,157 @@
+"""The conditional space: its legal cells, and the options that apply in each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from tune_constraints._planning._axes import PAPER_SAMPLES, built_in, read_axes
+from tune_constraints._planning._domain import Domain
+from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS, OptionDomains
+from tune_constraints._planning._user_code import UserCode
+from tune_constraints._records import AXES, BASELINE, Cell, digest
+from tune_constraints._spec import SweepSpec
+from tune_constraints._wording import unknown
+from tune_constraints.algorithms import Situation
+from tune_constraints.constraints import Group, Output
+from tune_constraints.core import InputError
+from tune_constraints.training import Task
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    """Plain values, free of the user's classes.
+
+    Attributes:
+        domains: For each legal cell, the domain of each option that applies in it.
+        excluded: The illegal cells, by reason.
+        defaults: The value of each option that a configuration does not mention.
+    """
+
+    domains: dict[Cell, dict[str, Domain]]
+    excluded: dict[str, list[Cell]]
+    defaults: dict[str, Any]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self.domains)
+
+    def identity(self, params: Mapping[str, Any]) -> str:
+        """Equal for configurations that train alike, whether or not they spell out defaults."""
+        unset = object()
+        return digest({k: v for k, v in params.items() if v != self.defaults.get(k, unset)})
+
+    def size(self) -> float:
+        """How many configurations there are; infinite if any range is continuous."""
+        total = 0.0
+        for domains in self.domains.values():
+            count = 1.0
+            for domain in domains.values():
+                members = domain.members()
+                count *= float("inf") if members is None else len(members)
+            total += count
+        return total
+
+    def finite_configurations(self) -> Iterator[Params]:
+        """Every configuration of the cells that have no continuous range."""
+        for cell, domains in self.domains.items():
+            members = [domain.members() or () for domain in domains.values()]
+            for values in product(*members):
+                yield cell.params() | dict(zip(domains, values, strict=True))
+
+
+class SpaceReader:
+    """Checks the `space` block as far as it can without data; `legalise` does the rest."""
+
+    def __init__(self, spec: SweepSpec, task: Task, code: UserCode) -> None:
+        self._spec, self._task = spec, task
+        self.classes, baseline = read_axes(spec.space, code)
+        self._baseline = baseline or spec.confirm is not None
+        options = OptionDomains(task, spec.train, self.classes)
+        block = {k: v for k, v in spec.space.items() if k not in (*AXES, "when")}
+        self._general = options.parse({"samples": PAPER_SAMPLES, **block}, "space")
+        self._samples = self._general.pop("samples")
+        if self._samples.kind != "choice":
+            raise InputError("space.samples takes a number or a list of numbers, not a range")
+        self._when = self._read_when(spec.space.get("when", {}), options)
+
+    def legalise(self, groups: Sequence[Group], output: Output) -> Space:
+        """The space on a task with these groups, whose model gives outputs like `output`."""
+        self._check_group_names([group.name for group in groups])
+        domains = {Cell(BASELINE): self._domains(Cell(BASELINE), None)} if self._baseline else {}
+        excluded: dict[str, list[Cell]] = {}
+        for classes in product(*(self.classes[axis].values() for axis in AXES)):
+            loss, exploration, integration = classes
+            situation = Situation(loss, exploration, integration, groups, output)
+            reason = next(filter(None, (cls.why_not(situation) for cls in classes)), None)
+            counted = "samples" in exploration.Options.model_fields
+            for samples in self._samples.values if counted else [None]:
+                cell = Cell(loss.name, exploration.name, samples, integration.name)
+                if reason:
+                    excluded.setdefault(reason, []).append(cell)
+                else:
+                    domains[cell] = self._domains(cell, situation)
+        if not domains or (
+            excluded and len(domains) == 1 and self._spec.confirm and self._baseline
+        ):
+            raise InputError(f"the space has no legal cell: {'; '.join(excluded)}")
+        return Space(domains, excluded, self._defaults())
+
+    def _domains(self, cell: Cell, situation: Situation | None) -> dict[str, Domain]:
+        given = dict(self._general)
+        for value, domains in self._when.items():
+            if value in (*cell.values().values(), cell.exploration):
+                given |= domains
+        keys = [*TRAINER_KEYS, *self._task.model_options]
+        recorded = {"lr": self._spec.train.lr}
+        if situation is not None:
+            keys += [key for key in given if key.startswith(GROUP_WEIGHTS)]
+            for cls in (situation.loss, situation.exploration, situation.integration):
+                for key, field in cls.Options.model_fields.items():
+                    if key != "samples" and cls.applies(key, situation, cell.samples):
+                        keys.append(key)
+                        if field.is_required() and key not in given:
+                            raise InputError(f"space.{key} is required by {cls.name}")
+                        if field.annotation is float and not field.is_required():
+                            recorded[key] = float(field.default)
+        fixed = {key: Domain("choice", (value,)) for key, value in recorded.items()}
+        return fixed | {key: domain for key, domain in given.items() if key in keys}
+
+    def _defaults(self) -> dict[str, Any]:
+        defaults = self._spec.train.model_dump(include=set(TRAINER_KEYS))
+        defaults |= self._task.options.model_dump(mode="json", include={*self._task.model_options})
+        for classes in self.classes.values():
+            for cls in classes.values():
+                for key, field in cls.Options.model_fields.items():
+                    if key != "samples" and field.annotation is not float:
+                        defaults[key] = field.default
+        # A weight for one source is no default if the group has a weight of its own to override.
+        weighted = {key for domains in (self._general, *self._when.values()) for key in domains}
+        for key in weighted:
+            if key.startswith(f"{GROUP_WEIGHTS}.") and key.rpartition(".")[0] not in weighted:
+                defaults[key] = 1.0
+        return defaults
+
+    def _read_when(self, blocks: Any, options: OptionDomains) -> dict[str, dict[str, Domain]]:
+        if not isinstance(blocks, dict) or not all(isinstance(b, dict) for b in blocks.values()):
+            raise InputError("space.when: expected `AXIS_VALUE: {OPTION: RANGE}` entries")
+        names = [name for axis in AXES for name in built_in(axis) | self.classes[axis]]
+        names += [f"{n}-{k}" for n in self.classes["exploration"] for k in self._samples.values]
+        for value, block in blocks.items():
+            if value not in (BASELINE, *names):
+                raise InputError(f"space.when: {unknown('axis value', value, [BASELINE, *names])}")
+            if fixed := sorted(block.keys() & {*AXES, "samples", "when"}):
+                raise InputError(f"space.when.{value} sets options only, not {fixed[0]!r}")
+        return {
+            value: options.parse(block, f"space.when.{value}") for value, block in blocks.items()
+        }
+
+    def _check_group_names(self, groups: list[str]) -> None:
+        accepted = [f"{g}{source}" for g in groups for source in ("", ".labelled", ".unlabelled")]
+        for domains in (self._general, *self._when.values()):
+            for key in domains:
+                block, _, name = key.partition(".")
+                if block == GROUP_WEIGHTS and name not in accepted:
+                    raise InputError(f"space.{block}: {unknown('group', name, accepted)}")

@@ -1,0 +1,1 @@
+"""What trials were measured under, and whether a new run may join them."""

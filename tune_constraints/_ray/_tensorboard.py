@@ -1,0 +1,43 @@
+"""TensorBoard logs under our trial ids, written as the sweep runs."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from tensorboardX import SummaryWriter
+
+from tune_constraints._ray._trainable import REPORT, figures
+from tune_constraints._records import Cell
+
+
+class TensorBoard(tune.Callback):
+    """Tune's own logger writes to a staging folder, and starts a new run at every resume."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writers: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self._folder,)
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        name = "-".join([trial.config["trial"], *Cell.of(trial.config).values().values()])
+        if "epoch" not in result:
+            return
+        if trial.trial_id not in self._writers:
+            self._writers[trial.trial_id] = SummaryWriter(str(self._folder / name), flush_secs=10)
+        for key, value in {"score": result["score"], **figures(json.loads(result[REPORT]))}.items():
+            self._writers[trial.trial_id].add_scalar(key, float(value), result["epoch"])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        if trial.trial_id in self._writers:
+            self._writers.pop(trial.trial_id).close()
+
+    on_trial_error = on_trial_complete
+
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()

@@ -1,0 +1,107 @@
+"""The Tune Trainable: one actor that runs trial after trial, an epoch to a step."""
+
+import gc
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from tune_constraints._planning import Recipe
+from tune_constraints._records import score_of
+from tune_constraints._running import Report, TrialRun
+from tune_constraints._store import CheckpointStore
+from tune_constraints.core import SweepError
+from tune_constraints.training import Data
+
+REPORT = "ledger_report"
+"""The key of a result that holds its `Report`, as JSON so that Tune does not flatten it."""
+
+HALT = "halt_sweep"
+"""The key of a result that holds why the sweep must stop, such as a full disk."""
+
+CHECKSUMS = "ledger_checksums"
+"""The key of a config that holds `Conductor.checksums`, as JSON."""
+
+_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS)
+_SNAPSHOT = "trial.safetensors"
+
+
+class TrialActor(tune.Trainable):
+    """Its config is a configuration with `trial`, `seed`, `first_epoch` and checksums added.
+
+    It never raises: an exception would cost the actor, and the seconds that a new one takes.
+    """
+
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        self._recipe: Recipe = shared["recipe"]
+        self._data: Data = shared["data"]
+        self._store: CheckpointStore | None = shared["store"]
+        self._gpu_is_broken = False
+        torch.set_num_threads(self._recipe.spec.resources.cpus)
+        self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        self._node = ray.get_runtime_context().get_node_id()[:8]
+        self._run = self._new_run(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._gpu_is_broken:
+            os._exit(1)  # The driver takes it for a lost worker, and starts the trial on a new one.
+        self._run = self._new_run(new_config)
+        if self._device == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            report = self._run.step()
+        except SweepError as error:
+            return {HALT: str(error), "score": 0.0, "done": True}
+        if report.get("status") == "failed" and self._device == "cuda":
+            self._gpu_is_broken = not _gpu_works()
+        return self._result(report | {"node": self._node})
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Only schedulers that pause trials use Tune's own checkpoints."""
+        if (snapshot := self._run.snapshot()) is not None:
+            Path(checkpoint_dir, _SNAPSHOT).write_bytes(snapshot)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        if Path(checkpoint_dir, _SNAPSHOT).exists():
+            self._run.resume(Path(checkpoint_dir, _SNAPSHOT).read_bytes(), self.iteration)
+
+    def _new_run(self, config: dict[str, Any]) -> TrialRun:
+        params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}
+        return TrialRun(
+            *(self._recipe, self._data, params, config["seed"]),
+            store=self._store,
+            recorded=config["first_epoch"] - 1,
+            checksums=json.loads(config.get(CHECKSUMS, "{}")),
+            device=self._device,
+        )
+
+    def _result(self, report: Report) -> dict[str, Any]:
+        result = {"score": 0.0, "done": "status" in report, REPORT: json.dumps(report)}
+        if "metrics" in report:
+            result |= figures(report)
+            result["score"] = score_of(report["metrics"], self._recipe.spec.objective)
+            result["epoch"] = report["epoch"]
+        return result
+
+
+def figures(report: Report) -> dict[str, float]:
+    """An epoch's validation metrics and logs, and after the last epoch its `test_*` metrics."""
+    test = {f"test_{key}": value for key, value in report.get("test", {}).items()}
+    return {key: value for key, value in (report["metrics"] | test).items() if value is not None}
+
+
+def _gpu_works() -> bool:
+    """A failed assertion on the device spoils it for the rest of the process."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True

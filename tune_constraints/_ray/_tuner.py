@@ -1,0 +1,178 @@
+"""A fresh `Tuner` that carries out a conductor's decisions."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tune_constraints._ray._trainable import CHECKSUMS, HALT, REPORT
+from tune_constraints._search import Conductor
+from tune_constraints.core import SweepError
+
+
+class Bridge:
+    """What Tune's searcher, scheduler, callback and stopper have in common.
+
+    Tune swallows or wraps what they raise, so the first exception is kept, the run is stopped, and
+    `run_tuner` raises it. From then on nothing more is recorded.
+
+    Args:
+        room: How many trials to keep going now.
+        tick: Called at each turn of Tune's loop. It stops the run by raising.
+    """
+
+    def __init__(self, conductor: Conductor, room: Callable[[], int], tick: Callable[[], None]):
+        self.conductor, self.room, self.tick = conductor, room, tick
+        self.error: BaseException | None = None
+        self.live: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Tune pickles its parts for `Tuner.restore`, which the ledger replaces.
+        return dict, ()
+
+    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        if self.error is None:
+            try:
+                return action(*arguments)
+            except BaseException as error:
+                self.error = error
+        return None
+
+
+class _Searcher(Searcher):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__(metric="score", mode="max")
+        self._bridge = bridge
+
+    def suggest(self, trial_id: str) -> Any:
+        bridge = self._bridge
+        record = bridge.guarded(bridge.conductor.next_trial, bridge.room())
+        if record is None:
+            # While any trial runs, it may yet be lost and need a new start.
+            return Searcher.FINISHED if bridge.error or not bridge.conductor.running else None
+        identity = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
+        return (
+            record.params | identity | {CHECKSUMS: json.dumps(bridge.conductor.checksums(record))}
+        )
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, bridge: Bridge) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._bridge.live[trial.trial_id] = trial
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        # The newest trial takes a freed actor. Giving it to an older one, as Tune does, would
+        # cancel the actor that is starting for that one, and short trials would never spread out.
+        return next(
+            (t for t in reversed(self._bridge.live.values()) if t.status == "PENDING"), None
+        )
+
+
+class _Recorder(tune.Callback):
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._bridge.guarded(self._bridge.tick)
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._bridge.live.pop(trial.trial_id, None)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        bridge, ours = self._bridge, trial.config["trial"]
+        if bridge.live.pop(trial.trial_id, None) and ours in bridge.conductor.running:
+            bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
+            bridge.guarded(bridge.conductor.lose, ours, str(trial.get_error())[-20000:])
+
+
+class _Stopper(tune.Stopper):
+    """Tune asks it first about every result, so this is where results are recorded."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        ended = self._bridge.guarded(self._record, trial_id, result)
+        return bool(ended or self._bridge.error)
+
+    def _record(self, trial_id: str, result: dict[str, Any]) -> bool:
+        if HALT in result:
+            self._bridge.tick()  # If the folder is gone, that is the cause to give.
+            raise SweepError(
+                f"{result[HALT]}. Everything recorded so far is kept; mend that and run the same "
+                "command again."
+            )
+        ours = self._bridge.live[trial_id].config["trial"]
+        return self._bridge.conductor.report(ours, json.loads(result[REPORT]))
+
+    def stop_all(self) -> bool:
+        if self._bridge.error is None:
+            return False
+        for trial in self._bridge.live.values():
+            if trial.temporary_state.ray_actor is not None:
+                ray.kill(trial.temporary_state.ray_actor)  # Tune would wait for its epoch to end.
+        return True
+
+
+def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Path | None) -> None:
+    """Run until the conductor has nothing left. Tune's own files go to `logs`, or are dropped."""
+    with ExitStack() as stack:
+        folder = logs or stack.enter_context(
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        )
+        tuner = tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(bridge),
+                scheduler=_Scheduler(bridge),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_name_creator=_name,
+                trial_dirname_creator=_folder_name,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=str(folder),
+                callbacks=[_Recorder(bridge), *callbacks],
+                stop=_Stopper(bridge),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        try:
+            tuner.fit()
+        except Exception as error:
+            if bridge.error is None:
+                raise SweepError(
+                    f"Ray Tune stopped with {type(error).__name__}: {error}. Everything recorded "
+                    "so far is kept; run the same command again to continue."
+                ) from error
+    if bridge.error is not None:
+        raise bridge.error
+
+
+def _name(trial: Any) -> str:
+    return trial.config["trial"]
+
+
+def _folder_name(trial: Any) -> str:
+    return f"{trial.config['trial']}-{trial.trial_id}"

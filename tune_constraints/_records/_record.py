@@ -1,0 +1,61 @@
+"""The record of one trial."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tune_constraints._records._cell import Cell
+
+Status = Literal["completed", "pruned", "diverged", "failed", "unfinished"]
+Stage = Literal["search", "confirm"]
+Metrics = dict[str, Any]
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@dataclass
+class TrialRecord:
+    """All that a sweep knows of one trial.
+
+    Attributes:
+        trial: Its id, such as `t0007`.
+        params: The options that apply to it, under flat dotted keys.
+        config: A name for `params`, shared by every seed of the configuration.
+        history: The validation metrics and training logs of each epoch, from the first. Each has
+            `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
+        test: The test metrics, once the trial has completed.
+        node: The Ray node that last reported on it.
+        provenance: The number of what it was measured under; see `Manifest.provenance_of`.
+        checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
+            epoch, or ran in a release that recorded none.
+    """
+
+    trial: str
+    config: str
+    params: dict[str, Any]
+    seed: int
+    stage: Stage = "search"
+    status: Status = "unfinished"
+    history: list[Metrics] = field(default_factory=list)
+    test: Metrics = field(default_factory=dict)
+    error: str | None = None
+    traceback: str | None = None
+    node: str | None = None
+    provenance: int = 0
+    checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell.of(self.params)
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def finished(self) -> bool:
+        return self.status != "unfinished"

@@ -1,0 +1,27 @@
+"""What runs next, what is pruned and what is confirmed."""
+
+from tune_constraints._search._conductor import Conductor
+from tune_constraints._search._confirm import confirm_bound
+from tune_constraints._search._observer import Observer
+from tune_constraints._search._opening import (
+    check_resumable,
+    close_sweep,
+    continued_manifest,
+    forget_training_states,
+    open_sweep,
+    sweep_folder,
+)
+from tune_constraints._search._search import Search
+
+__all__ = [
+    "Conductor",
+    "Observer",
+    "Search",
+    "check_resumable",
+    "close_sweep",
+    "confirm_bound",
+    "continued_manifest",
+    "forget_training_states",
+    "open_sweep",
+    "sweep_folder",
+]

@@ -1,0 +1,189 @@
+"""The driver's decisions: what runs next, what is recorded, and when to give up."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from tune_constraints._planning import Recipe
+from tune_constraints._records import TrialRecord
+from tune_constraints._running import Report
+from tune_constraints._search._confirm import confirm_trials
+from tune_constraints._search._pruning import Pruner
+from tune_constraints._search._search import Search
+from tune_constraints._store import (
+    CheckpointStore,
+    Ledger,
+    delete_epochs,
+    epoch_checkpoint,
+    stage_checkpoint,
+)
+from tune_constraints.core import SweepError
+
+logger = logging.getLogger(__name__)
+
+LOSSES_ALLOWED = 3
+"""How often in a row a trial's worker may die, with no epoch gained, before the trial fails."""
+
+FAILURES_ALIKE = 5
+"""The sweep stops if this many trials fail with one error before any other trial ends."""
+
+
+class Conductor:
+    """It holds nothing that the ledger lacks, so a new one carries on where an old one died.
+
+    Attributes:
+        running: The trials that have been handed out, by id.
+        on_finish: Called with each trial that ends.
+    """
+
+    def __init__(
+        self, recipe: Recipe, search: Search, ledger: Ledger, store: CheckpointStore
+    ) -> None:
+        self._recipe, self._search, self._ledger, self._store = recipe, search, ledger, store
+        records = list(ledger.trials.values())
+        self._pruner = Pruner(recipe.spec, records)
+        self._waiting = deque(record for record in records if not record.finished)
+        self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
+        self._to_confirm: deque[tuple[dict, int]] | None = None
+        self._losses: Counter[str] = Counter()
+        self._stages: dict[str, str | None] = {}
+        self._trained_stages: set[str | None] = {None}
+        self._searched = sum(record.stage == "search" for record in records)
+        self._stage_checksums: dict[str, str] = {}
+        for record in records:
+            self._note_stages(record.checksums or {})
+        self._first_errors: list[TrialRecord] | None = []
+        if any(record.finished and record.status != "failed" for record in records):
+            self._first_errors = None
+        self.running: dict[str, TrialRecord] = {}
+        self.on_finish: Callable[[TrialRecord], None] = lambda record: None
+
+    @property
+    def done(self) -> bool:
+        if self.running or self._waiting or not self._search.exhausted:
+            return False
+        return not self._confirm_queue()
+
+    def total(self, most_to_confirm: int) -> int:
+        """How many trials the sweep will have; at most, until the search has ended."""
+        if self._open_search or not self._search.exhausted:
+            to_come = self._search.planned - self._searched + most_to_confirm
+        else:
+            to_come = len(self._confirm_queue())
+        return len(self._ledger.trials) + to_come
+
+    def checksums(self, record: TrialRecord) -> dict[str, str | None]:
+        """What the ledger knows of the checkpoints from which a trial may go on."""
+        known: dict[str, str | None] = {}
+        own = epoch_checkpoint(record.config, record.seed, record.epochs)
+        if record.history and record.checksums is None:
+            known[own] = None
+        elif record.checksums and own in record.checksums:
+            known[own] = record.checksums[own]
+        stage = self._stage(record)
+        if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
+            known[name] = self._stage_checksums[name]
+        return known
+
+    def next_trial(self, room: int) -> TrialRecord | None:
+        """A trial to run now, interrupted ones first, while fewer than `room` are under way."""
+        while len(self.running) < room:
+            record = next((r for r in self._waiting if not self._awaits_stage(r)), None)
+            if record is not None:
+                self._waiting.remove(record)
+                self.running[record.trial] = record
+                return record
+            if len(self.running) + len(self._waiting) >= room or not self._start_another():
+                break
+        return None
+
+    def report(self, trial: str, report: Report) -> bool:
+        """Record a worker's report, and say whether the trial has ended."""
+        record = self.running[trial]
+        if "metrics" in report:
+            self._losses.pop(trial, None)
+            stop = self._pruner.should_stop(record, report["epoch"], report["metrics"])
+            report = report | {"status": "pruned"} if stop else report
+        self._ledger.report(trial, **report)
+        self._note_stages(report.get("checksums", {}))
+        if record.epochs >= record.params.get(
+            "warmup_epochs", self._recipe.spec.train.warmup_epochs
+        ):
+            self._trained_stages.add(self._stage(record))
+        if record.finished:
+            self._end(record)
+        return record.finished
+
+    def lose(self, trial: str, cause: str) -> None:
+        """A trial's worker or node has died. The trial continues elsewhere from its checkpoint."""
+        self._losses[trial] += 1
+        if self._losses[trial] > LOSSES_ALLOWED:
+            error = (
+                f"its worker died {self._losses[trial]} times in a row, perhaps for lack of memory"
+            )
+            self.report(trial, {"status": "failed", "error": error, "traceback": cause})
+        else:
+            logger.info("Trial %s lost its worker, and will continue from its checkpoint", trial)
+            self._waiting.appendleft(self.running.pop(trial))
+
+    def _start_another(self) -> bool:
+        params = self._search.propose()
+        if params is not None:
+            record = self._ledger.start(params, self._recipe.spec.search.seed, "search")
+            self._open_search.add(record.trial)
+            self._searched += 1
+        elif not self._open_search and self._confirm_queue():
+            record = self._ledger.start(*self._confirm_queue().popleft(), "confirm")
+        else:
+            return False
+        self._waiting.append(record)
+        return True
+
+    def _confirm_queue(self) -> deque[tuple[dict, int]]:
+        if self._to_confirm is None:
+            records = list(self._ledger.trials.values())
+            self._to_confirm = deque(confirm_trials(self._recipe.spec, records))
+        return self._to_confirm
+
+    def _stage(self, record: TrialRecord) -> str | None:
+        if record.trial not in self._stages:
+            self._stages[record.trial] = self._recipe.stage_key(record.params, record.seed)
+        return self._stages[record.trial]
+
+    def _note_stages(self, checksums: dict[str, str]) -> None:
+        suffix = stage_checkpoint("")
+        self._stage_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
+
+    def _awaits_stage(self, record: TrialRecord) -> bool:
+        """Whether another trial is training the first stage that this one can take over."""
+        stage = self._stage(record)
+        if stage in self._trained_stages:
+            return False
+        return any(self._stage(other) == stage for other in self.running.values())
+
+    def _end(self, record: TrialRecord) -> None:
+        del self.running[record.trial]
+        self._open_search.discard(record.trial)
+        if record.stage == "search":
+            self._search.learn(record)
+        with suppress(OSError):  # What is left is deleted when the sweep ends.
+            delete_epochs(self._store, record)
+        self.on_finish(record)
+        self._stop_if_all_fail_alike(record)
+
+    def _stop_if_all_fail_alike(self, record: TrialRecord) -> None:
+        errors = self._first_errors
+        if (
+            errors is None
+            or record.status != "failed"
+            or (errors and errors[0].error != record.error)
+        ):
+            self._first_errors = None
+            return
+        errors.append(record)
+        if len(errors) >= FAILURES_ALIKE:
+            raise SweepError(
+                f"the first {len(errors)} trials all failed alike, so the sweep has stopped. Mend "
+                f"the cause and run it again with --retry-failed.\n{record.traceback}"
+            )

@@ -1,0 +1,163 @@
+"""Optuna's samplers over the conditional space."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+
+from tune_constraints._planning import Domain, Params, Space
+from tune_constraints._records import Cell, TrialRecord, digest, score_of
+from tune_constraints.core import Objective
+
+_AXES = ("integration", "exploration", "loss")
+Choose = Callable[[str, str, Domain], Any]
+
+
+class _OutsideSpace(Exception):
+    """A recorded trial is not in the space as it is now."""
+
+
+class Sampler:
+    """Draws configurations from `cells`, by TPE or at random. Its study lives in memory only."""
+
+    def __init__(
+        self, space: Space, cells: Sequence[Cell], objective: Objective, *, tpe: bool, seed: int
+    ) -> None:
+        self._space, self._cells, self._objective, self._tpe = space, cells, objective, tpe
+        self._axes = {
+            axis: Domain("choice", tuple({cell.values().get(axis): 0 for cell in cells}))
+            for axis in _AXES
+        }
+        self._asked: dict[str, optuna.Trial] = {}
+        with _quiet():
+            sampler = (
+                optuna.samplers.TPESampler(
+                    seed=seed, multivariate=True, group=True, n_startup_trials=8
+                )
+                if tpe
+                else optuna.samplers.RandomSampler(seed)
+            )
+            self.study = optuna.create_study(direction="maximize", sampler=sampler)
+
+    def draw(self, is_new: Callable[[Params], bool]) -> Params | None:
+        """A configuration, or None if the one drawn is a repeat."""
+        with _quiet():
+            trial = self.study.ask()
+            params = self._walk(lambda key, name, domain: _suggest(trial, name, domain))
+            if not is_new(params):
+                self.study.tell(trial, state=TrialState.FAIL)
+                return None
+        if self._tpe:
+            self._asked[digest(params)] = trial
+        return params
+
+    def learn(self, records: Iterable[TrialRecord]) -> None:
+        """Tell the study of finished trials, whether or not it drew them."""
+        with _quiet():
+            for record in records if self._tpe else ():
+                self._tell(record)
+
+    def _tell(self, record: TrialRecord) -> None:
+        curve = dict(enumerate((score_of(epoch, self._objective) for epoch in record.history), 1))
+        state = {"completed": TrialState.COMPLETE, "failed": TrialState.FAIL}.get(
+            record.status, TrialState.PRUNED
+        )
+        value = curve[record.epochs] if state == TrialState.COMPLETE else None
+        if record.status == "diverged":
+            curve = {0: 0.0}  # TPE ranks pruned trials by how far they got: this is last.
+        trial = self._asked.pop(record.config, None)
+        if trial is not None:
+            for epoch, score in curve.items():
+                trial.report(score, epoch)
+            self.study.tell(trial, value, state)
+            return
+        params, distributions = {}, {}
+
+        recorded = self._space.defaults | record.params | record.cell.values()
+
+        def recall(key: str, name: str, domain: Domain) -> Any:
+            found: Any = recorded.get(key)
+            if found not in domain:
+                raise _OutsideSpace
+            if not domain.is_fixed:
+                params[name] = found if domain.members() else domain.quantile(found)
+                distributions[name] = _distribution(domain)
+            return found
+
+        if record.cell not in self._cells:
+            return
+        try:
+            self._walk(recall)
+        except _OutsideSpace:
+            return
+        self.study.add_trial(
+            optuna.trial.create_trial(
+                state=state,
+                value=value,
+                params=params,
+                distributions=distributions,
+                intermediate_values=curve,
+            )
+        )
+
+    def _walk(self, choose: Choose) -> Params:
+        """Decide the axes, and then that cell's options.
+
+        TPE models parameters jointly only if they occur in the same trials, so they are named to
+        occur in as many as possible. Each axis offers it all values, and an illegal one stands for
+        the first that is legal. A range is a quantile, whatever its ends in this cell. `dual_lr`
+        takes the place of `weight`, since both say how hard the constraints press.
+        """
+        cells = self._cells
+        for axis in _AXES:
+            legal: dict[str | None, list[Cell]] = {}
+            for cell in cells:
+                legal.setdefault(cell.values().get(axis), []).append(cell)
+            offered = self._axes[axis] if self._tpe else Domain("choice", tuple(legal))
+            chosen = choose(axis, f"{axis} in {offered}", offered)
+            cells = legal.get(chosen) or next(iter(legal.values()))
+        params, domains = cells[0].params(), self._space.domains[cells[0]]
+        for key, domain in domains.items():
+            # One Optuna parameter cannot have different choices in different trials.
+            name = f"{key} in {domain}"
+            if not domain.members():
+                name = "weight" if key == "dual_lr" and "weight" not in domains else key
+            params[key] = choose(key, name, domain)
+        return params
+
+
+def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:
+    if domain.is_fixed:
+        return domain.values[0]
+    if domain.kind == "choice":
+        return trial.suggest_categorical(name, domain.values)
+    if domain.kind == "int":
+        return trial.suggest_int(name, *domain.values)
+    return domain.at(trial.suggest_float(name, 0, 1))
+
+
+def _distribution(domain: Domain) -> BaseDistribution:
+    if domain.kind == "choice":
+        return CategoricalDistribution(domain.values)
+    return IntDistribution(*domain.values) if domain.kind == "int" else FloatDistribution(0, 1)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)

@@ -1,0 +1,134 @@
+"""Which configuration to try next. All its state follows from the ledger."""
+
+import logging
+import random
+from collections.abc import Iterator, Sequence
+
+from tune_constraints._planning import Params, Space
+from tune_constraints._records import BASELINE, Cell, TrialRecord, digest
+from tune_constraints._search._draws import SpreadPoints, cover, grid, grid_bound
+from tune_constraints._search._sampler import Sampler
+from tune_constraints._spec import SweepSpec
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
+MAX_GRID = 1_000_000
+_SAMPLER_TRIES, _RANDOM_TRIES = 3, 200
+_MIDDLE = 0.3, 0.4
+_BASELINE_EVERY, _MOST_BASELINES = 12, 8
+
+
+class Search:
+    """Proposes the search stage's trials, never the same one twice.
+
+    Under `optuna` and `random` the order is: one baseline, cells that cover every axis value,
+    and then the sampler's draws, with another baseline as every twelfth trial. With `confirm`, all
+    baselines come first.
+
+    Attributes:
+        planned: How many search trials the sweep has when it is complete.
+    """
+
+    def __init__(self, spec: SweepSpec, space: Space, records: Sequence[TrialRecord] = ()) -> None:
+        self._spec, self._space = spec, space
+        past = [record for record in records if record.stage == "search"]
+        self._tried = {space.identity(record.params) for record in past}
+        self._started = len(past)
+        self._baselines_started = sum(record.cell.is_baseline for record in past)
+        self._baselines: list[Params] = []
+        # A sampler that is seeded alike on resume would repeat its first draws.
+        seed = int(digest([spec.search.seed, len(past)]), 16) % 2**32
+        self._random = random.Random(seed)
+        self._cells = [cell for cell in space.cells if not cell.is_baseline] or space.cells
+        tpe = spec.search.algorithm == "optuna"
+        self._sampler = Sampler(space, self._cells, spec.objective, tpe=tpe, seed=seed)
+        self._sampler.learn(record for record in past if record.finished)
+        if spec.search.algorithm == "grid":
+            planned = self._grid()
+            self.planned = len(past) + len(planned)
+        else:
+            planned, self.planned = self._opening(past)
+        self._planned = iter(planned)
+
+    @property
+    def exhausted(self) -> bool:
+        return self._started >= self.planned
+
+    def propose(self) -> Params | None:
+        """The next configuration, or None when the search has all its trials."""
+        params = None if self.exhausted else next(filter(self._is_new, self._candidates()), None)
+        if params is None:
+            self.planned = self._started
+        else:
+            self._tried.add(self._space.identity(params))
+            self._started += 1
+            self._baselines_started += Cell.of(params).is_baseline
+        return params
+
+    def learn(self, record: TrialRecord) -> None:
+        self._sampler.learn([record])
+
+    def _is_new(self, params: Params) -> bool:
+        return self._space.identity(params) not in self._tried
+
+    def _candidates(self) -> Iterator[Params]:
+        """Each source takes over when the one before it offers only repeats."""
+        for params in self._planned:  # noqa: UP028 (`yield from` would close the iterator)
+            yield params
+        left = sum(map(self._is_new, self._baselines))
+        if self._started >= min(_BASELINE_EVERY * self._baselines_started, self.planned - left):
+            yield from self._baselines
+        for _ in range(_SAMPLER_TRIES):
+            if (drawn := self._sampler.draw(self._is_new)) is not None:
+                yield drawn
+        for _ in range(_RANDOM_TRIES):
+            yield self._at_random(self._random.choice(self._space.cells))
+        yield from self._space.finite_configurations()
+
+    def _at_random(self, cell: Cell, low: float = 0.0, width: float = 1.0) -> Params:
+        """Any of each list of choices, and each range between two quantiles."""
+        params = cell.params()
+        for key, domain in self._space.domains[cell].items():
+            quantile = self._random.random()
+            params[key] = domain.at(quantile if domain.kind == "choice" else low + width * quantile)
+        return params
+
+    def _grid(self) -> list[Params]:
+        search = self._spec.search
+        if grid_bound(self._space, search.per_cell) > MAX_GRID:
+            raise InputError(
+                f"the grid has more than {MAX_GRID:,} trials; use `optuna` or `random`"
+            )
+        points = grid(self._space, search.per_cell, search.seed)
+        return list({self._space.identity(p): p for p in points if self._is_new(p)}.values())
+
+    def _opening(self, past: Sequence[TrialRecord]) -> tuple[list[Params], int]:
+        spec, space, baseline = self._spec, self._space, Cell(BASELINE)
+        trials = spec.search.trials or 0
+        baselines: list[Params] = []
+        if baseline in space.domains:
+            share = min(_MOST_BASELINES, round(trials / _BASELINE_EVERY))
+            wanted = spec.confirm.baseline_trials if spec.confirm else share
+            points = SpreadPoints(spec.search.seed, max(1, wanted))
+            drawn = (points.values(space.domains[baseline], i) for i in range(max(1, wanted)))
+            distinct = {digest(values): baseline.params() | values for values in drawn}
+            baselines = list(filter(self._is_new, distinct.values()))
+        covering = cover(self._cells, (record.cell for record in past), spec.search.seed)
+        if not past and spec.search.algorithm == "optuna":
+            others = [cell for cell in self._cells if cell not in covering]
+            # A second cover stands in for the blind draws with which TPE would begin.
+            covering += cover(others, (), spec.search.seed)
+        # An axis value may be judged on this one trial, so it should not be at a range's far end.
+        constrained = [self._at_random(c, *_MIDDLE) for c in covering if not c.is_baseline]
+        room = max(0, trials - len(past))
+        if space.size() < trials + len(past):
+            room = min(room, sum(map(self._is_new, space.finite_configurations())))
+        if past and constrained and not room:
+            logger.warning("Raise search.trials to try the axis values that have no trial yet")
+        if spec.confirm:
+            # It needs a tuned baseline and something to compare, even if the budget has no room.
+            lacking = constrained[:1] * all(record.cell.is_baseline for record in past)
+            return baselines + constrained, len(past) + max(room, len(baselines + lacking))
+        self._baselines = baselines
+        return ([] if self._baselines_started else baselines[:1]) + constrained, len(past) + room

@@ -1,0 +1,107 @@
+"""The blocks of a sweep file. `task` and `space` are checked by the code that they name."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from tune_constraints._records import Cell
+from tune_constraints.core import Objective, Settings, TrainOptions
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _read_duration(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd])\s*", value)
+    if match is None:
+        raise ValueError(f"expected seconds or a duration such as 90m or 2h, found {value!r}")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+Duration = Annotated[float, BeforeValidator(_read_duration)]
+
+
+class Search(Settings):
+    algorithm: Literal["optuna", "random", "grid"] = "optuna"
+    trials: int | None = Field(None, ge=1, le=1_000_000)
+    per_cell: int = Field(1, ge=1, le=10_000)
+    seed: int = Field(0, ge=0, lt=2**31)
+    concurrency: int | None = Field(None, ge=1)
+    time_limit: Duration | None = Field(None, gt=0)
+
+
+class Scheduler(Settings):
+    name: Literal["asha", "none"] | None = None
+    grace_epochs: int = Field(2, ge=1)
+    reduction_factor: float = Field(2, gt=1)
+    protect_axes: bool = True
+
+
+class Confirm(Settings):
+    top: int = Field(1, ge=1)
+    per: Literal["sweep", "cell"] = "sweep"
+    seeds: int = Field(5, ge=1, le=1000)
+    baseline_trials: int = Field(3, ge=1)
+
+    def pool(self, cell: Cell) -> Cell | None:
+        """Configurations of one pool compete for its places in the confirm stage."""
+        return cell if self.per == "cell" or cell.is_baseline else None
+
+
+class Resources(Settings):
+    cpus: int = Field(1, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)
+    wait_for_nodes: Duration = Field(0, ge=0)
+
+
+class SweepSpec(Settings):
+    """A sweep file, with its defaults filled in."""
+
+    task: dict[str, Any]
+    space: dict[str, Any] = {}
+    objective: Objective = Field(default_factory=Objective)
+    search: Search = Field(default_factory=Search)
+    scheduler: Scheduler = Field(default_factory=Scheduler)
+    train: TrainOptions = Field(default_factory=TrainOptions)
+    confirm: Confirm | None = None
+    resources: Resources = Field(default_factory=Resources)
+    storage: str | None = None
+    tensorboard: bool = False
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _name_the_task(cls, task: Any) -> Any:
+        task = {"name": task} if isinstance(task, str) else task
+        if isinstance(task, dict) and not isinstance(task.get("name"), str):
+            raise ValueError("`name` is required: a built-in task, or file.py:Class")
+        return task
+
+    @field_validator("storage")
+    @classmethod
+    def _refuse_credentials(cls, storage: str | None) -> str | None:
+        scheme, _, rest = (storage or "").partition("://")
+        if rest and scheme not in ("s3", "gs", "gcs", "file"):
+            raise ValueError(f"expected a path, or an s3:// or gs:// URI, found {scheme}://")
+        if re.match(r"[^/@]*:[^@]*@", rest) and "?" not in rest.partition("@")[0]:
+            raise ValueError(
+                "the URI holds credentials, which the manifest would store; give them to each "
+                "node through its environment instead"
+            )
+        return storage
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults_that_follow_the_algorithm(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        values = {key: value for key, value in values.items() if value is not None}
+        search, scheduler = values.get("search", {}), values.get("scheduler", {})
+        if isinstance(search, dict) and isinstance(scheduler, dict):
+            grid = search.get("algorithm") == "grid"
+            if scheduler.get("name") is None:
+                values["scheduler"] = {**scheduler, "name": "none" if grid else "asha"}
+            if search.get("trials") is None and not grid:
+                values["search"] = {**search, "trials": 48}
+        return values

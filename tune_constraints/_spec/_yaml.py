@@ -1,0 +1,67 @@
+"""YAML as people expect it: `1e-4` is a number, `no` is a word, and a repeated key is an error."""
+
+import re
+from typing import Any
+
+import yaml
+
+from tune_constraints.core import InputError
+
+MAX_VALUES = 200_000
+
+_TAG = "tag:yaml.org,2002:"
+_SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9]+(_[0-9]+)*",
+    "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|\.inf)|\.nan",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {
+        None: [(_TAG + tag, re.compile(f"^({pattern})$")) for tag, pattern in _SCALARS.items()]
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+
+
+def parse_yaml(text: str, where: str) -> Any:
+    """Plain values from `text`. Errors name `where` and the line."""
+    try:
+        root = yaml.compose(text, _Loader)
+        _refuse_huge(root, where)
+        return None if root is None else _Loader("").construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{where}{line}: {error.problem}{hint}") from None
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not YAML: {error}") from None
+
+
+def _refuse_huge(root: yaml.Node | None, where: str) -> None:
+    """Aliases can make a short file stand for billions of values, or contain itself."""
+    pending, count = [root], 0
+    while pending:
+        node, count = pending.pop(), count + 1
+        if count + len(pending) > MAX_VALUES:
+            raise InputError(f"{where} has more than {MAX_VALUES:,} values")
+        if isinstance(node, yaml.MappingNode):
+            pending += [value for _, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += node.value

@@ -1,0 +1,52 @@
+"""A sweep's folder: manifest, ledger, checkpoints and lock."""
+
+from tune_constraints._store._checkpoints import (
+    CheckpointStore,
+    checksum,
+    epoch_checkpoint,
+    model_checkpoint,
+    stage_checkpoint,
+)
+from tune_constraints._store._cleanup import delete_all, delete_epochs, delete_spare
+from tune_constraints._store._confirm_advice import ConfirmAdvice, lead_text
+from tune_constraints._store._fingerprints import (
+    code_fingerprint,
+    exact_info,
+    parse_quietly,
+    syntax,
+    with_info,
+)
+from tune_constraints._store._folder import SweepFolder
+from tune_constraints._store._ledger import Ledger
+from tune_constraints._store._manifest import (
+    MIXED_FORMAT_VERSION,
+    Manifest,
+    Provenance,
+    read_versioned,
+)
+from tune_constraints._store._stored_spec import read_spec_or_folder
+
+__all__ = [
+    "MIXED_FORMAT_VERSION",
+    "CheckpointStore",
+    "ConfirmAdvice",
+    "Ledger",
+    "Manifest",
+    "Provenance",
+    "SweepFolder",
+    "checksum",
+    "code_fingerprint",
+    "delete_all",
+    "delete_epochs",
+    "delete_spare",
+    "epoch_checkpoint",
+    "exact_info",
+    "lead_text",
+    "model_checkpoint",
+    "parse_quietly",
+    "read_spec_or_folder",
+    "read_versioned",
+    "stage_checkpoint",
+    "syntax",
+    "with_info",
+]

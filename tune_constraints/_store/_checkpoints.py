@@ -1,0 +1,92 @@
+"""Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
+
+import hashlib
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tune_constraints._files import write_atomically
+from tune_constraints._store._claim import Claim
+
+
+def checksum(content: bytes) -> str:
+    """What the ledger and an export keep of a checkpoint, to know it again."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
+    """The name of a trial's whole training state after `epoch`.
+
+    Names follow from what was trained, so copies of a sweep can share one storage location.
+    """
+    return f"{config}-{seed}.epoch{epoch}.safetensors"
+
+
+def model_checkpoint(config: str, seed: int) -> str:
+    """The name of a completed trial's weights."""
+    return f"{config}-{seed}.model.safetensors"
+
+
+def stage_checkpoint(key: str) -> str:
+    """The name of the weights after a first stage that several trials share."""
+    return f"{key}.stage.safetensors"
+
+
+class CheckpointStore:
+    """Named files at `location`, a path or a URI. Each appears whole or not at all.
+
+    With a `claim`, writing and deleting raise `SweepError` once that claim is lost.
+    """
+
+    def __init__(self, location: str, claim: Claim | None = None) -> None:
+        self.location, self._claim = location, claim
+
+    def __reduce__(self) -> tuple[type, tuple[str, Claim | None]]:
+        # Each node connects with its own credentials.
+        return type(self), (self.location, self._claim)
+
+    @cached_property
+    def _root(self) -> tuple[Any, str]:
+        from pyarrow import fs
+
+        if "://" in self.location:
+            return fs.FileSystem.from_uri(self.location)
+        return fs.LocalFileSystem(), self.location
+
+    def write(self, name: str, content: bytes) -> None:
+        filesystem, root = self._root
+        if filesystem.type_name == "local":
+            self._check_claim()
+            Path(root).mkdir(parents=True, exist_ok=True)
+            # A folder that is replaced after the second check takes the partial file with it.
+            write_atomically(Path(root, name), content, self._check_claim)
+        else:
+            with filesystem.open_output_stream(f"{root}/{name}") as stream:
+                stream.write(content)
+
+    def read(self, name: str) -> bytes | None:
+        """The file's content, or None if there is no such file."""
+        filesystem, root = self._root
+        try:
+            with filesystem.open_input_file(f"{root}/{name}") as file:
+                return file.read()
+        except FileNotFoundError:
+            return None
+
+    def delete(self, name: str) -> None:
+        filesystem, root = self._root
+        self._check_claim()
+        with suppress(FileNotFoundError):
+            filesystem.delete_file(f"{root}/{name}")
+
+    def names(self) -> list[str]:
+        from pyarrow import fs
+
+        filesystem, root = self._root
+        found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
+        return sorted(entry.base_name for entry in found if entry.is_file)
+
+    def _check_claim(self) -> None:
+        if self._claim is not None:
+            self._claim.check()

@@ -1,0 +1,37 @@
+"""Deleting the checkpoints that can no longer be needed."""
+
+import re
+from collections.abc import Iterable
+
+from tune_constraints._records import TrialRecord
+from tune_constraints._store._checkpoints import CheckpointStore, epoch_checkpoint
+
+
+def delete_epochs(store: CheckpointStore, record: TrialRecord) -> None:
+    """Delete the training state of a trial that has just ended. Its worker deleted the earlier."""
+    for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
+        store.delete(epoch_checkpoint(record.config, record.seed, epoch))
+
+
+def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None:
+    """Delete every trial's training state but the last recorded one of those that are unfinished.
+
+    Final weights and shared first stages stay. So do the files of trials that are not in `records`,
+    which may belong to a copy of the sweep.
+    """
+    known, needed = set(), set()
+    for record in records:
+        known.add(f"{record.config}-{record.seed}")
+        if not record.finished:
+            needed.add(epoch_checkpoint(record.config, record.seed, record.epochs))
+    for name in store.names():
+        abandoned = re.search(r"\.safetensors\.\w+\.partial$", name)
+        if abandoned or (name.partition(".epoch")[0] in known and name not in needed):
+            store.delete(name)
+
+
+def delete_all(store: CheckpointStore) -> None:
+    """Delete the training states and first stages of a sweep that starts afresh."""
+    for name in store.names():
+        if re.fullmatch(r"[0-9a-f-]+\.(epoch\d+|stage)\.safetensors", name):
+            store.delete(name)

@@ -1,0 +1,134 @@
+"""A sweep's folder."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tune_constraints._files import write_atomically
+from tune_constraints._records import TrialRecord
+from tune_constraints._store._checkpoints import CheckpointStore
+from tune_constraints._store._claim import Claim
+from tune_constraints._store._ledger import Ledger, read_ledger
+from tune_constraints._store._manifest import Manifest, read_manifest
+from tune_constraints.core import InputError, SweepError
+
+
+class SweepFolder:
+    """`manifest.json`, `ledger.jsonl` and `checkpoints/`. Reading it runs no code."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._manifest = self.path / "manifest.json"
+        self._ledger = self.path / "ledger.jsonl"
+        self._lock = self.path / "driver.lock"
+        self._claim = Claim(self.path / "driver.id")
+        self._driven = False
+
+    def exists(self) -> bool:
+        return self._manifest.exists()
+
+    def manifest(self) -> Manifest:
+        if not self.exists():
+            raise InputError(f"{self.path} is not a sweep folder: it has no manifest.json")
+        return read_manifest(self._manifest)
+
+    def trials(self) -> list[TrialRecord]:
+        if not self._ledger.exists():
+            raise InputError(f"{self.path} has lost its ledger.jsonl, the record of its trials")
+        return list(read_ledger(self._ledger).values())
+
+    def checkpoints(self, manifest: Manifest) -> CheckpointStore:
+        storage = manifest.spec.get("storage")
+        if storage is None:
+            return CheckpointStore(str(self.path / "checkpoints"))
+        root, mark, query = storage.partition("?") if "://" in storage else (storage, "", "")
+        return CheckpointStore(f"{root.rstrip('/')}/{manifest.id}{mark}{query}")
+
+    def claimed_checkpoints(self, manifest: Manifest, *, driven: bool = True) -> CheckpointStore:
+        """The checkpoints, for this driver and its workers to write while the folder is theirs.
+
+        External storage needs no claim, since another sweep has another id and so another place.
+
+        Args:
+            driven: Whether `drive` is sure to have been entered before the first write.
+        """
+        store = self.checkpoints(manifest)
+        if manifest.spec.get("storage") is not None:
+            return store
+        return CheckpointStore(store.location, replace(self._claim, required=driven))
+
+    def is_running(self) -> bool:
+        """Whether a driver holds the folder now."""
+        from filelock import FileLock, Timeout
+
+        if not self._lock.exists():
+            return False
+        try:
+            with FileLock(self._lock, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        if self._driven:
+            self._claim.check()
+        try:
+            write_atomically(self._manifest, manifest.model_dump_json(indent=1).encode())
+        except OSError as error:
+            raise SweepError(f"cannot write to {self._manifest}: {error.strerror}") from error
+
+    @contextmanager
+    def drive(self) -> Iterator[Ledger]:
+        """Become the folder's one writer. The system frees the lock if this process dies."""
+        from filelock import FileLock, Timeout
+
+        self._refuse_other_folders()
+        lock = FileLock(self._lock)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=1)  # `is_running` holds it for an instant.
+        except Timeout:
+            raise InputError(
+                f"another driver is running the sweep in {self.path}. Wait for it to end, or "
+                "choose another folder with --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            with closing(Ledger(self._ledger)) as ledger:
+                try:
+                    self._stake_claim()
+                    yield ledger
+                finally:
+                    self._driven = False
+                    if ledger.is_in_place() and not self.exists() and not ledger.trials:
+                        self._remove_unused()  # Bad input ended the run before the sweep began.
+        finally:
+            lock.release()
+
+    def _stake_claim(self) -> None:
+        try:
+            self._claim.stake()
+        except OSError as error:
+            raise SweepError(f"cannot write to {self._claim.path}: {error.strerror}") from error
+        self._driven = True
+
+    def _remove_unused(self) -> None:
+        for path in (self._ledger, self._claim.path, self._lock):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):  # It holds other files.
+            self.path.rmdir()
+
+    def _refuse_other_folders(self) -> None:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, and a sweep needs a folder")
+        if self.exists():
+            self.manifest()
+            if not self._ledger.exists():
+                self.trials()
+        elif self._ledger.exists() and self._ledger.stat().st_size:
+            raise InputError(f"{self.path} has a ledger but has lost its manifest.json")

@@ -1,0 +1,155 @@
+"""The ledger: an append-only JSON Lines file that is the record of a sweep.
+
+Every line starts with the CRC-32 of its remainder, and is one of three events:
+
+- `start`: a trial's id, configuration, seed and stage.
+- `report`: an epoch's metrics, or the trial's final status, or both, so that neither can be
+  recorded without the other. A report on epoch n replaces any earlier ones from n on. It has
+  the checksum of any checkpoint that the epoch wrote.
+- `retry`: a trial begins afresh.
+
+An event has a `provenance` when the trial goes on under another than it had, which at first is 0.
+"""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json  # Reads a long ledger in half the time of `json`.
+
+from tune_constraints._files import write_atomically
+from tune_constraints._records import Stage, TrialRecord, digest
+from tune_constraints._store._claim import folder_is_gone
+from tune_constraints.core import InputError, SweepError
+
+_PREFIX = len(b'{"crc":"00000000",')
+
+
+def read_ledger(path: Path) -> dict[str, TrialRecord]:
+    """The trials in a ledger, by id, in the order in which they started."""
+    return _replay(path)[0]
+
+
+class Ledger:
+    """Writes a ledger, and keeps `trials` equal to what is on disk. The caller holds the lock.
+
+    Attributes:
+        provenance: The number of what the trials that it records are measured under.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.provenance = path, 0
+        self.trials, self._size = _replay(path)
+        self._file = path.open("ab", buffering=0)
+        self._file.truncate(self._size)
+
+    def start(self, params: dict[str, Any], seed: int, stage: Stage) -> TrialRecord:
+        trial = f"t{len(self.trials):04d}"
+        self._append(
+            {"event": "start", "trial": trial, "config": digest(params)}
+            | {"params": params, "seed": seed, "stage": stage}
+        )
+        return self.trials[trial]
+
+    def report(self, trial: str, **fields: Any) -> None:
+        """Record any of `epoch` with `metrics` and `checksums`, and the record's other fields."""
+        given = {key: value for key, value in fields.items() if value is not None}
+        self._append({"event": "report", "trial": trial} | given)
+
+    def retry(self, trial: str) -> None:
+        self._append({"event": "retry", "trial": trial})
+
+    def restart(self) -> Path:
+        """Empty the ledger, and return the path of a copy of what it held."""
+        self.check_in_place()
+        content = self.path.read_bytes()
+        copy = self.path.with_name(f"ledger.old-{zlib.crc32(content):08x}.jsonl")
+        try:
+            write_atomically(copy, content)
+        except OSError as error:
+            raise SweepError(f"cannot write to {copy}: {error.strerror}") from error
+        self._file.truncate(0)
+        self.trials, self._size = {}, 0
+        return copy
+
+    def is_in_place(self) -> bool:
+        """Whether the file that is being written is still the one at `path`."""
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
+        except OSError:
+            return False
+
+    def check_in_place(self) -> None:
+        if not self.is_in_place():
+            raise folder_is_gone(self.path.parent)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, event: dict[str, Any]) -> None:
+        self.check_in_place()
+        known = self.trials.get(event["trial"])
+        if self.provenance != (known.provenance if known else 0):
+            event = event | {"provenance": self.provenance}
+        text = json.dumps(event, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+        body = text.encode(errors="replace")[1:]  # An error may quote bytes that are not text.
+        line = b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
+        try:
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(self._size)
+            raise SweepError(
+                f"cannot write to {self.path}: {error.strerror}. Everything recorded so far is "
+                "kept; make room and run the same command again."
+            ) from error
+        self._size += len(line)
+        _apply(self.trials, event)
+
+
+def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
+    """The trials, and the size of the file up to a last line that was cut short."""
+    content = path.read_bytes() if path.exists() else b""
+    *lines, torn = content.split(b"\n")
+    trials: dict[str, TrialRecord] = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            if line[8:16] != b"%08x" % zlib.crc32(line[_PREFIX:].rstrip(b"\r")):
+                raise ValueError("its checksum does not match")
+            _apply(trials, from_json(line))
+        except (ValueError, KeyError) as error:
+            cause = f"it refers to an unknown {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"{path}, line {number}, is damaged: {cause}. Restore the file from a copy, or "
+                "delete that line and all after it to have the sweep run those trials again."
+            ) from None
+    return trials, len(content) - len(torn)
+
+
+def _apply(trials: dict[str, TrialRecord], event: dict[str, Any]) -> None:
+    kind, trial = event["event"], event["trial"]
+    if kind == "start":
+        if trial in trials:
+            raise ValueError(f"trial {trial} starts twice")
+        trials[trial] = TrialRecord(
+            trial, event["config"], event["params"], event["seed"], event["stage"]
+        )
+    record = trials[trial]
+    if kind == "retry":
+        record.status, record.history, record.test = "unfinished", [], {}
+        record.error = record.traceback = record.checksums = None
+    if "checksums" in event:
+        record.checksums = (record.checksums or {}) | event["checksums"]
+    if "epoch" in event:
+        if event["epoch"] > record.epochs + 1:
+            raise ValueError(f"epoch {record.epochs + 1} of trial {trial} is missing before it")
+        record.history[event["epoch"] - 1 :] = [event["metrics"]]
+    for key in ("status", "test", "error", "traceback", "node", "provenance"):
+        if key in event:
+            setattr(record, key, event[key])

@@ -1,0 +1,16 @@
+"""A sweep's folder in the place of its sweep file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tune_constraints._spec import SpecFile, presets, read_spec
+from tune_constraints._store._folder import SweepFolder
+
+
+def read_spec_or_folder(source: str, settings: Sequence[str] = ()) -> SpecFile:
+    """As `read_spec`. A sweep's folder stands for the settings and code that it last ran with."""
+    folder = SweepFolder(source)
+    if source in presets() or not folder.exists():
+        return read_spec(source, settings)
+    manifest = folder.manifest()
+    return replace(read_spec(manifest.spec, settings), name=manifest.name, code=manifest.code)

@@ -1,0 +1,14 @@
+"""The message for a name that is not known."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def unknown(what: str, found: object, known: Iterable[str]) -> str:
+    """Word a message for a name that is not among `known`, suggesting the nearest."""
+    names = list(known)
+    folded = {name.lower(): name for name in names}
+    near = get_close_matches(str(found).lower(), folded, n=1)
+    hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
+    shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return f"unknown {what} {found!r}.{hint} Accepted: {shown or 'none'}"

@@ -1,0 +1,173 @@
+"""Song and Lee's Figures 1 to 6, and the Pareto front, for any sweep."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from tune_constraints._records import AXES, BASELINE
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.output._files import write_file
+from tune_constraints.analysis.output._plots import (
+    GREY,
+    colour,
+    label,
+    legend,
+    panels,
+    place_of,
+    render,
+)
+from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
+from tune_constraints.analysis.reading._results import PathLike
+from tune_constraints.analysis.statistics._intervals import estimate
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._top import check_k
+from tune_constraints.analysis.statistics._tradeoffs import front_of
+from tune_constraints.core import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+BAR_BETAS = (0.3, 1.0, 3.0)
+LINE_BETAS = (0.1, 0.17, 0.3, 0.55, 1.0, 1.7, 3.0, 5.5, 10.0)
+_FORMATS = ("png", "svg", "pdf")
+
+
+def paper_figures(
+    results: pd.DataFrame, *, exploration: str | None = None, k: int = 5
+) -> "dict[str, Figure]":
+    """Matplotlib figures by name, each with a panel for each task.
+
+    Figures 1 to 3 are bars by integration and loss at one `exploration` (by default the one with
+    the most cells, then the most samples) for beta 0.3, 1 and 3. Figures 4 to 6 are each axis's
+    top-k mean against beta. The last is the Pareto front.
+    """
+    check_k(k)
+    found = [ranking for ranking in rankings(results, beta=1) if len(constrained(ranking))]
+    if not found:
+        raise InputError("no trial with a constraint loss has completed: there is nothing to draw")
+    known = in_paper_order(pd.concat([axis_values(constrained(r), "exploration") for r in found]))
+    if exploration is not None and exploration not in known:
+        raise InputError(unknown("exploration", exploration, known))
+    scans = [scan(ranking) for ranking in found]
+    figures = {}
+    for number, beta in enumerate(BAR_BETAS, 1):
+        figures[f"figure{number}-beta-{beta:g}"], axes = panels(len(found), 4.8, 3.8)
+        for panel, by_beta in zip(axes, scans, strict=True):
+            draw_bars(panel, by_beta[beta], exploration or usual_exploration(by_beta[1.0]))
+    for number, axis in enumerate(AXES, 4):
+        figures[f"figure{number}-{axis}"], axes = panels(len(found), 4.8, 3.8)
+        for panel, by_beta in zip(axes, scans, strict=True):
+            draw_top_k(panel, by_beta, axis, k)
+    figures["pareto"], axes = panels(len(found), 4.8, 3.8)
+    for panel, ranking in zip(axes, found, strict=True):
+        draw_front(panel, ranking)
+    return figures
+
+
+def save_figures(
+    figures: "dict[str, Figure]", folder: PathLike, formats: Sequence[str] = ("png",)
+) -> list[Path]:
+    """Write each figure into `folder` under its name, in each of `png`, `svg` and `pdf` given."""
+    formats = [formats] if isinstance(formats, str) else formats
+    for format in formats:
+        if format not in _FORMATS:
+            raise InputError(unknown("format", format, _FORMATS))
+    return [
+        write_file(Path(folder, f"{name}.{format}"), render(figure, format))
+        for name, figure in figures.items()
+        for format in formats
+    ]
+
+
+def constrained(ranking: Ranking) -> pd.DataFrame:
+    return ranking.cells[ranking.cells["loss"] != BASELINE]
+
+
+def scan(ranking: Ranking) -> dict[float, Ranking]:
+    return {beta: ranking.at(beta) for beta in LINE_BETAS}
+
+
+def usual_exploration(ranking: Ranking) -> str:
+    values = axis_values(constrained(ranking), "exploration")
+    return max(reversed(in_paper_order(values)), key=values.value_counts().get)
+
+
+def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
+    """Bars rise or fall from the baseline, so that a short axis exaggerates nothing."""
+    metric, cells = f"{ranking.split}score", constrained(ranking)
+    losses, integrations = (in_paper_order(cells[axis]) for axis in ("loss", "integration"))
+    cells = cells[axis_values(cells, "exploration") == exploration]
+    floor = 0.0
+    if ranking.baseline is not None:
+        floor = ranking.sample(ranking.baseline, metric).mean
+        panel.axhline(floor, color="black", linewidth=1, label="baseline")
+    width = 0.8 / len(losses)
+    for index, loss in enumerate(losses):
+        own = cells[cells["loss"] == loss]
+        bars = [estimate(ranking.sample(config, metric)) for config in own.index]
+        places = np.array([integrations.index(value) for value in own["integration"]])
+        if bars:
+            panel.bar(
+                places + (index + 0.5) * width - 0.4,
+                [bar.mean - floor for bar in bars],
+                width,
+                bottom=floor,
+                yerr=[bar.std for bar in bars] if any(b.has_interval for b in bars) else None,
+                error_kw={"linewidth": 0.8, "ecolor": "#444444"},
+                color=colour(place_of(loss, losses)),
+                label=label(loss),
+            )
+    panel.use_sticky_edges = ranking.baseline is None
+    panel.set_xticks(range(len(integrations)), map(label, integrations), fontsize="small")
+    panel.set_xlim(-0.6, len(integrations) - 0.4)
+    panel.set_title(label(f"{ranking.task}, {exploration}, beta = {ranking.objective.beta:g}"))
+    panel.set_ylabel("test H-beta" if ranking.split else "H-beta")
+    legend(panel, 4)
+
+
+def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) -> None:
+    means = {}
+    for beta, ranking in by_beta.items():
+        cells = constrained(ranking)
+        groups = cells["h_beta"].groupby(axis_values(cells, axis))
+        means[beta] = groups.apply(lambda scores: scores.head(k).mean())
+    table, sizes = pd.DataFrame(means), groups.size()
+    values = in_paper_order(table.index.to_series())
+    for value in values:
+        index = place_of(value, values)
+        name = label(value) + f" (n={sizes[value]})" * int(sizes[value] < k)
+        style = {"color": colour(index), "marker": "osD^v<>P"[index % 8], "markersize": 3.5}
+        panel.plot(table.columns, table.loc[value], label=name, **style)  # type: ignore[arg-type]
+    if ranking.baseline is not None:
+        floor = [r.configs.loc[r.baseline, "h_beta"] for r in by_beta.values()]
+        panel.plot(list(by_beta), floor, "--", color=GREY, label="baseline")
+    panel.set_xscale("log")
+    panel.set_xticks(LINE_BETAS[::2], [f"{beta:g}" for beta in LINE_BETAS[::2]])
+    panel.minorticks_off()
+    panel.set(title=label(f"{ranking.task}, by {axis}"), xlabel="beta")
+    panel.set_ylabel(f"top-{k} mean of {'validation ' * bool(ranking.split)}H-beta")
+    legend(panel)
+
+
+def draw_front(panel: "Axes", ranking: Ranking) -> None:
+    configs, front = ranking.configs, front_of(ranking)
+    lost, baseline = configs["lost"] > 0, configs["loss"] == BASELINE
+    for name, rows, marker, shade, size in (
+        ("configuration", configs[~lost & ~baseline], "o", "#b9bec7", 12),
+        ("collapsed or diverged", configs[lost], "x", colour(4), 14),
+        ("front", front, "o", colour(0), 22),
+        ("baseline", configs[~lost & baseline], "s", "black", 22),
+        ("best", ranking.ranked.head(1), "*", colour(1), 130),
+    ):
+        if len(rows):
+            points = rows["violation"], rows["performance"]
+            panel.scatter(*points, size, shade, marker=marker, label=name, zorder=2)
+    panel.step(front["violation"], front["performance"], where="post", color=colour(0), zorder=1)
+    if ranking.objective.max_violation is not None:
+        panel.axvline(ranking.objective.max_violation, color=GREY, linestyle="--", label="limit")
+    panel.set(title=label(ranking.task), xlabel="violation", ylabel="performance")
+    legend(panel)

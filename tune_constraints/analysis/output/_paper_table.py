@@ -1,0 +1,127 @@
+"""Song and Lee's Table 3, for any sweep: the mean and deviation of every cell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from tune_constraints._records import BASELINE
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.output import _text
+from tune_constraints.analysis.reading._columns import CELL, axis_values, in_paper_order
+from tune_constraints.analysis.statistics._intervals import estimate
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core import InputError
+
+_MEASURES = ("performance", "violation")
+_COLUMNS = [
+    *("task", *CELL, *_MEASURES, "performance_std", "violation_std"),
+    *("seeds", "lost", "data", "best"),
+]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One task's table as unescaped text. `best` has the row and column of the marked cells."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    best: set[tuple[int, int]]
+
+
+def paper_table(
+    results: pd.DataFrame, format: str = "markdown", *, beta: float | None = None
+) -> str:
+    """Each cell's best configuration, as `markdown`, `latex` or `csv`.
+
+    Configurations and the marked best are chosen on validation data. The figures are on test data
+    where there is any. The LaTeX needs no package.
+    """
+    if format not in ("markdown", "latex", "csv"):
+        raise InputError(unknown("format", format, ("markdown", "latex", "csv")))
+    found = [ranking for ranking in rankings(results, beta) if len(ranking.configs)]
+    if not found:
+        raise InputError("no trial has completed, so there is no table to make")
+    if format == "csv":
+        return _text.to_csv(pd.concat([_cells(ranking) for ranking in found]))
+    return "\n".join(map(_markdown if format == "markdown" else _latex, map(grid_of, found)))
+
+
+def _cells(ranking: Ranking) -> pd.DataFrame:
+    best = next(iter(ranking.ranked.index), None)
+    # A cell whose confirm seeds were all lost may still win by a configuration from the search.
+    cells = pd.concat([ranking.ranked.head(1), ranking.tuned]).drop_duplicates("cell")
+    rows = []
+    for config, row in cells.iterrows():
+        first, second = (estimate(ranking.sample(config, ranking.split + m)) for m in _MEASURES)
+        figures = (first.mean, second.mean, first.std, second.std, first.n, row["lost"])
+        data = "test" if ranking.split else "validation"
+        rows.append((ranking.task, *row[list(CELL)], *figures, data, config == best))
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(
+        {"samples": "Int64", "exploration": "str", "integration": "str"}
+    )
+
+
+def grid_of(ranking: Ranking) -> Grid:
+    cells = _cells(ranking)
+    cells["exploration"] = axis_values(cells, "exploration")
+    explorations = in_paper_order(cells["exploration"]) or [""]
+    cells[["exploration", "integration"]] = cells[["exploration", "integration"]].fillna("")
+    rows: list[list[str]] = []
+    best = set()
+    for loss in in_paper_order(cells["loss"]):
+        own = cells[cells["loss"] == loss]
+        for integration in in_paper_order(own["integration"]):
+            line = own[own["integration"] == integration].set_index("exploration").to_dict("index")
+            if loss == BASELINE:
+                line = {explorations[0]: line[""]}
+            for measure in _MEASURES:
+                entries = [line.get(exploration) for exploration in explorations]
+                best |= {(len(rows), 3 + i) for i, e in enumerate(entries) if e and e["best"]}
+                names = [loss, integration] if measure == _MEASURES[0] else ["", ""]
+                rows.append([*names, measure[:4] + ".", *(_entry(e, measure) for e in entries)])
+    low, high = cells["seeds"].clip(lower=1).agg(["min", "max"])
+    seeds = f"{low} to {high}" if low < high else high
+    spread = f"mean ± deviation over {seeds} seeds" if high > 1 else "on one seed"
+    caption = (
+        f"{ranking.task}: performance and violation in percent, {spread}. "
+        f"{'Test data. ' * bool(ranking.split)}Bold: the best "
+        f"{'on validation data ' * bool(ranking.split)}for {ranking.objective}."
+        f"{' The baseline, none, has no exploration.' * bool((cells['loss'] == BASELINE).any())}"
+        f"{' † A seed diverged or collapsed.' * bool(cells['lost'].any())}"
+    )
+    return Grid(caption, ["loss", "integration", "", *explorations], rows, best)
+
+
+def _entry(cell: dict[str, Any] | None, measure: str) -> str:
+    if cell is None:
+        return ""
+    mean, std = cell[measure], cell[f"{measure}_std"]
+    text = "" if pd.isna(mean) else f"{100 * mean:.2f}"
+    return text + ("" if pd.isna(std) else f" ± {100 * std:.2f}") + "†" * bool(cell["lost"])
+
+
+def _escaped(
+    grid: Grid, escape: Callable[[str], str], bold: str
+) -> tuple[list[str], list[list[str]], str]:
+    rows = [
+        [bold % escape(text) if (r, c) in grid.best else escape(text) for c, text in enumerate(row)]
+        for r, row in enumerate(grid.rows)
+    ]
+    return list(map(escape, grid.header)), rows, "lll".ljust(len(grid.header), "r")
+
+
+def _markdown(grid: Grid) -> str:
+    table = _text.markdown_table(*_escaped(grid, _text.markdown_text, "**%s**"))
+    return f"{_text.markdown_text(grid.caption)}\n\n{table}"
+
+
+def _latex(grid: Grid) -> str:
+    return (
+        "\\begin{table*}\n\\centering\\scriptsize\\setlength{\\tabcolsep}{2pt}\n"
+        f"\\caption{{{_text.latex_text(grid.caption)}}}\n"
+        + _text.latex_table(*_escaped(grid, _text.latex_text, r"\textbf{%s}"))
+        + "\\end{table*}\n"
+    )

@@ -1,0 +1,1 @@
+"""From sweep folders and table files to one DataFrame."""

@@ -1,0 +1,122 @@
+"""Which columns of a results table are settings, and the order of them all."""
+
+import json
+
+import pandas as pd
+
+from tune_constraints._records import CELL as CELL
+from tune_constraints._records import COMMON_SETTINGS as COMMON_SETTINGS
+from tune_constraints._records import IDENTITY, OUTCOME, PROVENANCE, SETTING_COLUMNS, STANDARD
+from tune_constraints.core import InputError, TrainOptions
+
+STATUSES = ("completed", "pruned", "diverged", "failed", "unfinished")
+STAGES = ("search", "confirm")
+
+_BUILT_IN_SETTINGS = {
+    *TrainOptions.model_fields,
+    *("logic", "penalty", "control_variate", "head", "hidden", "dropout"),
+}
+_SETTING_BLOCKS = ("group_weights.", "task.", "train.")
+
+
+def settings(results: pd.DataFrame) -> list[str]:
+    """The columns, other than the axes, that configure a trial.
+
+    A table names them in its `setting_columns`, which sorting, joining and every file format keep.
+    A selection of columns without that one still has them in its `attrs`.
+    """
+    found = [*COMMON_SETTINGS, *_declared(results)]
+    if SETTING_COLUMNS not in results or results[SETTING_COLUMNS].isna().any():
+        kept = results.attrs.get(SETTING_COLUMNS)
+        found += json.loads(kept) if kept else _undeclared(results)
+    return [name for name in dict.fromkeys(found) if name in results and name not in STANDARD]
+
+
+def _declared(results: pd.DataFrame) -> list[str]:
+    if SETTING_COLUMNS not in results:
+        return []
+    names: list[str] = []
+    for text in sorted(map(str, results[SETTING_COLUMNS].dropna().unique())):
+        try:
+            listed = json.loads(text)
+        except ValueError:
+            listed = None
+        if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
+            raise InputError(
+                f'{SETTING_COLUMNS} must be a JSON list of columns, such as ["lr", "hidden"], '
+                f"found {text!r:.100}"
+            )
+        names += listed
+    return names
+
+
+def _undeclared(results: pd.DataFrame) -> list[str]:
+    """The settings of a table that does not name them.
+
+    The first release wrote them, and nothing else, between the cell and `status`. In any other
+    table only the names of built-in options can be told from metrics. Without `config`, settings
+    decide which rows are averaged, so a name is not enough: `complete` looks at the values.
+    """
+    if "config" not in results:
+        return []
+    columns = [name for name in results.columns if isinstance(name, str)]
+    if {"loss", "integration", "status"} <= set(columns):
+        loss, integration, status = map(columns.index, ("loss", "integration", "status"))
+        between = columns[integration + 1 : status]
+        if loss < integration < status and STANDARD.isdisjoint(between):
+            return between
+    return sorted(n for n in columns if n in _BUILT_IN_SETTINGS or n.startswith(_SETTING_BLOCKS))
+
+
+def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
+    """Identity, configuration, outcome, other metrics, and last where each row came from.
+
+    The result names its settings. Rows that already do so keep their own lists, as one sweep's
+    setting may be another's metric.
+    """
+    names = [n for n in dict.fromkeys(setting_names) if n in results and n not in STANDARD]
+    declared = {*COMMON_SETTINGS, *_declared(results)}
+    if SETTING_COLUMNS in results and declared.issuperset(names):
+        listed = results[SETTING_COLUMNS].astype("str").fillna(json.dumps(names))
+    else:
+        listed = pd.Series(json.dumps(names), results.index, dtype="str")
+    results = results.assign(**{SETTING_COLUMNS: listed})
+    first = dict.fromkeys([*IDENTITY, *CELL, *names, *OUTCOME])
+    middle = [name for name in results.columns if name not in first and name not in PROVENANCE]
+    arranged = results[[name for name in (*first, *middle, *PROVENANCE) if name in results]]
+    arranged.attrs[SETTING_COLUMNS] = json.dumps(names)
+    return arranged
+
+
+def axis_values(results: pd.DataFrame, axis: str) -> pd.Series:
+    """Each row's value on `axis`, with `sampling-10` apart from `sampling-5`."""
+    if axis != "exploration":
+        return results[axis]
+    counted = results["exploration"] + "-" + results["samples"].astype("str")
+    return counted.where(results["samples"].notna(), results["exploration"])
+
+
+def cell_names(results: pd.DataFrame) -> pd.Series:
+    """Each row's cell, as `soft/sampling-10/static`."""
+    rest = ("/" + axis_values(results, axis) for axis in ("exploration", "integration"))
+    exploration, integration = (part.fillna("") for part in rest)
+    return results["loss"] + exploration + integration
+
+
+PAPER_VALUES = (
+    *("none", "soft", "binary", "real", "exact"),
+    *("top1", "sampling", "exhaustive"),
+    *("static", "monotone", "proj_sup", "proj_con", "proj_both"),
+)
+
+
+def in_paper_order(values: pd.Series) -> list[str]:
+    """The distinct axis values, the paper's first and in its order."""
+
+    def key(value: str) -> tuple[int, str, int]:
+        name, _, count = value.rpartition("-")
+        name, samples = (name, int(count)) if name and count.isdecimal() else (value, 0)
+        known = name in PAPER_VALUES
+        return PAPER_VALUES.index(name) if known else len(PAPER_VALUES), name, samples
+
+    return sorted(values.dropna().unique(), key=key)

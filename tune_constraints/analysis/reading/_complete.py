@@ -1,0 +1,122 @@
+"""Filling in the columns that a filtered, hand-made or foreign table may lack."""
+
+import numpy as np
+import pandas as pd
+
+from tune_constraints._records import BASELINE
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.reading._columns import (
+    CELL,
+    STAGES,
+    STATUSES,
+    arrange,
+    cell_names,
+    settings,
+)
+from tune_constraints.core import InputError
+
+REQUIRED = ("loss", "exploration", "integration", "performance", "violation")
+_DEFAULTS = {"task": "unnamed", "stage": "search", "status": "completed", "sweep": "", "setup": ""}
+_MEASURED = ("test_", "rho_", "tau_", "enforced_", "untrained_", "train_", "lambda_", "objective_")
+
+
+def complete(results: pd.DataFrame) -> pd.DataFrame:
+    """A copy with every column that rankings read, in its usual type and place."""
+    if not isinstance(results, pd.DataFrame):
+        raise InputError(f"expected a DataFrame from load_results, found {results!r:.200}")
+    if missing := [name for name in REQUIRED if name not in results.columns]:
+        raise InputError(
+            f"the results lack the column {', '.join(missing)}. They need {', '.join(REQUIRED)}; "
+            f"found {', '.join(map(str, results.columns)) or 'no columns'}"
+        )
+    names = settings(results)
+    frame = results.reset_index(drop=True).copy()
+    for name, default in _DEFAULTS.items():
+        frame[name] = _column(frame, name).astype("str").fillna(default)
+    _check_choices(frame["status"], STATUSES)
+    _check_choices(frame["stage"], STAGES)
+    for name in ("performance", "violation", "test_performance", "test_violation"):
+        if name in frame:
+            frame[name] = _rates(frame[name])
+    frame["collapsed"] = _typed(frame, "collapsed", "boolean").fillna(False).astype(bool)
+    frame["seed"] = _typed(frame, "seed", "Int64")
+    frame["error"] = _column(frame, "error").astype("str")
+    _complete_axes(frame)
+    for name in ("trial", "config"):
+        frame[name] = _column(frame, name).astype("str")
+    if frame["trial"].isna().any():
+        frame["trial"] = frame["trial"].fillna("row" + (frame.index.to_series() + 1).astype("str"))
+    if frame["config"].isna().any():
+        names = _name_configurations(frame, names)
+    return arrange(frame, names)
+
+
+def _column(frame: pd.DataFrame, name: str) -> pd.Series:
+    return frame[name] if name in frame else pd.Series(np.nan, frame.index, name=name)
+
+
+def _typed(frame: pd.DataFrame, name: str, dtype: str) -> pd.Series:
+    try:
+        return _column(frame, name).astype(dtype)
+    except (TypeError, ValueError):
+        kind = "true or false" if dtype == "boolean" else "whole numbers"
+        found = frame[name].drop_duplicates().head(5).tolist()
+        raise InputError(f"the column {name} must hold {kind}, found {found}") from None
+
+
+def _check_choices(values: pd.Series, accepted: tuple[str, ...]) -> None:
+    wrong = values[~values.isin(accepted)]
+    if len(wrong):
+        raise InputError(unknown(str(values.name), wrong.iloc[0], accepted))
+
+
+def _rates(values: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(values, errors="coerce").astype(float)
+    wrong = values[values.notna() & ~numbers.between(0, 1)]
+    if len(wrong):
+        raise InputError(f"{values.name} must be a fraction from 0 to 1, found {wrong.iloc[0]}")
+    return numbers
+
+
+def _complete_axes(frame: pd.DataFrame) -> None:
+    for name in ("loss", "exploration", "integration"):
+        frame[name] = frame[name].astype("str")
+    if frame["loss"].isna().any():
+        raise InputError(f"a row has no loss. A baseline's is {BASELINE!r}")
+    frame["samples"] = _typed(frame, "samples", "Int64")
+    counted = {
+        value: (name, int(count))
+        for value in frame["exploration"].dropna().unique()
+        for name, _, count in [value.rpartition("-")]
+        if name == "sampling" and count.isdecimal()
+    }
+    for value, (name, count) in counted.items():
+        frame.loc[frame["exploration"] == value, ["exploration", "samples"]] = [name, count]
+    frame["samples"] = frame["samples"].mask(frame["exploration"].isin(["top1", "exhaustive"]))
+    for name in CELL[1:]:
+        frame[name] = frame[name].mask(frame["loss"] == BASELINE)
+    frame["cell"] = cell_names(frame)
+
+
+def _name_configurations(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """Rows that differ only in their seed share a configuration; any other row is its own.
+
+    Returns the columns that turned out to be settings.
+    """
+    keys = ["task", "setup", "cell", *names]
+    seeded = frame["seed"].notna()
+    if frame[seeded].duplicated([*keys, "stage", "seed"]).any():
+        taken = {*keys, *CELL, "config", "trial", "seed", "stage", "status", "error", "sweep"}
+        taken |= {"performance", "violation", "h_beta", "score", "collapsed", "epochs", "seconds"}
+        others = [
+            name
+            for name in frame.columns
+            if name not in taken
+            and not str(name).startswith(_MEASURED)
+            and frame.loc[seeded, name].value_counts().min() > 1  # A measurement rarely repeats.
+        ]
+        keys, names = keys + others, names + others
+    repeat = frame.groupby([*keys, "stage", "seed"], dropna=False, sort=False).cumcount()
+    number = frame.groupby([*keys, repeat], dropna=False, sort=False).ngroup() + 1
+    frame["config"] = frame["config"].fillna("c" + number.astype("str"))
+    return names

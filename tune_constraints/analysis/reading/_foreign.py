@@ -1,0 +1,196 @@
+"""Results tables: our own exports, and those typed up from a paper or saved by a spreadsheet."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tune_constraints._files import MissingColumnError, Table, plain, read_table
+from tune_constraints._records import (
+    BASELINE,
+    CELL,
+    COMMON_SETTINGS,
+    IDENTITY,
+    OUTCOME,
+    PROVENANCE,
+    SETTING_COLUMNS,
+    digest,
+)
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.output._text import unguard
+from tune_constraints.analysis.reading._columns import PAPER_VALUES, STAGES, STATUSES
+from tune_constraints.analysis.reading._complete import REQUIRED, complete
+from tune_constraints.core import InputError
+
+_RATES = [
+    f"{prefix}{name}{suffix}"
+    for prefix in ("", "test_")
+    for name in ("performance", "violation")
+    for suffix in ("", "_std")
+]
+_COUNTS = ("samples", "seed", "seeds", "epoch", "epochs", "items", "test_items")
+_FLAGS = ("collapsed", "test_collapsed", "objective_use_bound")
+_TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", SETTING_COLUMNS)
+_KNOWN = {*IDENTITY, *CELL, *COMMON_SETTINGS, *OUTCOME, *PROVENANCE, *_RATES, *_COUNTS, *_FLAGS}
+_PERCENT_MARKS = (" (%)", "(%)", " [%]", " %", "%")
+_MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SPELLINGS = {value.replace("_", ""): value for value in PAPER_VALUES} | {"baseline": BASELINE}
+
+
+def read_results_table(path: Path) -> pd.DataFrame:
+    """Read a table, naming the line of any value that is wrong or ambiguous."""
+    try:
+        table = read_table(path, wanted=[[n, *(n + m for m in _PERCENT_MARKS)] for n in REQUIRED])
+    except MissingColumnError as error:
+        raise InputError(re.sub(r" or '\w+ ?[(\[]?%[)\]]?'", "", str(error))) from None
+    if not table.rows:
+        raise InputError(f"{path} has a header but no results")
+    commas = any(
+        "," in str(row[header])
+        for header in table.columns
+        if _our_name(header) in ("performance", "violation")
+        for row in table.rows
+    )
+    columns: dict[str, pd.Series] = {}
+    for header in table.columns:
+        name = _our_name(header)
+        if SETTING_COLUMNS in table.columns and name in table.columns:
+            name = header  # Our own export, in which a user's `Loss` stands beside `loss`.
+        if name in columns:
+            raise InputError(f"{path} has two columns that mean {name}; keep one")
+        columns[name] = _read_column(table, header, name, commas)
+    for axis in ("loss", "exploration", "integration"):
+        for row in columns[axis].index[columns[axis].isna() & (columns["loss"] != BASELINE)]:
+            raise InputError(
+                f"{table.where(row)}: {axis} is empty. Every row needs all three axes, except a "
+                f"baseline, whose loss is {BASELINE!r}"
+            )
+    defaults = {"task": path.name.split(".")[0], "sweep": path.name, "setup": digest(str(path))}
+    if "task" in columns:
+        for row in columns["task"].index[columns["task"].isna()]:
+            raise InputError(f"{table.where(row)}: task is empty. Give it on every row")
+    frame = pd.DataFrame(columns)
+    return complete(frame.assign(**{k: v for k, v in defaults.items() if k not in columns}))
+
+
+def _our_name(header: str) -> str:
+    name = plain(re.sub(r"\s*[(\[]?%[)\]]?$", "", header))
+    return "weight" if name == "lambda" else name if name in _KNOWN else unguard(header)
+
+
+def _read_column(table: Table, header: str, name: str, commas: bool) -> pd.Series:
+    values = [row[header] for row in table.rows]
+    values = [json.dumps(v, default=str) if isinstance(v, list | dict) else v for v in values]
+
+    def parsed(parse: Callable[[Any], Any], dtype: str) -> pd.Series:
+        known: dict[Any, Any] = {}
+        for row, value in enumerate(values):
+            try:
+                known[value] = known[value] if value in known else parse(value)
+            except ValueError as error:
+                raise InputError(f"{table.where(row)}, column {header}: {error}") from None
+        return pd.Series([known[value] for value in values], dtype=dtype)
+
+    if name in _TEXT:
+        return parsed(_text, "str")
+    if name in ("loss", "exploration", "integration"):
+        return parsed(_axis_value, "str")
+    if name in ("status", "stage"):
+        return parsed(lambda v: _choice(v, name, STATUSES if name == "status" else STAGES), "str")
+    if name in _FLAGS:
+        return parsed(_flag, "boolean")
+    if name in _COUNTS:
+        return parsed(lambda value: _count(value, name, commas), "Int64")
+    if name in _RATES:
+        marked = any(str(value).rstrip().endswith("%") for value in values)
+        return parsed(lambda value: _rate(value, header, marked), "float")
+    try:
+        return parsed(lambda value: _number(value, commas), "float")
+    except InputError:
+        if name in _KNOWN:
+            raise
+    if {str(value).lower() for value in values} <= {"true", "false", "", "none"}:
+        return parsed(_flag, "boolean")
+    return parsed(_text, "str")
+
+
+def _text(value: Any) -> str | None:
+    return (
+        None
+        if pd.isna(value)
+        else unicodedata.normalize("NFC", unguard(str(value).strip())) or None
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or str(value).strip().lower() in _MISSING
+
+
+def _axis_value(value: Any) -> str | None:
+    """The paper's values in any spelling, such as `Top-1` or `Sampling 10`; others as they are."""
+    text = _text(value)
+    folded = unicodedata.normalize("NFKC", text or "").casefold().rstrip(".")
+    squeezed = re.sub(r"[\s_\-\u2013\u2014]", "", folded.removeprefix("**").removesuffix("**"))
+    if counted := re.fullmatch(r"sampling0*([1-9]\d{0,8})", squeezed):
+        return f"sampling-{counted[1]}"
+    return _SPELLINGS.get(squeezed, text if squeezed else None)
+
+
+def _choice(value: Any, name: str, accepted: tuple[str, ...]) -> str | None:
+    text = (_text(value) or "").lower()
+    if text and text not in accepted:
+        raise ValueError(unknown(name, value, accepted))
+    return text or None
+
+
+def _flag(value: Any) -> bool | None:
+    text = str(value).strip().lower().removesuffix(".0")
+    if text not in _TRUTH and not _is_missing(value):
+        raise ValueError(f"expected true or false, found {value!r}")
+    return _TRUTH.get(text)
+
+
+def _number(value: Any, commas: bool) -> float:
+    """With `commas`, the table's decimal mark is a comma, so 1,000 is one and 1.000 a thousand."""
+    if _is_missing(value):
+        return math.nan
+    text = re.sub(r"\s", "", unicodedata.normalize("NFKC", str(value))).replace("\u2212", "-")
+    group = "." if commas else ","
+    if re.fullmatch(rf"-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([.,]\d+)?", text):
+        text = text.replace(group, "")
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
+        raise ValueError(f"expected a number, found {value!r:.60}")
+    return float(text.replace(",", "."))
+
+
+def _count(value: Any, name: str, commas: bool) -> int | None:
+    number = _number(value, commas)
+    if math.isnan(number) or (number == 0 and name == "samples"):
+        return None
+    if not (number.is_integer() and 0 <= number < 2**63):
+        raise ValueError(f"expected a whole number of at least 0, found {value!r}")
+    return int(number)
+
+
+def _rate(value: Any, header: str, others_marked: bool) -> float:
+    text = str(value).strip()
+    marked = text.endswith("%") or "%" in header
+    try:
+        number = _number(text.removesuffix("%").replace(",", "."), commas=False)
+    except ValueError:
+        raise ValueError(f"expected a number such as 0.65 or 65%, found {value!r:.60}") from None
+    if not marked and (1 < number <= 100 or (others_marked and number > 0)):
+        raise ValueError(
+            f"{text} may be a percentage or a fraction. Write fractions from 0 to 1, put % after "
+            f"every value, or name the column '{header} (%)'"
+        )
+    number = round(number / 100, 15) if marked else number
+    if number < 0 or number > 1:
+        raise ValueError(f"expected a fraction from 0 to 1, or 0% to 100%, found {text}")
+    return number

@@ -1,0 +1,145 @@
+"""Reading sweeps and tables into one DataFrame."""
+
+import logging
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tune_constraints._records import digest
+from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints.analysis.reading._columns import arrange, settings
+from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._scores import objective_of, with_scores
+from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A sweep folder or a table, read. Only a folder has a manifest."""
+
+    path: Path
+    rows: pd.DataFrame
+    manifest: Manifest | None
+
+
+def load_results(
+    *sources: PathLike, beta: float | None = None, history: bool = False
+) -> pd.DataFrame:
+    """One row for each trial of the sources: sweep folders, or CSV or Parquet tables.
+
+    Args:
+        beta: Score by H-beta at this beta. By default, by the objective that the sources share.
+        history: Give one row for each trial and epoch instead.
+
+    Sources that do not compare get different values in `setup`, and rankings keep them apart.
+    """
+    return join(read_sources(sources, history), beta)
+
+
+def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[Source]:
+    """Each distinct source, under a name of its own in the `sweep` column."""
+    if not paths:
+        raise InputError("give at least one source: a sweep folder, or a CSV or Parquet table")
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a source is the path of a folder or a table, found {path!r:.200}")
+    distinct = dict.fromkeys(Path(path).expanduser().resolve() for path in paths)
+    sources = [_read(path, history) for path in distinct]
+    uses = Counter(name for source in sources for name in source.rows["sweep"].unique())
+    for source in sources:
+        shared = source.rows["sweep"].isin([name for name, count in uses.items() if count > 1])
+        source.rows.loc[shared, "sweep"] = str(source.path)
+    _share_setups([source for source in sources if source.manifest])
+    return sources
+
+
+def _share_setups(sweeps: list[Source]) -> None:
+    """Sweeps that differ only by a file of code that one adds, for a new algorithm, compare."""
+    groups: list[list[Source]] = []
+    for sweep in sweeps:
+        group = next((g for g in groups if not any(_differences(sweep, s) for s in g)), None)
+        if group is not None:
+            sweep.rows["setup"] = group[0].rows["setup"].iloc[0]
+            group.append(sweep)
+        elif len(sweep.rows):
+            setup = sweep.rows["setup"].iloc[0]
+            if any(other[0].rows["setup"].iloc[0] == setup for other in groups):
+                sweep.rows["setup"] = digest([setup, len(groups)])  # Only their rules differ.
+            groups.append([sweep])
+
+
+def _differences(first: Source, second: Source) -> list[str]:
+    ours, theirs = (setup_of(s.manifest) if s.manifest else {} for s in (first, second))
+    keys = [k for k in ours | theirs if not k.startswith("code.") or k in ours.keys() & theirs]
+    found = sorted(key for key in keys if ours.get(key) != theirs.get(key))
+    rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
+    if len(rules) == 2 and rules[0] != rules[1]:  # The first release stored none.
+        found.append("rules")
+    return found
+
+
+def join(sources: list[Source], beta: float | None) -> pd.DataFrame:
+    names = [name for source in sources for name in settings(source.rows)]
+    frames = [source.rows for source in sources if len(source.rows)] or [sources[0].rows]
+    results = arrange(pd.concat(frames, ignore_index=True), names)
+    if len(sources) > 1:
+        _warn_of_different_setups(sources)
+    return with_scores(results, objective_of(results, beta))
+
+
+def read_history(sources: list[Source], beta: float | None) -> pd.DataFrame:
+    """The epochs of those sources that are sweep folders. It may have no rows."""
+    frames = [
+        _read(source.path, history=True).rows.assign(sweep=source.rows["sweep"].iloc[0])
+        for source in sources
+        if source.manifest and len(source.rows)
+    ]
+    rows = pd.concat(frames or [sources[0].rows.head(0).assign(epoch=0)], ignore_index=True)
+    return with_scores(rows, objective_of(rows, beta))
+
+
+def _read(path: Path, history: bool) -> Source:
+    if not path.exists():
+        raise InputError(f"no such sweep folder or results table: {path}")
+    if path.is_dir():
+        folder = SweepFolder(path)
+        manifest = folder.manifest()
+        return Source(path, complete(read_sweep(folder, manifest, history)), manifest)
+    from tune_constraints.analysis.reading._foreign import read_results_table
+
+    rows = read_results_table(path)
+    if history and "epoch" not in rows:
+        raise InputError(f"{path} has no epoch column, so it holds no history. Give a sweep folder")
+    return Source(path, rows if history else last_epochs(rows), None)
+
+
+def last_epochs(results: pd.DataFrame) -> pd.DataFrame:
+    """One row for each trial, from a table that may have one for each epoch."""
+    if "epoch" not in results:
+        return results
+    ordered = results.sort_values("epoch", kind="stable")
+    last = ordered.drop_duplicates(["sweep", "task", "trial"], keep="last").sort_index()
+    return last.drop(columns="epoch")
+
+
+def _warn_of_different_setups(sources: list[Source]) -> None:
+    first: dict[str, tuple[str, Source]] = {}
+    for source in sources:
+        for task, setup in source.rows[["task", "setup"]].drop_duplicates().to_numpy():
+            known, other = first.setdefault(task, (setup, source))
+            if known == setup or other is source:
+                continue
+            reason = "nothing shows that they were measured alike"
+            if source.manifest and other.manifest:
+                reason = f"they differ in {', '.join(_differences(source, other))}"
+            logger.warning(
+                "%s and %s are ranked apart on %s: %s.", other.path, source.path, task, reason
+            )

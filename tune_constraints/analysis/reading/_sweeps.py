@@ -1,0 +1,146 @@
+"""From a sweep's ledger to rows."""
+
+import gc
+import json
+import logging
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tune_constraints._records import (
+    CELL,
+    COMMON_SETTINGS,
+    MEASURED,
+    OBJECTIVE,
+    STANDARD,
+    TrialRecord,
+    digest,
+)
+from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints.analysis.reading._columns import arrange
+
+logger = logging.getLogger(__name__)
+
+_ALWAYS = (
+    *("trial", "config", "stage", "seed", *CELL, *COMMON_SETTINGS),
+    *("status", "epochs", "seconds", "error", "performance", "violation", "collapsed", "items"),
+    *("test_performance", "test_violation"),
+)
+_ENFORCED = ("enforced_performance", "enforced_violation")
+_VALIDATION = {*MEASURED, *_ENFORCED, "seconds"}
+_TEST = {f"test_{name}" for name in (*MEASURED, *_ENFORCED)}
+
+
+def setup_of(manifest: Manifest) -> dict[str, Any]:
+    """What must be equal for two sweeps to be pooled. Another seed is only another sample."""
+    shared = {key: value for key, value in manifest.comparable.items() if key != "search.seed"}
+    return shared | {"task": manifest.task, "evaluation": manifest.evaluation}
+
+
+def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.DataFrame:
+    """One row for each trial, or with `history` for each trial and epoch."""
+    with _without_cycle_collection():
+        records = folder.trials()
+        if history:
+            rows = [(r, epoch) for r in records for epoch in range(1, r.epochs + 1)]
+        else:
+            rows = [(r, r.epochs) for r in records]
+        params = pd.DataFrame([_params(record) for record, _ in rows])
+        test = pd.DataFrame([_test(*row) for row in rows]).add_prefix("test_")
+        metrics = pd.DataFrame([r.history[epoch - 1] if epoch else {} for r, epoch in rows])
+        identity = pd.DataFrame([_identity(*row) for row in rows])
+        if not history:
+            metrics["seconds"] = [_seconds(record) for record in records]
+        del records, rows
+    # The first release let names clash. Each part gives way to those before it.
+    where = folder.path
+    params = _set_apart(params, STANDARD - set(CELL), "option_", where)
+    names = [*COMMON_SETTINGS, *params.columns]
+    test = _set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
+    taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
+    metrics = _without_impossible(_set_apart(metrics, taken, "logged_", where), where)
+    frame = pd.concat([identity, params, metrics, test], axis="columns")
+    frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
+    objective = manifest.objective
+    frame = frame.assign(
+        task=manifest.task,
+        sweep=folder.path.name,
+        setup=digest(setup_of(manifest)),
+        **{column: getattr(objective, field) for column, field in OBJECTIVE.items()},
+    )
+    for key in ("performance", "violation"):
+        if manifest.untrained and key in manifest.untrained:
+            frame[f"untrained_{key}"] = manifest.untrained[key]
+    return arrange(frame if history else frame.drop(columns="epoch"), names)
+
+
+def _identity(record: TrialRecord, epoch: int) -> dict[str, Any]:
+    return {
+        "trial": record.trial,
+        "config": record.config,
+        "stage": record.stage,
+        "seed": record.seed,
+        "status": record.status,
+        "epoch": epoch,
+        "epochs": record.epochs,
+        "error": record.error,
+    }
+
+
+def _params(record: TrialRecord) -> dict[str, Any]:
+    return {
+        key: json.dumps(value) if isinstance(value, list | dict) else value
+        for key, value in record.params.items()
+    }
+
+
+def _test(record: TrialRecord, epoch: int) -> dict[str, Any]:
+    return record.test if epoch == record.epochs and record.status == "completed" else {}
+
+
+def _set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:
+    """Put `prefix` before each column whose name is taken."""
+    for name in part.columns:
+        if name in taken:
+            free = prefix + name
+            while free in taken or free in part:
+                free = prefix + free
+            logger.warning(
+                "%s: %r names two things, so one is in the column %r.", where, name, free
+            )
+            part = part.rename(columns={name: free})
+    return part
+
+
+def _without_impossible(metrics: pd.DataFrame, where: Path) -> pd.DataFrame:
+    """A value that no evaluation gives is a log that replaced the metric, which is lost."""
+    for name in ("performance", "violation", "collapsed"):
+        if name not in metrics:
+            continue
+        values = metrics[name].astype(float)
+        possible = values.isin([0, 1]) if name == "collapsed" else values.between(0, 1)
+        logged = values.notna() & ~possible
+        if logged.any():
+            logger.warning("%s: a log replaced %r, and is in 'logged_%s'.", where, name, name)
+            metrics[f"logged_{name}"] = values.where(logged)
+            metrics[name] = values.mask(logged)
+    return metrics
+
+
+def _seconds(record: TrialRecord) -> float:
+    return sum(metrics.get("seconds") or 0.0 for metrics in record.history)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A large ledger is a great many small dicts, none in a cycle: scanning them is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

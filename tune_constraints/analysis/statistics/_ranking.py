@@ -1,0 +1,239 @@
+"""The order of one task's configurations, from which every table and figure is drawn."""
+
+import logging
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tune_constraints._records import BASELINE, Outcome, Standing, standings, unconfirmed_leader
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.reading._columns import CELL, STATUSES, settings
+from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._results import last_epochs
+from tune_constraints.analysis.reading._scores import objective_of, with_scores
+from tune_constraints.analysis.statistics._intervals import Sample
+from tune_constraints.core import InputError, Objective, h_beta
+
+logger = logging.getLogger(__name__)
+
+
+class Ranking:
+    """The trials of one task and set-up, ranked on validation data by `core._standings`.
+
+    Attributes:
+        trials: Every row.
+        counted: The rows that scores rest on: completed or diverged, and for a confirmed
+            configuration its confirm seeds alone. `usable` marks those that did not collapse or
+            diverge.
+        configs: One row for each counted configuration, indexed by `config`, from best to worst.
+            `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
+    """
+
+    def __init__(self, task: str, trials: pd.DataFrame, objective: Objective) -> None:
+        self.task, self.trials, self.objective = task, trials, objective
+        self.settings = settings(trials)
+        rows = trials[trials["status"].isin(["completed", "diverged"]) & trials["score"].notna()]
+        rows = rows[~rows.duplicated(["config", "stage", "seed"]) | rows["seed"].isna()]
+        self._ended = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
+        self._outcomes = _outcomes(self._ended)
+        self._order = standings(self._outcomes, objective)
+        self.counted = self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
+        self.configs = self._tabulate()
+        self._columns: dict[str, np.ndarray] = {}
+
+    def _tabulate(self) -> pd.DataFrame:
+        order = self._order
+        seeds = np.array([len(entry.seeds) for entry in order], int)
+        rows = self._ended[["status", "usable", "h_beta", "performance", "violation"]]
+        rows = rows.iloc[[position for entry in order for position in entry.seeds]]
+        figures = rows[["performance", "violation"]].where(rows["status"] == "completed")
+        figures.insert(0, "h_beta", rows["h_beta"].where(rows["usable"], 0.0))
+        means = figures.groupby(np.repeat(np.arange(len(order)), seeds)).mean()
+        best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
+            [entry.best for entry in order]
+        ]
+        return best.set_index("config").assign(
+            **{name: means[name].to_numpy() for name in means},
+            score=np.array([entry.score for entry in order], float),
+            confirmed=np.array([entry.confirmed for entry in order], bool),
+            meets_limit=np.array([entry.meets_limit for entry in order], bool),
+            seeds=seeds,
+            lost=np.array([entry.lost for entry in order], int),
+        )
+
+    @property
+    def winner(self) -> Standing | None:
+        """The best configuration, if any has a usable trial."""
+        return self._order[0] if self._order and self._order[0].usable else None
+
+    @cached_property
+    def unconfirmed_leader(self) -> str | None:
+        """The unconfirmed configuration that did better in the search than every confirmed one."""
+        leader = unconfirmed_leader(self._outcomes, self._order, self.objective)
+        return leader.config if leader else None
+
+    def as_searched(self) -> "Ranking":
+        """The usable configurations by the figures that `unconfirmed_leader` compares."""
+        rows = self._ended[self._ended["config"].isin(self.ranked.index)]
+        search = rows["stage"] == "search"
+        searched = rows["config"].isin(rows.loc[search & rows["usable"], "config"])
+        rows = rows[search == searched].drop(columns="usable")
+        return Ranking(self.task, rows.assign(stage="search"), self.objective)
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The configurations that have a usable trial, best first."""
+        return self.configs[self.configs["usable"]]
+
+    @cached_property
+    def tuned(self) -> pd.DataFrame:
+        """Each cell's best configuration, a confirmed one if it has any, even if that scores 0."""
+        order = ["confirmed", "usable"]
+        ordered = self.configs.sort_values(order, ascending=False, kind="stable")
+        return ordered.drop_duplicates("cell")
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """Those of them that have a usable trial, by score."""
+        usable = self.tuned[self.tuned["usable"]]
+        return usable.sort_values("score", ascending=False, kind="stable")
+
+    @cached_property
+    def baseline(self) -> str | None:
+        """The best configuration with the loss `none`; a collapsed one if there is no other."""
+        found = self.configs[(self.configs["loss"] == BASELINE) & self.configs["violation"].notna()]
+        found = found.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
+        return next(iter(found.index), None)
+
+    @cached_property
+    def _positions(self) -> dict[str, np.ndarray]:
+        return self.counted.groupby("config", sort=False).indices
+
+    @cached_property
+    def _seeds(self) -> list[Any]:
+        seeds = self.counted["seed"].items()
+        return [("unknown", row) if pd.isna(seed) else seed for row, seed in seeds]
+
+    def at(self, beta: float) -> "Ranking":
+        """The same trials, ranked by H-beta at `beta`."""
+        objective = objective_of(self.trials, beta)
+        return Ranking(self.task, with_scores(self.trials, objective), objective)
+
+    @cached_property
+    def split(self) -> str:
+        """The prefix of the columns to report: `test_`, or nothing if there are no test figures."""
+        return "test_" if self.has("test_performance") and self.has("test_violation") else ""
+
+    def rows(self, config: str) -> pd.DataFrame:
+        return self.counted.iloc[self._positions[config]]
+
+    def params(self, config: str) -> dict[str, Any]:
+        """The configuration's axes and settings, without those that do not apply."""
+        values = self.rows(config)[[*CELL, *self.settings]].head(1).to_dict("records")[0]
+        return {key: value for key, value in values.items() if pd.notna(value)}
+
+    def has(self, metric: str) -> bool:
+        return metric in self.counted and bool(self.counted[metric].notna().any())
+
+    def sample(self, config: str, metric: str) -> Sample:
+        """The configuration's `metric` on each of its seeds that has one."""
+        positions, values = self._positions[config], self._column(metric)
+        sample = Sample.of({self._seeds[i]: values[i] for i in positions if np.isfinite(values[i])})
+        if sample.n == 1 and "seeds" in self.counted:
+            seeds, std = (
+                self._column("seeds")[positions[0]],
+                self._printed_std(positions[0], metric),
+            )
+            if seeds > 1 and std >= 0:
+                return Sample(sample.mean, int(seeds), {}, std)
+        return sample
+
+    def _column(self, metric: str) -> np.ndarray:
+        if metric not in self._columns:
+            numeric = self.counted.select_dtypes(["number", "bool", "boolean"]).columns
+            if metric not in numeric:
+                raise InputError(unknown("metric", metric, numeric))
+            values = self.counted[metric].astype(float)
+            if not metric.endswith("score"):
+                values = values.where(self.counted["status"] == "completed")
+            self._columns[metric] = values.to_numpy()
+        return self._columns[metric]
+
+    def _printed_std(self, position: int, metric: str) -> float:
+        """A deviation from a table of means. H-beta's assumes the worst correlation of the two."""
+        if self.has(f"{metric}_std"):
+            return float(self._column(f"{metric}_std")[position])
+        limited = self.objective.max_violation is not None
+        if metric != "h_beta" and (metric != "score" or limited):
+            return math.nan
+        performance, violation = (self._column(m)[position] for m in ("performance", "violation"))
+        beta, satisfaction = self.objective.beta, 1 - violation
+        if performance * satisfaction == 0:
+            return math.nan
+        slope = h_beta(performance, satisfaction, beta) ** 2 / (1 + beta**2)
+        return slope * (
+            self._printed_std(position, "performance") / performance**2
+            + self._printed_std(position, "violation") * beta**2 / satisfaction**2
+        )
+
+    @cached_property
+    def left_out(self) -> dict[str, int]:
+        """How many trials cannot be named best, for each reason."""
+        status = self.trials["status"]
+        reasons = status.mask((status == "completed") & self.trials["collapsed"], "collapsed")
+        reasons = reasons.mask((reasons == "completed") & self.trials["score"].isna(), "unmeasured")
+        counts = reasons.value_counts()
+        names = ("collapsed", *STATUSES[1:], "unmeasured")
+        return {name: int(counts[name]) for name in names if name in counts}
+
+    def left_out_note(self) -> str | None:
+        if not self.left_out:
+            return None
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self.left_out.items())
+        return f"Left out of the ranking, of {len(self.trials)} trials: {reasons}."
+
+    def limit_note(self) -> str | None:
+        """Says so if there is a `max_violation` and no configuration meets it."""
+        limit, winner = self.objective.max_violation, self.winner
+        if limit is None or winner is None or winner.meets_limit:
+            return None
+        subject = "No trial meets"
+        if any(outcome.usable and outcome.score >= 0.5 for outcome in self._outcomes):
+            subject = "Over its seeds, no configuration meets"
+        return (
+            f"{subject} max_violation = {limit:g}"
+            f"{' with its upper bound' if self.objective.use_bound else ''}: the best "
+            f"configuration's violation is {winner.violation:.4f}"
+            f"{' on the seeds that did not collapse or diverge' if winner.lost else ''}."
+        )
+
+
+def _outcomes(rows: pd.DataFrame) -> list[Outcome]:
+    items = rows.reindex(columns=["items"])["items"].astype(float).fillna(0)
+    confirms = rows["stage"] == "confirm"
+    columns = (rows["config"], confirms, rows["usable"], rows["score"], rows["violation"], items)
+    return list(map(Outcome._make, zip(*(column.tolist() for column in columns), strict=True)))
+
+
+def rankings(
+    results: pd.DataFrame, beta: float | None = None, quiet: bool = False
+) -> list[Ranking]:
+    """A ranking for each task. Set-ups of one task are kept apart, as `task (sweep)`."""
+    frame = last_epochs(complete(results))
+    objective = objective_of(frame, beta)
+    found = []
+    for task, rows in with_scores(frame, objective).groupby("task", sort=False):
+        setups = rows.groupby("setup", sort=False)
+        names = [", ".join(part["sweep"].unique()) for _, part in setups]
+        for name, (setup, part) in zip(names, setups, strict=True):
+            label = f"{task} ({name if names.count(name) == 1 else setup})"
+            found.append(Ranking(task if len(names) == 1 else label, part, objective))
+    for ranking in () if quiet else found:
+        if note := ranking.left_out_note():
+            logger.info("%s: %s", ranking.task, note)
+        if note := ranking.limit_note():
+            logger.warning("%s: %s", ranking.task, note)
+    return found

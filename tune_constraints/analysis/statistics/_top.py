@@ -1,0 +1,120 @@
+"""Per-axis top-k: Song and Lee's Figures 4 to 6, as a table."""
+
+import logging
+from numbers import Integral
+from operator import itemgetter
+
+import pandas as pd
+
+from tune_constraints._records import AXES, BASELINE
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.reading._columns import CELL, axis_values, in_paper_order
+from tune_constraints.analysis.statistics._intervals import Estimate, contrast, estimate, held_out
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
+_COLUMNS = [
+    *("task", "axis", "value", "n", "h_beta", "score", "low", "high"),
+    *("best_cell", "best_h_beta", "best_score", "tried", "trials"),
+]
+
+
+def top_k(
+    results: pd.DataFrame, axis: str | None = None, *, k: int = 5, beta: float | None = None
+) -> pd.DataFrame:
+    """For each task and value of `axis` (or of all three), the mean of its `k` best cells.
+
+    A cell counts once, by its best configuration on validation data; baselines stay out.
+
+    Returns:
+        `task`, `axis`, `value`; `n`, the cells available; the mean `h_beta` and `score` (equal,
+        unless the objective is `max_violation`); `low` and `high`, a 95% interval for `score`
+        where every cell behind it has several seeds; `best_cell` with its `best_h_beta` and
+        `best_score`; `tried`, the trials that the value was given; and `trials`, the ids of
+        those behind the figure. Within a task and axis the best value comes first.
+    """
+    axes_for(axis)
+    check_k(k)
+    tables = []
+    for ranking in rankings(results, beta):
+        tables.append(top_table(ranking, axis, k))
+        for note in top_notes(ranking, tables[-1]):
+            logger.warning("%s: %s", ranking.task, note)
+    filled = [table for table in tables if len(table)]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=_COLUMNS)
+
+
+def axes_for(axis: str | None) -> tuple[str, ...]:
+    if axis is not None and axis not in AXES:
+        raise InputError(unknown("axis", axis, AXES))
+    return AXES if axis is None else (axis,)
+
+
+def check_k(k: int) -> None:
+    if not isinstance(k, Integral) or k < 1:
+        raise InputError(f"k must be a whole number of at least 1, found {k!r}")
+
+
+def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
+    cells = ranking.cells[ranking.cells["loss"] != BASELINE]
+    trials = ranking.trials.groupby(list(CELL), dropna=False, as_index=False).size()
+    counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
+    rows = []
+    for axis in axes_for(only):
+        tried = trials["size"].groupby(axis_values(trials, axis)).sum()
+        found = []
+        for value, group in cells.groupby(axis_values(cells, axis), sort=False):
+            top, best = group.head(k), group.iloc[0]
+            interval = _interval(ranking, group, k)
+            behind = counted.loc[counted["config"].isin(top.index), "trial"]
+            figures = (
+                *(ranking.task, axis, value, len(group), top["h_beta"].mean(), top["score"].mean()),
+                *(interval.low, interval.high, best["cell"], best["h_beta"], best["score"]),
+                *(int(tried[value]), " ".join(behind)),
+            )
+            found.append(dict(zip(_COLUMNS, figures, strict=True)))
+        rows += sorted(found, key=itemgetter("score"), reverse=True)
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
+    """Spans the chosen cells' own interval and the one with each seed held out of the choice."""
+    if "seeds" not in ranking.counted and (cells["seeds"].head(k) == 1).any():
+        return Estimate(cells["score"].head(k).mean(), 1)
+    samples = [ranking.sample(config, "score") for config in cells.index]
+    mean = contrast([(1 / len(samples[:k]), sample) for sample in samples[:k]])
+    repeated = [sample for sample in samples if sample.n > 1]
+    fair = held_out(repeated, repeated, k) if mean.has_interval else None
+    return mean.widened(estimate(fair) if fair else None)
+
+
+def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
+    """What makes these figures an unfair comparison."""
+    notes, unequal = [], []
+    tried = ranking.trials[list(CELL)].drop_duplicates()
+    constrained = tried[tried["loss"] != BASELINE]
+    for axis, own in table.groupby("axis", sort=False):
+        spans = [
+            f"{min(counts)} to {max(counts)} {unit}"
+            for key, unit in (("n", "cells"), ("tried", "trials"))
+            if len(counts := set(own[key])) > 1
+        ]
+        if spans:
+            unequal.append(f"{axis}: {', '.join(spans)}")
+        ranked = set(own["value"])
+        if absent := [v for v in in_paper_order(axis_values(constrained, axis)) if v not in ranked]:
+            notes.append(f"No completed, uncollapsed trial has the {axis} {', '.join(absent)}.")
+    cells = ranking.cells[ranking.cells["loss"] != BASELINE]
+    if len(beyond := cells.loc[~cells["meets_limit"] & (cells["score"] > 0.5), "cell"]):
+        notes.append(
+            f"Scores are means over seeds. {', '.join(beyond)} met max_violation on some seeds "
+            "but not on their mean, so `best` and `export` count the limit as missed."
+        )
+    if unequal:
+        notes.append(
+            f"Counts are unequal ({'; '.join(unequal)}). A top-k mean favours the value with more "
+            "to choose from; `effects` compares matched cells."
+        )
+    return notes

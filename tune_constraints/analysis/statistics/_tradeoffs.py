@@ -1,0 +1,140 @@
+"""The trade-off between performance and violation, without training anything again."""
+
+import logging
+import math
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._unconfirmed import Folders, lead_note
+
+logger = logging.getLogger(__name__)
+
+_FIGURES = ["cell", "config", "trial", "confirmed", "performance", "violation"]
+_EDGE = 1e-12
+_GRID = 512
+
+
+def pareto_front(results: pd.DataFrame) -> pd.DataFrame:
+    """The configurations that no other beats on both validation performance and violation.
+
+    Figures are means over seeds, in order of rising violation. A configuration with a diverged or
+    collapsed seed is left off.
+    """
+    rows = [
+        (ranking.task, *row)
+        for ranking in rankings(results, beta=1)
+        for row in front_of(ranking).reset_index()[_FIGURES].itertuples(index=False)
+    ]
+    return pd.DataFrame(rows, columns=["task", *_FIGURES])
+
+
+def front_of(ranking: Ranking) -> pd.DataFrame:
+    sound = ranking.ranked[ranking.ranked["lost"] == 0]
+    ordered = sound.sort_values(["violation", "performance"], ascending=[True, False])
+    points = ordered[["violation", "performance"]]
+    improves = points["performance"] > points["performance"].cummax().shift(fill_value=-1)
+    return ordered[improves.groupby([points["violation"], points["performance"]]).transform("any")]
+
+
+def beta_ranges(results: pd.DataFrame) -> pd.DataFrame:
+    """The configuration that is best on validation data from `beta_from` to `beta_to`.
+
+    A task's ranges run from 0 to infinity. As in every ranking, only confirmed configurations can
+    win when there are any. A warning names each range in which an unconfirmed one leads.
+    """
+    return ranges_with_warnings(results, {})
+
+
+def ranges_with_warnings(results: pd.DataFrame, folders: Folders) -> pd.DataFrame:
+    rows = []
+    for ranking in rankings(results, beta=1):
+        rows += ranges_of(ranking).to_dict("records")
+        for note in range_notes(ranking, folders):
+            logger.warning("%s: %s", ranking.task, note)
+    return pd.DataFrame(rows, columns=["task", "beta_from", "beta_to", *_FIGURES])
+
+
+def ranges_of(ranking: Ranking) -> pd.DataFrame:
+    ranked = ranking.ranked
+    rivals = ranked[ranked["confirmed"] == ranked["confirmed"].any()]
+    changes = _Envelope(ranking, rivals).changes() if len(rivals) else []
+    edges = [math.sqrt(share / (1 - share)) for share, _ in changes] + [math.inf]
+    table = rivals.iloc[[winner for _, winner in changes]].reset_index()[_FIGURES]
+    table = table.assign(task=ranking.task, beta_from=edges[:-1], beta_to=edges[1:])
+    return table[["task", "beta_from", "beta_to", *_FIGURES]]
+
+
+def range_notes(ranking: Ranking, folders: Folders) -> list[str]:
+    """A `lead_note` for each range of beta in which an unconfirmed configuration leads."""
+    if not folders and not ranking.configs["confirmed"].any():
+        return []
+    ranges = ranges_of(ranking.as_searched())
+    ranges = ranges[~ranges["config"].map(ranking.configs["confirmed"]).astype(bool)]
+    notes = []
+    for low, high in ranges[["beta_from", "beta_to"]].to_numpy().tolist():
+        if note := lead_note(ranking.at(_round_beta(low, high)), folders):
+            notes.append(f"Beta {span(low, high)}. {note}")
+    return notes
+
+
+def span(low: float, high: float) -> str:
+    return f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}"
+
+
+def _round_beta(low: float, high: float) -> float:
+    """A beta strictly inside the range, with as few digits as will do."""
+    if low < 1 < high:
+        return 1.0
+    middle = (low + high) / 2 if high < math.inf else 2 * low
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((beta for beta in rounded if low < beta < high), middle)
+
+
+class _Envelope:
+    """The best mean H-beta as a function of the share w = beta^2 / (1 + beta^2).
+
+    One trial's 1/H is (1 - w) / performance + w / satisfaction, a line. Two lines cross once, so
+    bisecting on winners finds every range, however narrow. Means over seeds are nearly lines, and
+    the starting grid catches those that cross twice.
+    """
+
+    def __init__(self, ranking: Ranking, rivals: pd.DataFrame) -> None:
+        rows = ranking.counted
+        rows = rows[rows["usable"] & rows["config"].isin(rivals.index)]
+        self._owner = rivals.index.get_indexer(rows["config"])
+        self._seeds = rivals["seeds"].to_numpy()
+        with np.errstate(divide="ignore"):
+            self._at_zero = 1 / rows["performance"].to_numpy()
+            self._at_one = 1 / (1 - rows["violation"].to_numpy())
+
+    def _scores(self, share: float) -> np.ndarray:
+        trials = 1 / ((1 - share) * self._at_zero + share * self._at_one)
+        return np.bincount(self._owner, trials, len(self._seeds)) / self._seeds
+
+    def changes(self) -> list[tuple[float, int]]:
+        """Each share at which a new winner starts, and that winner."""
+        grid = np.linspace(_EDGE, 1 - _EDGE, _GRID)
+        points = [(float(share), int(self._scores(share).argmax())) for share in grid]
+        found = [change for pair in pairwise(points) for change in self._between(*pair)]
+        starts = [(0.0, points[0][1]), *found]
+        ends = [share for share, _ in found] + [1.0]
+        wide = [start for start, end in zip(starts, ends, strict=True) if end - start[0] > 1e-10]
+        return [(0.0, wide[0][1]), *(b for a, b in pairwise(wide) if a[1] != b[1])]
+
+    def _between(self, low: tuple[float, int], high: tuple[float, int]) -> list[tuple[float, int]]:
+        if low[1] == high[1]:
+            return []
+        if high[0] - low[0] < 1e-14:
+            return [high]
+        share = (low[0] + high[0]) / 2
+        scores = self._scores(share)
+        # On a tie within rounding a neighbour keeps the lead, or equal rivals would alternate.
+        best = scores.max() - 1e-15
+        middle = (
+            share,
+            next(i for i in (low[1], high[1], int(scores.argmax())) if scores[i] >= best),
+        )
+        return self._between(low, middle) + self._between(middle, high)

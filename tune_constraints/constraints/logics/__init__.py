@@ -1,0 +1,1 @@
+"""The truth of a formula: on decoded labels, or on probabilities under a soft logic."""

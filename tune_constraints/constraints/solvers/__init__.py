@@ -1,0 +1,1 @@
+"""Exact inference under rules, and finding rules that conflict."""

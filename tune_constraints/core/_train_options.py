@@ -1,0 +1,42 @@
+"""The `train` block of a sweep file."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tune_constraints.core._settings import Settings
+
+
+class TrainOptions(Settings):
+    """How a trial trains, whatever its algorithm.
+
+    Attributes:
+        epochs: All epochs, warm-up included.
+        batch_size: Labelled examples in one optimiser step.
+        unlabelled_batch_size: Unlabelled examples in one step; by default `batch_size`.
+        accumulate: The number of parts in which a step's batch goes through the model.
+        warmup_epochs: Epochs on the supervised loss alone, at the start.
+        warmup_lr: Their own learning rate, which makes them a stage with its own optimiser.
+        precision: `auto` is bfloat16 for a fine-tuned encoder on a GPU that has it, else float32.
+    """
+
+    epochs: int = Field(8, ge=1)
+    batch_size: int = Field(64, ge=1)
+    unlabelled_batch_size: int | None = Field(None, ge=1)
+    eval_batch_size: int = Field(256, ge=1)
+    accumulate: int = Field(1, ge=1)
+    lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    clip_norm: float | None = Field(None, gt=0)
+    warmup_epochs: int = Field(0, ge=0)
+    warmup_lr: float | None = Field(None, gt=0)
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    @model_validator(mode="after")
+    def _leave_an_epoch_after_warmup(self) -> Self:
+        if self.warmup_epochs >= self.epochs:
+            raise ValueError(
+                f"warmup_epochs ({self.warmup_epochs}) must be less than epochs ({self.epochs}), "
+                "which includes them"
+            )
+        return self
