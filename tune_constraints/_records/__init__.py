@@ -1,8 +1,10 @@
 """A cell, a trial's record, the rule that ranks records, and the schema of their columns."""
 
 from tune_constraints._records._cell import AXES, BASELINE, Cell
+from tune_constraints._records._paper import PAPER_SAMPLES, PAPER_VALUES
+from tune_constraints._records._quiet_optuna import quiet_optuna
 from tune_constraints._records._ranking import is_ranked, rank, score_of
-from tune_constraints._records._record import Metrics, Stage, TrialRecord, digest
+from tune_constraints._records._record import Stage, TrialRecord, digest
 from tune_constraints._records._schema import (
     CELL,
     COMMON_SETTINGS,
@@ -17,6 +19,7 @@ from tune_constraints._records._schema import (
     Schema,
 )
 from tune_constraints._records._standings import Outcome, Standing, standings, unconfirmed_leader
+from tune_constraints._records._values import Measured, Metrics, Params, ParamValue
 
 __all__ = [
     "AXES",
@@ -27,19 +30,25 @@ __all__ = [
     "MEASURED",
     "OBJECTIVE",
     "OUTCOME",
+    "PAPER_SAMPLES",
+    "PAPER_VALUES",
     "PROVENANCE",
     "SETTING_COLUMNS",
     "STANDARD",
     "Cell",
+    "Measured",
     "Metrics",
     "NameClash",
     "Outcome",
+    "ParamValue",
+    "Params",
     "Schema",
     "Stage",
     "Standing",
     "TrialRecord",
     "digest",
     "is_ranked",
+    "quiet_optuna",
     "rank",
     "score_of",
     "standings",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from tune_constraints._records._values import Params
+
 AXES = ("loss", "exploration", "integration")
 BASELINE = "none"
 
@@ -24,7 +26,7 @@ class Cell(NamedTuple):
     def is_baseline(self) -> bool:
         return self.loss == BASELINE
 
-    def params(self) -> dict[str, Any]:
+    def params(self) -> Params:
         """The part of a configuration that this cell fixes."""
         return {key: value for key, value in self._asdict().items() if value is not None}
 

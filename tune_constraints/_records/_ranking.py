@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tune_constraints._records._record import Metrics, TrialRecord
+from tune_constraints._records._record import TrialRecord
 from tune_constraints._records._standings import Outcome, standings, unconfirmed_leader
+from tune_constraints._records._values import Measured, Metrics
 from tune_constraints.core import Objective
 
 
 def score_of(metrics: Metrics, objective: Objective) -> float:
     """The score of one epoch's validation metrics."""
-    return objective.score(
-        metrics["performance"], metrics["violation"], metrics["collapsed"], metrics["items"]
-    )
+    return objective.score(*Measured.of(metrics))
 
 
 def is_ranked(record: TrialRecord) -> bool:
@@ -52,6 +51,6 @@ def _outcome(record: TrialRecord, objective: Objective) -> Outcome:
     confirms = record.stage == "confirm"
     if not is_ranked(record):
         return Outcome(record.config, confirms, usable=False)
-    last = record.history[-1]
-    score = score_of(last, objective)
-    return Outcome(record.config, confirms, True, score, last["violation"], last["items"])
+    last = Measured.of(record.history[-1])
+    score = objective.score(*last)
+    return Outcome(record.config, confirms, True, score, last.violation, last.items)

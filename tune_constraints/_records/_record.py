@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tune_constraints._records._cell import Cell
+from tune_constraints._records._values import Metrics, Params
 
 Status = Literal["completed", "pruned", "diverged", "failed", "unfinished"]
 Stage = Literal["search", "confirm"]
-Metrics = dict[str, Any]
 
 
 def digest(value: Any) -> str:
@@ -36,7 +36,7 @@ class TrialRecord:
 
     trial: str
     config: str
-    params: dict[str, Any]
+    params: Params
     seed: int
     stage: Stage = "search"
     status: Status = "unfinished"

@@ -1,8 +1,6 @@
 """Optuna's samplers over the conditional space."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import optuna
@@ -15,7 +13,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from tune_constraints._planning import Domain, Params, Space
-from tune_constraints._records import Cell, TrialRecord, digest, score_of
+from tune_constraints._records import Cell, TrialRecord, digest, quiet_optuna, score_of
 from tune_constraints.core import Objective
 
 _AXES = ("integration", "exploration", "loss")
@@ -38,7 +36,7 @@ class Sampler:
             for axis in _AXES
         }
         self._asked: dict[str, optuna.Trial] = {}
-        with _quiet():
+        with quiet_optuna():
             sampler = (
                 optuna.samplers.TPESampler(
                     seed=seed, multivariate=True, group=True, n_startup_trials=8
@@ -50,7 +48,7 @@ class Sampler:
 
     def draw(self, is_new: Callable[[Params], bool]) -> Params | None:
         """A configuration, or None if the one drawn is a repeat."""
-        with _quiet():
+        with quiet_optuna():
             trial = self.study.ask()
             params = self._walk(lambda key, name, domain: _suggest(trial, name, domain))
             if not is_new(params):
@@ -62,7 +60,7 @@ class Sampler:
 
     def learn(self, records: Iterable[TrialRecord]) -> None:
         """Tell the study of finished trials, whether or not it drew them."""
-        with _quiet():
+        with quiet_optuna():
             for record in records if self._tpe else ():
                 self._tell(record)
 
@@ -149,15 +147,3 @@ def _distribution(domain: Domain) -> BaseDistribution:
     if domain.kind == "choice":
         return CategoricalDistribution(domain.values)
     return IntDistribution(*domain.values) if domain.kind == "int" else FloatDistribution(0, 1)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            yield
-    finally:
-        optuna.logging.set_verbosity(level)
