@@ -18,8 +18,8 @@ from tune_constraints._store import Manifest, Provenance
 from tune_constraints.algorithms import GradientIntegration
 from tune_constraints.constraints import Factorised
 from tune_constraints.core import InputError
+from tune_constraints.models import BiLSTM
 from tune_constraints.tasks import BUILT_IN_TASKS
-from tune_constraints.tasks._bilstm import BiLSTM
 from tune_constraints.training import Split, Trainer
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._seeding import keeping_generators

@@ -14,7 +14,7 @@ from tune_constraints.constraints import Batch
 from tune_constraints.core import LoadContext
 from tune_constraints.data import content_digest
 from tune_constraints.data._tokens import report_too_long
-from tune_constraints.tasks._bilstm import BiLSTM, lay_out
+from tune_constraints.models import BiLSTM, lay_out
 from tune_constraints.tasks._nli._encoding import Encoding, Info, Prepared, Table, Text
 from tune_constraints.tasks._nli._heads import make_head
 from tune_constraints.tasks._nli._rules import Slots

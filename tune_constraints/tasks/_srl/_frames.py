@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tune_constraints.constraints import PADDING, Batch
 from tune_constraints.data import SRL_TAGS, Frame, Sentence
-from tune_constraints.tasks._bilstm import lay_out
+from tune_constraints.models import lay_out
 
 MAX_DISTANCE = 32
 """Words further from the predicate than this share the embedding of this distance."""

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.data import SRL_TAGS
-from tune_constraints.tasks._bilstm import BiLSTM
+from tune_constraints.models import BiLSTM
 from tune_constraints.tasks._srl._frames import MAX_DISTANCE
 from tune_constraints.tasks._srl._options import SRLOptions
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tune_constraints.constraints import Batch, Factorised, Output
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data import Encoder, Source, read_tagged
-from tune_constraints.tasks._bilstm import BiLSTM
+from tune_constraints.models import BiLSTM
 from tune_constraints.tasks._no_code._labels import choose_labels
 from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
 from tune_constraints.tasks._no_code._plain import pack, unpack

@@ -9,7 +9,7 @@ from torch import Tensor
 from tune_constraints.constraints import PADDING, Batch
 from tune_constraints.data import load_config, load_tokenizer
 from tune_constraints.data._tokens import length_limit, pad, report_too_long, word_tokens
-from tune_constraints.tasks._bilstm import lay_out
+from tune_constraints.models import lay_out
 from tune_constraints.tasks._pretrained import model_inputs
 
 

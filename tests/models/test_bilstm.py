@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from tune_constraints.tasks._bilstm import BiLSTM, lay_out
+from tune_constraints.models import BiLSTM, lay_out
 
 
 @pytest.mark.parametrize("lengths", [[1], [1, 1, 1], [3, 20, 1, 7, 7, 2, 11, 1]])
