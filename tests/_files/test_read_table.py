@@ -1,8 +1,11 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -54,8 +57,9 @@ SAVES = {
 @pytest.fixture
 def read(tmp_path):
     def read(content, **options):
-        path = tmp_path / "data.txt"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        content = content if isinstance(content, bytes) else content.encode()
+        path = tmp_path / ("data.txt.gz" if content.startswith(b"\x1f\x8b") else "data.txt")
+        path.write_bytes(content)
         return read_table(path, wanted=WANTED, **options)
 
     return read
@@ -130,7 +134,7 @@ def test_whatever_the_csv_module_writes_comes_back(texts, delimiter):
         (" \n", "is empty"),
         ("text,label\na,b\ncafé,c\n".encode("cp1252"), "line 3: is not UTF-8.*encoding: cp1252"),
         (gzip.compress(JSONL.encode())[:-12], "cut short"),
-        (b"PK\x03\x04rest", "Excel workbook"),
+        (b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00!\x00b\xee\x9dh^", "Excel workbook"),
         (b"PAR1\x15rest", "not a readable Parquet"),
     ],
 )
@@ -155,6 +159,53 @@ def test_encoding_can_be_set(read):
     assert read(delimited().encode("cp1252"), encoding="cp1252").rows == ROWS
     with pytest.raises(InputError, match="unknown encoding 'klingon'"):
         read(delimited(), encoding="klingon")
+
+
+def text_of(path, content, encoding=None):
+    path.write_bytes(content)
+    with open_text(path, encoding) as text:
+        return text.read()
+
+
+@pytest.mark.parametrize("padding", ["", "x", "xx", "xxx"])
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_mark_decides_wherever_the_sample_cuts_a_character(tmp_path, codec, padding):
+    text = padding + "今天😊" * 200
+    assert text_of(tmp_path / "a", text.encode(codec), "cp1252") == text
+
+
+@pytest.mark.parametrize("padding", ["", "x"])
+@pytest.mark.parametrize(("text", "codec"), [("café naïve", "cp1252"), ("привет мир", "cp1251")])
+def test_a_legacy_encoding_is_never_taken_for_utf16(tmp_path, text, codec, padding):
+    with pytest.raises(InputError, match="line 1: is not UTF-8.*set `encoding`"):
+        text_of(tmp_path / "a", (text + padding).encode(codec))
+
+
+def test_an_undecodable_byte_far_into_a_file_is_named_by_line(read):
+    with pytest.raises(InputError, match="line 50002: is not UTF-8"):
+        read(b"text,label\n" + b"a,b\n" * 50_000 + b"caf\xe9,c\n" + b"a,b\n" * 5000)
+
+
+@pytest.mark.parametrize(("ending", "module"), [("GZ", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_the_name_decides_the_compression(tmp_path, ending, module):
+    packed = module.compress(JSONL.encode())
+    assert text_of(tmp_path / f"a[1]*.{ending}", packed) == JSONL
+    with pytest.raises(InputError, match="cut short"):
+        text_of(tmp_path / f"a.{ending}", packed[:-12])
+
+
+@pytest.mark.parametrize("encoding", [None, "latin-1"])
+def test_gzip_under_another_name_is_refused(tmp_path, encoding):
+    with pytest.raises(InputError, match=r"name with \.gz"):
+        text_of(tmp_path / "a.jsonl", gzip.compress(JSONL.encode(), mtime=0), encoding)
+
+
+def test_a_zip_archive_is_not_read_in_part(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("first.csv", delimited())
+        archive.writestr("second.csv", delimited())
+    with pytest.raises(InputError, match="zip archive"):
+        read_table(tmp_path / "a.zip", wanted=WANTED)
 
 
 def test_a_gzip_bomb_is_refused_before_any_line_is_read(tmp_path):

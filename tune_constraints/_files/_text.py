@@ -1,63 +1,52 @@
-"""Opening a text file whatever its compression and encoding, within size limits."""
+"""Opening a text file whatever its compression and Unicode encoding, within size limits."""
 
-import codecs
-import gzip
 import io
+import lzma
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from tune_constraints.core import InputError
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 16 * 2**20
-# Text shrinks about 5 to 30 times under gzip; only a bomb keeps up more for this long.
+# Text shrinks about 5 to 30 times when compressed; only a bomb keeps up more for this long.
 MAX_RATIO = 200
 RATIO_FREE_BYTES = 32 * 2**20
 
-_GZIP = b"\x1f\x8b"
-_BOMS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
-    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
-    b"PAR1\x15": "a Parquet file, not text",
-    _GZIP: "compressed twice; unpack it",
-}
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_SAMPLE_BYTES = 256  # The start of a file, from which its encoding is told.
+_NOT_TEXT_ADVICE = "Save an Excel workbook as CSV, and end a gzipped file's name with .gz"
 
 
 @contextmanager
 def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """Open a plain or gzip file as text with "\\n" line ends and no byte-order mark.
+    """Open a file as text with "\\n" line ends and no byte-order mark.
 
-    A byte-order mark decides the encoding, then `encoding`, then UTF-8. Every failure, also
-    one while reading, becomes an `InputError` that names the file.
+    The name's ending decides the compression. A byte-order mark decides the encoding, then
+    `encoding`. Every failure, also one while reading, becomes an `InputError` that names the file.
     """
     path = Path(path)
     try:
         check_size(path, path.stat().st_size)
-        with _open_bytes(path) as stream:
-            start = stream.read(64)
-            if isinstance(stream.raw, _Expanded):
-                stream.read(RATIO_FREE_BYTES + 2**20)  # Meets a bomb before any slow parsing.
-        codec = _codec(path, start, encoding)
-        try:
-            with io.TextIOWrapper(_open_bytes(path), codec) as text:
-                yield text
-        except UnicodeError:
-            raise _undecodable(path, codec) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the gzip file is cut short or damaged ({error})") from None
+        with _open_bytes(path) as content:
+            codec = _codec(path, content.read(_SAMPLE_BYTES), encoding)
+            if content.is_compressed:
+                content.read(RATIO_FREE_BYTES + 1)  # Meets a bomb before any slow parsing.
+        with _open_bytes(path) as content:
+            try:
+                yield io.TextIOWrapper(content, codec)  # type: ignore[type-var]
+            except UnicodeError as error:
+                raise InputError(
+                    f"{path}, line {content.line_of(error)}: is not "
+                    f"{codec.removesuffix('-sig').replace('_', '-').upper()} text. Save the file "
+                    "as UTF-8, or set `encoding` (Excel on Windows writes `encoding: cp1252` in "
+                    "western Europe and America)"
+                ) from None
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path}: the compressed file is cut short or damaged ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or error})") from None
 
@@ -81,72 +70,68 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
-class _Expanded(io.RawIOBase):
-    """A gzip file's content, which ends in an error past the size limits."""
+class _Content(io.RawIOBase):
+    """A file's decompressed bytes, which end in an error past the size limits."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._packed = path.open("rb")
-        self._content = gzip.GzipFile(fileobj=self._packed)
+    def __init__(self, path: Path, stored: BinaryIO, expanded: BinaryIO) -> None:
+        self._path, self._stored, self._expanded = path, stored, expanded
+        self._size = self._line_ends = 0
+        self.is_compressed = expanded is not stored
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count = self._content.readinto(memoryview(buffer)[: 2**20])
-        size = self._content.tell()
-        check_size(self._path, size)
-        if size > max(RATIO_FREE_BYTES, MAX_RATIO * self._packed.tell()):
+        chunk = self._expanded.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        self._size += len(chunk)
+        self._line_ends += chunk.count(b"\n")
+        check_size(self._path, self._size)
+        if self._size > max(RATIO_FREE_BYTES, MAX_RATIO * self._stored.tell()):
             raise InputError(
                 f"{self._path}: expands to more than {MAX_RATIO} times its size, the limit for "
-                "gzip; unpack it yourself if you trust it"
+                "a compressed file; unpack it yourself if you trust it"
             )
-        return count
+        return len(chunk)
 
-    def close(self) -> None:
-        self._content.close()
-        self._packed.close()
-        super().close()
+    def line_of(self, error: UnicodeError) -> int:
+        """The line on which decoding the bytes last read failed."""
+        if not isinstance(error, UnicodeDecodeError):  # UTF-16 without the mark that it needs.
+            return 1
+        return 1 + self._line_ends - error.object.count(b"\n", error.start)
 
 
-def _open_bytes(path: Path) -> io.BufferedReader:
-    with path.open("rb") as stream:
-        packed = stream.read(2) == _GZIP
-    return io.BufferedReader(_Expanded(path), 2**16) if packed else path.open("rb")
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[_Content]:
+    from fsspec.compression import compr
+    from fsspec.utils import infer_compression
+
+    compression = infer_compression(path.name)
+    if compression == "zip":  # fsspec would read the first member and drop the others in silence.
+        raise InputError(f"{path}: is a zip archive; unpack it")
+    with path.open("rb") as stored, compr[compression](stored, mode="rb") as expanded:
+        yield _Content(path, stored, expanded)
 
 
 def _codec(path: Path, start: bytes, encoding: str | None) -> str:
-    for magic, kind in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise InputError(f"{path}: is {kind}")
-    for mark, codec in _BOMS.items():
-        if start.startswith(mark):
-            return codec
-    if encoding is not None:
-        try:
-            "".encode(encoding)
-        except LookupError:
-            raise InputError(
-                f"{path}: unknown encoding {encoding!r}; use one such as utf-8, cp1252 or utf-16"
-            ) from None
-        return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if min(even, odd) == 0 and max(even, odd) > len(start) // 4:
-        return "utf-16-be" if even else "utf-16-le"
-    return "utf-8"
+    from charset_normalizer import from_bytes
+    from charset_normalizer.utils import identify_sig_or_bom
 
-
-def _undecodable(path: Path, codec: str) -> InputError:
-    place = str(path)
+    marked, _ = identify_sig_or_bom(start)
+    codec = marked if marked in _UNICODE else encoding
+    # Any bytes pass for UTF-16, and cp1252 would be read as Chinese. Real UTF-16 has zero bytes.
+    if codec is None and start.count(0) > 1:
+        found = from_bytes(start, cp_isolation=_UNICODE).best()
+        codec = found.encoding if found else None
+    if codec is None or codec == "utf_8":
+        codec = "utf-8-sig"
     try:
-        with io.TextIOWrapper(_open_bytes(path), codec, errors="replace") as text:
-            for number, line in numbered_lines(text, path):
-                if "\ufffd" in line:
-                    place = f"{path}, line {number}"
-                    break
-    except UnicodeError:  # A missing byte-order mark is an error that cannot be replaced.
-        pass
-    return InputError(
-        f"{place}: is not {codec.removesuffix('-sig').upper()} text. Save the file as UTF-8, or "
-        "set `encoding` (Excel on Windows writes `encoding: cp1252` in western Europe and America)"
-    )
+        "".encode(codec)  # Decoding an empty file would not look the name up.
+        text = start.decode(codec, errors="ignore")
+    except LookupError:
+        raise InputError(
+            f"{path}: unknown encoding {encoding!r}; use one such as utf-8, cp1252 or utf-16"
+        ) from None
+    if text.count("\0") > 1:
+        raise InputError(f"{path}: is not text. {_NOT_TEXT_ADVICE}; for text, set `encoding`")
+    return codec

@@ -1,6 +1,5 @@
 """Finding and reading a sweep file, and applying `--set` to it."""
 
-import codecs
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -47,7 +46,7 @@ def read_spec(source: SpecSource, settings: Sequence[str] = ()) -> SpecFile:
             raise InputError(f"no such sweep file: {path}")
         else:
             raise InputError(unknown("sweep file or preset", str(source), presets()))
-        name, values = path.stem, parse_yaml(_read_text(path), str(path))
+        name, values = path.stem, parse_yaml(_read_bytes(path), str(path))
         if not isinstance(values, dict):
             raise InputError(f"{path} must hold keys such as `task:`, found {values!r:.80}")
     plain = _plain(values)
@@ -62,7 +61,7 @@ def task_label(reference: str) -> str:
     return reference.rpartition(":")[2]
 
 
-def _read_text(path: Path) -> str:
+def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -70,18 +69,11 @@ def _read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than the 1 MiB that a sweep file may be")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-    # Text pasted from a web page is often indented with no-break spaces.
-    return text.replace("\N{NO-BREAK SPACE}", " ")
+    return content
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A deep copy in JSON's types, which also parts the values that YAML aliases share."""
+    """A deep copy in JSON's types, in which YAML aliases do not share their values."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, os.PathLike):
@@ -114,10 +106,11 @@ def _apply(values: dict[str, Any], setting: str, base: Path) -> None:
             inner = {"path" if depth else "name": inner}
         if not isinstance(inner, dict) and not (isinstance(inner, list) and keys[0] == "task"):
             inner = {}
-        target[slot] = target = inner
+        target[slot] = inner
+        target = inner
     if keys[0] == "space" and last in ("log", "uniform", "int"):
-        target.clear()
-    if parents == ["space"] and last in ("weight", "lambda"):
+        target.clear()  # One kind of range replaces another.
+    if parents == ["space"] and last in ("weight", "lambda"):  # Two names for one key.
         target.pop("lambda" if last == "weight" else "weight", None)
     target[_slot(target, last, dotted)] = value
 

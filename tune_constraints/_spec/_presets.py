@@ -17,6 +17,7 @@ def presets() -> dict[str, Path]:
 
 
 def preset(name: str) -> Path:
+    """The file of the preset with this name."""
     if name not in presets():
         raise InputError(unknown("preset", name, presets()))
     return presets()[name]

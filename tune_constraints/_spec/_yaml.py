@@ -24,6 +24,12 @@ class _Loader(yaml.SafeLoader):
         None: [(_TAG + tag, re.compile(f"^({pattern})$")) for tag, pattern in _SCALARS.items()]
     }
 
+    def __init__(self, source: str | bytes) -> None:
+        super().__init__(source)
+        if isinstance(source, bytes):
+            # A file pasted from a web page is often indented with no-break spaces.
+            self.buffer = self.buffer.replace("\N{NO-BREAK SPACE}", " ")
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -38,10 +44,10 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 
 
-def parse_yaml(text: str, where: str) -> Any:
-    """Plain values from `text`. Errors name `where` and the line."""
+def parse_yaml(source: str | bytes, where: str) -> Any:
+    """Plain values from text or from a file's bytes. Errors name `where` and the line."""
     try:
-        root = yaml.compose(text, _Loader)
+        root = yaml.compose(source, _Loader)
         _refuse_huge(root, where)
         return None if root is None else _Loader("").construct_document(root)
     except yaml.MarkedYAMLError as error:
@@ -51,6 +57,10 @@ def parse_yaml(text: str, where: str) -> Any:
     except InputError:
         raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if isinstance(source, bytes) and isinstance(error.__context__, UnicodeDecodeError):
+            number = source.count(b"\n", 0, error.__context__.start) + 1
+            message = f"{where}, line {number}: not UTF-8 text; save the file as UTF-8"
+            raise InputError(message) from None
         raise InputError(f"{where} is not YAML: {error}") from None
 
 

@@ -161,7 +161,7 @@ def _check_width(place: str, cells: list[str], header: _Header, last_kept: int) 
     least = last_kept + 1 if header.delimiter == "\t" else width
     if len(cells) < least or any(map(str.strip, cells[width:])):
         hint = f"; is a {header.delimiter!r} in the text not quoted?" if len(cells) > width else ""
+        found = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
         raise InputError(
-            f"{place}: has {len(cells)} cell{'s' * (len(cells) != 1)} where the header on line "
-            f"{header.number} names {width}{hint}"
+            f"{place}: has {found} where the header on line {header.number} names {width}{hint}"
         )

@@ -79,7 +79,8 @@ def _document(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     end = len(text.rstrip())
     at = _skip(_SPACE, text, 0)
     is_list = text[at] == "["
-    at = _skip(_SPACE, text, at + is_list)
+    if is_list:
+        at = _skip(_SPACE, text, at + 1)
     number, counted = 1, 0
     while at < end and not (is_list and text[at] == "]"):
         number, counted = number + text.count("\n", counted, at), at

@@ -25,7 +25,7 @@ def read_table(
     encoding: str | None = None,
     quotes: Quotes | None = None,
 ) -> Table:
-    """Read a JSON Lines, JSON, CSV, TSV or Parquet file. Text files may be gzipped.
+    """Read a JSON Lines, JSON, CSV, TSV or Parquet file. Text files may be compressed.
 
     Args:
         path: The file. Its content decides the format, since names often mislead.
@@ -47,7 +47,8 @@ def read_table(
         return read_parquet(path, wanted, keep)
     if chosen in ("json", "jsonl"):
         return read_json(path, wanted, keep, encoding)
-    delimiter = delimiter or ("\t" if chosen == "tsv" else None)
+    if chosen == "tsv" and not delimiter:
+        delimiter = "\t"
     return read_delimited(path, wanted, keep, delimiter, encoding, quotes)
 
 
@@ -66,8 +67,6 @@ def detect_format(path: str | Path, encoding: str | None = None) -> Format:
         raise InputError(f"{path}: is a Git LFS pointer, not the data; run `git lfs pull`")
     named_json = re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.name, re.IGNORECASE)
     looks_json = re.match(r'\{\s*["}]|\[\s*[{\]]', start)
-    return (
-        "json"
-        if looks_json or (named_json and re.search(r"^[{\[]", start, re.MULTILINE))
-        else "csv"
-    )
+    if looks_json or (named_json and re.search(r"^[{\[]", start, re.MULTILINE)):
+        return "json"
+    return "csv"
