@@ -177,7 +177,7 @@ def test_a_mark_decides_wherever_the_sample_cuts_a_character(tmp_path, codec, pa
 @pytest.mark.parametrize("padding", ["", "x"])
 @pytest.mark.parametrize(("text", "codec"), [("café naïve", "cp1252"), ("привет мир", "cp1251")])
 def test_a_legacy_encoding_is_never_taken_for_utf16(tmp_path, text, codec, padding):
-    with pytest.raises(InputError, match="line 1: is not UTF-8.*set `encoding`"):
+    with pytest.raises(InputError, match=r"line 1: is not UTF-8.*set `encoding`"):
         text_of(tmp_path / "a", (text + padding).encode(codec))
 
 

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 def unknown(what: str, found: object, known: Iterable[str]) -> str:
     """Word a message for a name that is not among `known`, suggesting the nearest."""
     names = list(known)
-    folded = {name.lower(): name for name in names}
-    near = get_close_matches(str(found).lower(), folded, n=1)
+    folded = {name.casefold(): name for name in names}
+    near = get_close_matches(str(found)[:100].casefold(), folded, n=1)
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
     shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return f"unknown {what} {found!r}.{hint} Accepted: {shown or 'none'}"
+    return f"unknown {what} {found!r:.100}.{hint} Accepted: {shown or 'none'}"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tune_constraints.constraints._output import Batch, Factorised
 from tune_constraints.constraints.formulas._formula import Formula
-from tune_constraints.constraints.logics._valuation import Hard, Soft, Valuation
+from tune_constraints.constraints.logics._valuation import HardValuation, SoftValuation, Valuation
 from tune_constraints.core import InputError
 
 Degree = Callable[[Batch, Tensor], Tensor]
@@ -27,7 +27,12 @@ class Solver(ABC):
 
 
 class Constraint:
-    """Something that outputs must obey. Without a `group`, it is a group of its own."""
+    """Something that outputs must obey: the base class of `Rule` and `Program`.
+
+    Attributes:
+        name: What messages call it.
+        group: The name of the group that it is judged in. By default that is its own name.
+    """
 
     def __init__(self, name: str, group: str | None, degree: Degree | None) -> None:
         if not isinstance(name, str) or not name:
@@ -36,9 +41,11 @@ class Constraint:
 
     @property
     def has_own_degree(self) -> bool:
+        """Whether it was given a `degree` function."""
         return self._degree is not None
 
     def own_degree(self, batch: Batch, labels: Tensor) -> Tensor:
+        """Call its `degree` function on labels [K, B, N], and check the result's shape: [K, B]."""
         assert self._degree is not None
         degree = self._degree(batch, labels)
         if not isinstance(degree, Tensor) or degree.shape != labels.shape[:-1]:
@@ -51,11 +58,13 @@ class Constraint:
 
 
 class Program(Constraint):
-    """A batched function that can express anything, but has no soft form.
+    """A constraint written as a batched function. It can express anything, but has no soft form.
 
     Args:
+        name: What messages call it.
         degree: Takes the batch and decoded labels [K, B, N] (-1 on padding), and returns how far
             each output is from obeying: [K, B], at least 0, where 0 means satisfied.
+        group: The group that it is judged in. By default it is a group of its own.
     """
 
     def __init__(self, name: str, degree: Degree, *, group: str | None = None) -> None:
@@ -63,11 +72,22 @@ class Program(Constraint):
 
 
 class Rule(Constraint):
-    """A formula, every grounding of which must hold.
+    """A constraint written as a formula, every grounding of which must hold.
+
+    A grounding is one instance of the formula: one position for `EACH`, and one entry of its lists.
 
     Args:
+        name: What messages call it.
+        formula: What must hold, such as `Is(0, at=0) >> Is(0, at=1)`.
+        group: The group that it is judged in. By default it is a group of its own.
         degree: As for a `Program`; it replaces the default degree in the `real` loss.
         solver: A dynamic programme for the `exact` loss and for enforced decoding.
+
+    Attributes:
+        formula: The formula, as given.
+        solver: The solver, or None.
+        positions: The fixed positions that the formula names, in order.
+        reads_everything: Whether the formula has `EACH`, and so reads every position.
     """
 
     def __init__(
@@ -92,26 +112,26 @@ class Rule(Constraint):
     def check(self, output: Factorised) -> None:
         """Refuse an output that lacks a position or a label that the rule names."""
         _, positions, labels = output.logits.shape
-        needed = max(self.positions, default=0) + 1, self._last_label + 1
-        if needed[0] > positions or needed[1] > labels:
+        least_positions, least_labels = max(self.positions, default=0) + 1, self._last_label + 1
+        if positions < least_positions or labels < least_labels:
             raise InputError(
-                f"rule {self.name!r} needs logits of shape [batch, at least {needed[0]}, at least "
-                f"{needed[1]}], found {list(output.logits.shape)}"
+                f"rule {self.name!r} needs logits of shape [batch, at least {least_positions}, "
+                f"at least {least_labels}], found {list(output.logits.shape)}"
             )
 
-    def violations(self, hard: Hard) -> Tensor:
+    def violations(self, hard: HardValuation) -> Tensor:
         """Which groundings each output violates: [K, B, G]."""
         return self._counted(~self.formula.truth(hard), hard)
 
-    def _violated(self, hard: Hard) -> Tensor:
+    def _violated(self, hard: HardValuation) -> Tensor:
         """Whether each output violates any grounding: [K, B]."""
         return self._real(~self.formula.truth(hard), hard).any((-2, -1))
 
-    def penalties(self, soft: Soft) -> Tensor:
+    def penalties(self, soft: SoftValuation) -> Tensor:
         """The penalty of each grounding: [B, G]."""
         return self._counted(soft.penalty(self.formula.truth(soft)), soft)
 
-    def triggered(self, hard: Hard) -> Tensor:
+    def triggered(self, hard: HardValuation) -> Tensor:
         """Whether the premise of some grounding holds: [K, B]."""
         truth, premise = self.formula.truth(hard), self.formula.premise()
         holds = torch.ones_like(truth) if premise is None else premise.truth(hard).expand_as(truth)
@@ -122,4 +142,7 @@ class Rule(Constraint):
         return self._real(value, valuation).flatten(-2)
 
     def _real(self, value: Tensor, valuation: Valuation) -> Tensor:
-        return value if valuation.mask is None else value * self.formula.is_real(valuation.mask)
+        """`value`, made zero or false for the groundings that lie on padding."""
+        if valuation.mask is None:
+            return value
+        return value * self.formula.is_real(valuation.mask)

@@ -9,12 +9,26 @@ from torch import Tensor
 from tune_constraints.constraints._constraint import Constraint, Program, Rule
 from tune_constraints.constraints._output import PADDING, Batch, Draws, Factorised, Output
 from tune_constraints.constraints.logics._truth_table import TruthTable
-from tune_constraints.constraints.logics._valuation import Hard, Semantics, Soft
+from tune_constraints.constraints.logics._valuation import HardValuation, Semantics, SoftValuation
 from tune_constraints.core import InputError
 
 
 class Group:
-    """Constraints that are judged together. Shapes: K draws, B examples, G groundings."""
+    """Constraints that are judged together: they share one loss, lambda and violation rate.
+
+    Shapes: K draws, B examples, N positions, G groundings of all the rules.
+
+    Args:
+        constraints: At least one `Rule` or `Program`.
+        name: By default, the `group` of the first constraint.
+
+    Attributes:
+        name: The group's name in logs and result columns.
+        constraints: All the constraints, in the order given.
+        rules: Those that are rules.
+        programs: Those that are programs.
+        positions: The positions that the constraints read, or None if they may read any.
+    """
 
     def __init__(self, constraints: Iterable[Constraint], name: str | None = None) -> None:
         self.constraints = list(constraints)
@@ -23,9 +37,9 @@ class Group:
         self.name = name or self.constraints[0].group
         self.rules = [c for c in self.constraints if isinstance(c, Rule)]
         self.programs = [c for c in self.constraints if isinstance(c, Program)]
-        everything = self.programs or any(rule.reads_everything for rule in self.rules)
+        reads_all = bool(self.programs) or any(rule.reads_everything for rule in self.rules)
         read = sorted({position for rule in self.rules for position in rule.positions})
-        self.positions = None if everything else read
+        self.positions = None if reads_all else read
         self._width = max(read, default=0) + 1
         self._positions: dict[torch.device, Tensor] = {}
         self._tables: dict[torch.device, TruthTable | None] = {}
@@ -37,10 +51,16 @@ class Group:
                 rule.check(output)
 
     def violated(self, labels: Tensor, batch: Batch, padded: bool = True) -> Tensor:
-        """Whether each of the outputs [K, B, N] violates anything here: [K, B]."""
+        """Whether each output violates any of the constraints: [K, B].
+
+        Args:
+            labels: The decoded outputs, [K, B, N].
+            batch: The examples, which programs may read.
+            padded: Pass False if no label is `PADDING`, to save masking.
+        """
         found = [program.own_degree(batch, labels) > 0 for program in self.programs]
         if table := self._table(labels.device):
-            found.append(table.any(self._widen(labels, PADDING)))
+            found.append(table.violated(self._widen(labels, PADDING)))
         elif self.rules:
             hard = self._hard(labels, padded)
             found += [rule._violated(hard) for rule in self.rules]
@@ -49,12 +69,12 @@ class Group:
     def violations(self, labels: Tensor, padded: bool = True) -> Tensor:
         """Which groundings of the rules each output violates: [K, B, G]."""
         if table := self._table(labels.device):
-            return table.all(self._widen(labels, PADDING))
+            return table.violations(self._widen(labels, PADDING))
         return self._evaluate(labels, padded)
 
     def penalties(self, output: Factorised, semantics: Semantics) -> Tensor:
         """The soft penalty of each grounding of the rules: [B, G]."""
-        soft = Soft(output, semantics)
+        soft = SoftValuation(output, semantics)
         return _join([rule.penalties(soft) for rule in self.rules])
 
     def triggered(self, labels: Tensor) -> Tensor:
@@ -78,7 +98,7 @@ class Group:
             if rule.has_own_degree:
                 degrees.append(rule.own_degree(batch, labels) * violations.any(-1))
             elif isinstance(output, Factorised):
-                soft = soft or Soft(output, semantics)
+                soft = soft or SoftValuation(output, semantics)
                 degrees.append((violations * rule.penalties(soft)).amax(-1))
             else:
                 degrees.append(violations.any(-1).float())
@@ -105,11 +125,11 @@ class Group:
                 self._tables[device] = TruthTable(self._evaluate, self.positions, last, device)
         return self._tables[device]
 
-    def _hard(self, labels: Tensor, padded: bool = True) -> Hard:
-        return Hard(self._widen(labels, PADDING), padded)
+    def _hard(self, labels: Tensor, padded: bool = True) -> HardValuation:
+        return HardValuation(self._widen(labels, PADDING), padded)
 
     def _widen(self, values: Tensor, fill: int) -> Tensor:
-        """An autoregressive model's draws may all end before a position that a rule names."""
+        """Pad `values` to the last position that a rule names: generated draws may end earlier."""
         missing = self._width - values.shape[-1]
         return torch.nn.functional.pad(values, (0, missing), value=fill) if missing > 0 else values
 

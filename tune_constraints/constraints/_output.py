@@ -13,9 +13,16 @@ from torch import Tensor
 from tune_constraints.core import InputError
 
 PADDING = -1
-_FEW_EDGES = 2  # Up to here, comparing with each is quicker than a binary search.
-_LOWEST = torch.finfo(torch.float32).min
+"""The label that a decoded output has where an example has no position."""
+
 Batch = Mapping[str, Tensor]
+"""A batch of examples: named tensors whose first axis is the example."""
+
+_LOWEST = torch.finfo(torch.float32).min
+# With this few labels, comparing with each boundary beats a binary search on large batches. For
+# 10 draws on one CPU core: 0.41 ms against 1.08 for [64, 100, 2], 0.11 against 0.18 for
+# [256, 3, 3], and about equal for [64, 3, 3].
+_FEW_LABELS = 3
 
 
 class Draws:
@@ -23,7 +30,11 @@ class Draws:
 
     Args:
         labels: [K, B, N] label indices, with `PADDING` (-1) where there is no position.
-        log_probs: Computes each label's log-probability, [K, B, N], with its gradient.
+        log_probs: Computes each label's log-probability, [K, B, N], with its gradient. It is
+            called at most once, and only if a loss needs it.
+
+    Attributes:
+        labels: The labels, as given.
     """
 
     def __init__(self, labels: Tensor, log_probs: Callable[[], Tensor]) -> None:
@@ -33,7 +44,7 @@ class Draws:
     @cached_property
     @torch.enable_grad()
     def log_probs(self) -> Tensor:
-        """[K, B, N], and 0 on padding."""
+        """The log-probability of each drawn label: [K, B, N], and 0 on padding."""
         return self._log_probs()
 
 
@@ -60,6 +71,10 @@ class Factorised(Output):
     Args:
         logits: [B, N, C], or [B, C] for one position.
         mask: [B, N], true at real positions and false on padding.
+
+    Attributes:
+        logits: [B, N, C], in at least single precision.
+        mask: The mask as booleans, or None if there is no padding.
     """
 
     def __init__(self, logits: Tensor, mask: Tensor | None = None) -> None:
@@ -79,6 +94,7 @@ class Factorised(Output):
 
     @property
     def may_have_padding(self) -> bool:
+        """Whether a mask was given."""
         return self.mask is not None
 
     # These are cached, so they keep their gradient even if first read under `no_grad`.
@@ -86,7 +102,7 @@ class Factorised(Output):
     @cached_property
     @torch.enable_grad()
     def log_probs(self) -> Tensor:
-        """[B, N, C]."""
+        """The log-probability of each label at each position: [B, N, C]."""
         if self.mask is None:
             return self.logits.log_softmax(-1)
         # Padding whose logits are all -inf would give NaN, so its first one is made finite. Doing
@@ -98,7 +114,7 @@ class Factorised(Output):
     @cached_property
     @torch.enable_grad()
     def probs(self) -> Tensor:
-        """[B, N, C]."""
+        """The probability of each label at each position: [B, N, C]."""
         return self.log_probs.exp()
 
     @cached_property
@@ -113,9 +129,11 @@ class Factorised(Output):
         return torch.where(is_top, rest.logsumexp(-1, keepdim=True), torch.log1p(-rest.exp()))
 
     def top1(self) -> Draws:
+        """The most probable label at each position, as one draw."""
         return self._draws(self.logits.argmax(-1, keepdim=True))
 
     def sample(self, k: int, generator: torch.Generator | None = None) -> Draws:
+        """`k` draws, each with an independent label at every position."""
         return self._draws(sample_labels(self.probs, k, generator))
 
     def _draws(self, chosen: Tensor) -> Draws:
@@ -131,14 +149,25 @@ class Factorised(Output):
 
 
 def sample_labels(probs: Tensor, k: int, generator: torch.Generator | None) -> Tensor:
-    """[..., C] to [..., k]. Unlike `torch.multinomial`, it does not stop to check for NaN."""
+    """Draw `k` label indices from each distribution, with replacement.
+
+    Unlike `torch.multinomial`, it does not check for NaN, which would make a GPU wait for the host.
+
+    Args:
+        probs: [..., C] probabilities. No gradient flows through the draws.
+        k: The number of draws from each distribution.
+        generator: The source of randomness, on the device of `probs`. None is torch's global one.
+
+    Returns:
+        The labels, [..., k].
+    """
     cumulative = probs.detach().cumsum(-1)
     uniform = torch.rand(
         (*probs.shape[:-1], k), generator=generator, device=probs.device, dtype=probs.dtype
     )
     uniform *= cumulative[..., -1:]  # A sum that rounds below 1 must not favour the last label.
     last = probs.shape[-1] - 1
-    if not 1 <= last <= _FEW_EDGES:
+    if not 2 <= probs.shape[-1] <= _FEW_LABELS:
         return torch.searchsorted(cumulative, uniform, right=True).clamp_(max=last)
     labels = (uniform >= cumulative[..., :1]).long()
     for edge in range(1, last):

@@ -39,12 +39,18 @@ class Position:
 
 
 EACH = Position()
+"""Every position of an example, in `Is(label, at=EACH)`. `EACH + 1` is the next real position."""
 
 
 class Formula(ABC):
     """Combine formulas with `~` (not), `&` (and), `|` (or) and `>>` (implies).
 
     Python binds `>>` tighter than `&` and `|`, so write `(a & b) >> c`.
+
+    Attributes:
+        parts: The formulas that it is made of.
+        length: The length L of its lists of labels or positions, or 1.
+        ranges_over_positions: Whether it has one grounding for each of the P positions.
     """
 
     def __init__(self, *parts: "Formula") -> None:
@@ -79,6 +85,7 @@ class Formula(ABC):
         return real
 
     def atoms(self) -> Iterator["Is"]:
+        """Every `Is` within the formula, from left to right."""
         for part in self.parts:
             yield from part.atoms()
 
@@ -99,14 +106,21 @@ class Formula(ABC):
 
 
 class Is(Formula):
-    """The prediction at position `at` is `label`. Either may be a list, and `at` may be `EACH`."""
+    """The prediction at position `at` is `label`. Either may be a list, and `at` may be `EACH`.
+
+    Attributes:
+        labels: The label indices.
+        positions: The fixed positions; unused with `EACH`.
+        offset: The n of `at=EACH + n`, or None for fixed positions.
+    """
 
     def __init__(self, label: Indices, at: Indices | Position = 0) -> None:
         super().__init__()
         self.offset = at.offset if isinstance(at, Position) else None
         self.labels = _indices(label, "label")
         self.positions = _indices(0 if isinstance(at, Position) else at, "at")
-        if 1 != len(self.labels) != len(self.positions) != 1:
+        both_are_lists = len(self.labels) > 1 and len(self.positions) > 1
+        if both_are_lists and len(self.labels) != len(self.positions):
             raise InputError(
                 f"Is() has {len(self.labels)} labels for {len(self.positions)} positions"
             )
@@ -148,6 +162,8 @@ def _indices(values: Indices, name: str) -> Tensor:
 
 
 class Not(Formula):
+    """The formula does not hold. `~a` is the same."""
+
     def __init__(self, formula: Formula) -> None:
         super().__init__(formula)
 
@@ -164,16 +180,22 @@ class _Binary(Formula):
 
 
 class And(_Binary):
+    """Both formulas hold. `a & b` is the same."""
+
     def truth(self, valuation: Valuation) -> Tensor:
         return valuation.logic.conj(*self._operands(valuation))
 
 
 class Or(_Binary):
+    """At least one of the two formulas holds. `a | b` is the same."""
+
     def truth(self, valuation: Valuation) -> Tensor:
         return valuation.logic.disj(*self._operands(valuation))
 
 
 class Implies(_Binary):
+    """If the left formula holds, so does the right. `a >> b` is the same; `a` is the premise."""
+
     def truth(self, valuation: Valuation) -> Tensor:
         return valuation.logic.implies(*self._operands(valuation))
 

@@ -43,7 +43,11 @@ def hierarchy_rule(
 
 
 def parents_of(edges: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """Each label's parents, with every label after its own. A cycle is refused, and named."""
+    """Map each label of the (parent, child) `edges` to its parents. Parents come before children.
+
+    Raises:
+        InputError: If the edges have a cycle. The message shows it.
+    """
     parents: dict[str, dict[str, None]] = {}
     for parent, child in edges:
         parents.setdefault(child, {})[parent] = None

@@ -1,7 +1,4 @@
-"""Formulas that range over positions or over the index: for-all, exists and at-most-one.
-
-`over` is `"position"` or `"index"`. By default it is the position if the formula has `EACH`.
-"""
+"""Formulas that range over positions or over the index: for-all, exists and at-most-one."""
 
 import torch
 from torch import Tensor
@@ -42,7 +39,13 @@ class _Fold(_Quantifier):
 
 
 class ForAll(_Fold):
-    """The conjunction of a formula's groundings, as one grounding."""
+    """All of a formula's groundings hold. The result is one grounding.
+
+    Args:
+        formula: The formula whose groundings are combined.
+        over: `"position"` or `"index"` (the entries of its lists). By default it is the position
+            if the formula has `EACH`.
+    """
 
     def truth(self, valuation: Valuation) -> Tensor:
         return self._all(self.parts[0].truth(valuation), valuation)
@@ -55,7 +58,13 @@ class ForAll(_Fold):
 
 
 class Exists(_Fold):
-    """The disjunction of a formula's groundings, as one grounding."""
+    """At least one of a formula's groundings holds. The result is one grounding.
+
+    Args:
+        formula: The formula whose groundings are combined.
+        over: `"position"` or `"index"` (the entries of its lists). By default it is the position
+            if the formula has `EACH`.
+    """
 
     def truth(self, valuation: Valuation) -> Tensor:
         neg = valuation.logic.neg
@@ -63,7 +72,16 @@ class Exists(_Fold):
 
 
 class AtMostOne(_Quantifier):
-    """One grounding for each member i: f(i) implies, for all other j, not f(j). Linear time."""
+    """At most one of a formula's groundings holds.
+
+    It has a grounding for each member i: f(i) implies, for all other j, not f(j). Evaluating them
+    all takes linear time.
+
+    Args:
+        formula: The formula whose groundings are combined.
+        over: `"position"` or `"index"` (the entries of its lists). By default it is the position
+            if the formula has `EACH`.
+    """
 
     def truth(self, valuation: Valuation) -> Tensor:
         logic, value = valuation.logic, self.parts[0].truth(valuation)

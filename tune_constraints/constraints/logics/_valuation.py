@@ -30,7 +30,15 @@ _LOG: _Family = {"godel": LogGodel, "product": LogProduct, "lukasiewicz": LogLuk
 
 
 class Semantics(Settings):
-    """How a formula becomes a penalty: 1 - t (`linear`) or -log t (`log`) of its soft truth t."""
+    """How a formula becomes a penalty, by way of its soft truth t between 0 and 1.
+
+    Attributes:
+        logic: The soft "and": the minimum (`godel`), the `product`, or max(0, a + b - 1)
+            (`lukasiewicz`).
+        implication: `material` reads `a >> b` as `~a | b`. `residuum` is wholly true where b is at
+            least as true as a.
+        penalty: 1 - t (`linear`) or -log t (`log`).
+    """
 
     logic: Literal["godel", "product", "lukasiewicz"] = "godel"
     implication: Literal["material", "residuum"] = "material"
@@ -55,7 +63,7 @@ class Valuation(ABC):
         """Whether each position has each of `labels`: [..., B, N, L]."""
 
     def shifted(self, labels: Tensor, offset: int) -> Tensor:
-        """The same of the real position that is `offset` further on, and false past either end."""
+        """`everywhere` for the real position that is `offset` further on; false past the ends."""
         value = self.everywhere(labels)
         if offset == 0:
             return value
@@ -76,7 +84,7 @@ class Valuation(ABC):
         return neighbours(self.mask, offset)
 
 
-class Hard(Valuation):
+class HardValuation(Valuation):
     """Booleans, from labels [..., B, N]. Pass `padded=False` if none of them is padding.
 
     In memory the short axis L is outermost, so that kernels run on long rows.
@@ -115,7 +123,7 @@ class Hard(Valuation):
         return pad(self._labels, (-step, step), value=PADDING)
 
 
-class Soft(Valuation):
+class SoftValuation(Valuation):
     """Degrees of truth, from a model's probabilities."""
 
     def __init__(self, output: Factorised, semantics: Semantics) -> None:

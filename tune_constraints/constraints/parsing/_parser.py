@@ -7,9 +7,8 @@ both        = operand {"and" operand}
 operand     = "not" operand | "(" rule ")" | function "(" arguments ")" | label
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import Literal
 
 from tune_constraints._wording import unknown
@@ -43,9 +42,13 @@ def parse_rule(
     """The rule that `text` states, such as `scifi -> fiction`. By default `text` is its name.
 
     Args:
+        text: Label names joined by `not`, `and`, `or`, `->` and `<->`, and counts such as
+            `at_most_one(a, b)`.
         labels: The L label names, in the model's order.
         kind: The layout of the logits. `single_label` is [B, L]. `multi_label` is [B, L, 2],
             where 1 means that the label applies. `tagging` is [B, words, L].
+        name: What messages call the rule.
+        group: The group that the rule is judged in. By default it is a group of its own.
 
     Raises:
         InputError: With a caret under the place where `text` goes wrong.
@@ -105,7 +108,7 @@ class _Parser:
 
     def _call(self, function: Token) -> Formula:
         if function.text not in _FUNCTIONS[self._kind]:
-            message = _unknown("function", function.text, _FUNCTIONS[self._kind])
+            message = unknown("function", function.text, _FUNCTIONS[self._kind])
             raise self._tokens.error(function, message)
         members = self._over_words(function) if self._kind == "tagging" else self._label_list()
         if function.text in _SHIFTS:
@@ -122,7 +125,8 @@ class _Parser:
         outer = self._position, self._counting
         if function.text in _COUNTS and self._counting:
             raise self._tokens.error(function, "one count cannot be inside another")
-        self._counting |= function.text in _COUNTS
+        if function.text in _COUNTS:
+            self._counting = True
         shift = _SHIFTS.get(function.text)
         self._position = EACH if shift is None else self._position + shift
         formula = _join(Or, self._separated(",", self._rule))
@@ -148,7 +152,7 @@ class _Parser:
         if token.kind not in ("word", "quoted"):
             raise self._tokens.error(token, f"expected a label, found {token}")
         if token.text not in self._labels:
-            message = _unknown("label", token.text, self._labels)
+            message = unknown("label", token.text, self._labels)
             if spaced := [name for name in self._labels if name.startswith(f"{token.text} ")]:
                 message = f'unknown label {token}. A name with spaces needs quotes: "{spaced[0]}"'
             raise self._tokens.error(token, message)
@@ -186,13 +190,3 @@ def _join(connective: type[And | Or], parts: Sequence[Formula]) -> Formula:
         return parts[0]
     middle = len(parts) // 2
     return connective(_join(connective, parts[:middle]), _join(connective, parts[middle:]))
-
-
-def _unknown(what: str, found: str, known: Iterable[str]) -> str:
-    names = list(known)
-    folded = {name.casefold(): name for name in names}
-    near = get_close_matches(found[:100].casefold(), folded, n=1)
-    if near:
-        return f"unknown {what} {found!r:.60}. Did you mean {folded[near[0]]!r}?"
-    shown = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
-    return f"unknown {what} {found!r:.60}. Accepted: {shown}"

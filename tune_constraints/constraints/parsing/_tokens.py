@@ -9,7 +9,7 @@ from tune_constraints.core import InputError
 MAX_LENGTH = 20_000
 
 _KEYWORDS = ("not", "and", "or")
-_SHOWN = 40
+_SHOWN = 40  # The characters that an error shows on each side of its place.
 _TOKEN = re.compile(
     r"""(?P<symbol> <-> | -> | [(),] )
     | (?P<quoted> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )
@@ -57,14 +57,20 @@ class Tokens:
 
     def skip(self, symbol: str) -> bool:
         """Take the next token if it is `symbol`."""
-        return self.at(symbol) and self.take() is not None
+        if not self.at(symbol):
+            return False
+        self.take()
+        return True
 
     def error(self, token: Token, message: str) -> InputError:
         """`message`, then the rule around `token` with carets under it."""
         end = min(token.end, token.start + _SHOWN)
         first, last = max(0, token.start - _SHOWN), end + _SHOWN
-        before = "..." * (first > 0) + self._text[first : token.start]
-        after = self._text[token.start : last] + "..." * (last < len(self._text))
+        before, after = self._text[first : token.start], self._text[token.start : last]
+        if first > 0:
+            before = f"...{before}"
+        if last < len(self._text):
+            after = f"{after}..."
         line = "".join(c if c.isprintable() else " " for c in before + after)
         carets = "^" * max(1, _width(self._text[token.start : end]))
         return InputError(f"{message}\n    {line}\n    {' ' * _width(before)}{carets}")
@@ -83,4 +89,4 @@ class Tokens:
 def _width(text: str) -> int:
     """The columns that `text` takes in a terminal."""
     spacing = (c for c in text if not unicodedata.combining(c))
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)

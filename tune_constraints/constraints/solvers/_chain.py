@@ -10,7 +10,7 @@ from tune_constraints.constraints._output import PADDING, Factorised
 from tune_constraints.constraints.formulas._formula import And, Formula, Iff, Implies, Is, Not, Or
 from tune_constraints.constraints.formulas._quantifiers import AtMostOne, Exists, ForAll
 from tune_constraints.constraints.logics._holes import may_have_holes, real_first
-from tune_constraints.constraints.logics._valuation import Hard
+from tune_constraints.constraints.logics._valuation import HardValuation
 
 IMPOSSIBLE = -1e9
 """log 0, kept finite so that gradients are too."""
@@ -71,6 +71,7 @@ class Chain(Solver):
         key = classes, device = output.logits.shape[-1], output.logits.device
         if key not in self._tables:
             states = torch.arange(PADDING, classes)
+            # Eight rows at a time, so that thousands of labels fit in memory.
             rows = [self._forbidden(torch.cartesian_prod(s, states)) for s in states.split(8)]
             self._tables[key] = (torch.cat(rows).view(len(states), -1) * IMPOSSIBLE).to(device)
         return self._tables[key]
@@ -80,7 +81,7 @@ class Chain(Solver):
         forbidden = torch.zeros(len(pairs), dtype=torch.bool)
         for rule in self._rules:
             looks_back = any(atom.offset == -1 for atom in rule.formula.atoms())
-            violations = rule.violations(Hard(pairs)).view(len(pairs), 2, -1)
+            violations = rule.violations(HardValuation(pairs)).view(len(pairs), 2, -1)
             forbidden |= violations[:, int(looks_back)].any(-1)
         return forbidden
 

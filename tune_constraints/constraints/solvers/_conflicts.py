@@ -17,10 +17,12 @@ from tune_constraints.constraints.logics._logic import Logic
 from tune_constraints.constraints.logics._valuation import Valuation
 from tune_constraints.core import InputError
 
-_TRUE = 1
+_TRUE = 1  # The wire that is always true. Wire 0 is unused, since it has no negative.
+_INFEASIBLE = 2  # The status with which scipy's `milp` says that there is no solution.
+# The check runs before every sweep, so it gives up rather than take long.
 _MAX_WIRES = 400_000
 _SEARCH_LIMITS = {"node_limit": 1000, "time_limit": 2.0}
-_INFEASIBLE = 2
+_MAX_CONSTANT_OUTPUTS = 16
 
 
 class _Undecided(Exception):
@@ -28,7 +30,11 @@ class _Undecided(Exception):
 
 
 def refuse_conflicts(rules: Sequence[Rule], masks: Sequence[Tensor], classes: int) -> None:
-    """Raise an `InputError` that names the rules which `find_conflict` finds, if any."""
+    """Check that some output can obey all of `rules`. The arguments are `find_conflict`'s.
+
+    Raises:
+        InputError: If a conflict is found. The message names the rules in it.
+    """
     conflict = find_conflict(rules, masks, classes)
     if len(conflict) == 1:
         raise InputError(f"the rule {conflict[0].name!r} can never hold; correct or remove it")
@@ -38,14 +44,19 @@ def refuse_conflicts(rules: Sequence[Rule], masks: Sequence[Tensor], classes: in
 
 
 def find_conflict(rules: Sequence[Rule], masks: Sequence[Tensor], classes: int) -> list[Rule]:
-    """A few of `rules` that no output obeys together; empty if there are none or it is unknown.
+    """Find a few of `rules` that no output obeys together.
 
     Args:
+        rules: The rules to check.
         masks: The shapes that examples have, each [N] and true at real positions. Rules that can
             hold on any one of them are not in conflict.
         classes: The number of labels at each position.
+
+    Returns:
+        The rules in conflict. The list is empty if there are none, and also if the rules are too
+        large to decide within the search's limits.
     """
-    search, found = _Search(classes), list[Rule]()
+    search, found = _ConflictSearch(classes), list[Rule]()
     masks = sorted(masks, key=lambda mask: int(mask.sum()))
     try:
         for at, mask in enumerate(masks):
@@ -61,7 +72,7 @@ def find_conflict(rules: Sequence[Rule], masks: Sequence[Tensor], classes: int) 
     return [rule for rule in rules if rule in found]
 
 
-class _Search:
+class _ConflictSearch:
     def __init__(self, classes: int) -> None:
         self._classes, self._wires_left = classes, _MAX_WIRES
 
@@ -81,7 +92,8 @@ class _Search:
     def satisfiable(self, rules: Sequence[Rule], mask: Tensor) -> bool:
         width = max(len(mask), *(max(rule.positions, default=0) + 1 for rule in rules))
         mask = torch.cat([mask, mask.new_zeros(width - len(mask))]).unsqueeze(0)
-        constant = torch.arange(min(self._classes, 16)).view(-1, 1, 1)
+        # An output with one label throughout often obeys the rules, which settles it cheaply.
+        constant = torch.arange(min(self._classes, _MAX_CONSTANT_OUTPUTS)).view(-1, 1, 1)
         if not Group(rules).violated(torch.where(mask, constant, PADDING), {}).all():
             return True
         wires = _Wires(mask, self._classes, self._wires_left)

@@ -19,6 +19,8 @@ from tune_constraints.core import InputError
 MAX_OUTPUTS = 4096
 """The most joint outputs that are enumerated for one part of one example."""
 
+_ENOUGH_POSITIONS = 64  # Far past the limit with any labels, so a higher power is not worked out.
+
 
 class CannotEnforce(InputError):
     """No exact method finds the most probable output that obeys a group."""
@@ -33,23 +35,38 @@ _PARTS: WeakKeyDictionary[Group, list[_Part]] = WeakKeyDictionary()
 
 
 def why_not_exact(group: Group, output: Output) -> str | None:
-    """Why exact inference is out of reach on outputs like this one, or None if it is not."""
+    """The reason why `log_probability` and `most_probable` refuse this group and output, or None.
+
+    They need a `Factorised` output. Each set of constraints that share positions must then have a
+    `Solver`, relate only neighbouring positions, or read at most 4096 joint outputs.
+    """
     if not isinstance(output, Factorised):
         return "the output is not factorised, so its outputs cannot be enumerated"
     for part, solver in _parts(group):
         labels, positions = output.logits.shape[-1], len(_positions(part, output))
-        if solver is None and labels ** min(positions, 64) > MAX_OUTPUTS:
+        if solver is None and labels ** min(positions, _ENOUGH_POSITIONS) > MAX_OUTPUTS:
             names = [f"{constraint.name!r:.80}" for constraint in part.constraints]
             named = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+            if len(names) > 1:
+                named += " together"
             return (
                 f"{labels}^{positions} outputs are more than the {MAX_OUTPUTS} that are enumerated,"
-                f" and there is no dynamic programme for {named}{' together' * (len(names) > 1)}"
+                f" and there is no dynamic programme for {named}"
             )
     return None
 
 
 def log_probability(group: Group, output: Factorised, batch: Batch) -> Tensor:
-    """log P(everything in the group holds): [B]."""
+    """The exact log-probability that an output obeys all of the group: [B], with its gradient.
+
+    Args:
+        group: The constraints.
+        output: The model's distribution for the batch.
+        batch: The examples, which programs may read.
+
+    Raises:
+        InputError: If exact inference is out of reach; `why_not_exact` tells beforehand.
+    """
     _require_exact(group, output)
     terms = [
         solver.log_probability(output)
@@ -65,7 +82,14 @@ def most_probable(group: Group, output: Output, batch: Batch) -> Tensor:
     """The most probable labels that obey the group: [B, N], with -1 on padding.
 
     Where no output obeys some constraints, the positions that they read keep their top-1 labels.
-    Raises `CannotEnforce`, an `InputError`, where exact inference is out of reach.
+
+    Args:
+        group: The constraints.
+        output: The model's distribution for the batch.
+        batch: The examples, which programs may read.
+
+    Raises:
+        CannotEnforce: If exact inference is out of reach; `why_not_exact` tells beforehand.
     """
     if not isinstance(output, Factorised):
         raise CannotEnforce(f"the constraints cannot be enforced: {why_not_exact(group, output)}")
@@ -96,7 +120,7 @@ def _parts(group: Group) -> list[_Part]:
 
 
 def _independent(rules: list[Rule]) -> list[list[Rule]]:
-    """The rules, divided as finely as leaves no position to two parts."""
+    """Split the rules into as many parts as possible, such that no two parts share a position."""
     links: dict[int, int] = {}
 
     def root(position: int) -> int:

@@ -20,10 +20,10 @@ from torch.nn.functional import pad
 
 from tune_constraints.constraints._constraint import Solver
 from tune_constraints.constraints._output import PADDING, Factorised
+from tune_constraints.constraints.solvers._chain import IMPOSSIBLE
 from tune_constraints.core import InputError
 
-_MAX_LABELS = 10
-_IMPOSSIBLE = -1e9
+_MAX_LABELS = 10  # The work doubles with each label.
 
 
 class _Layer(NamedTuple):
@@ -34,7 +34,11 @@ class _Layer(NamedTuple):
 
 
 class UniqueLabels(Solver):
-    """The solver of `AtMostOne(Is(labels, at=EACH))`. Some label must be outside `labels`."""
+    """The solver for a rule `AtMostOne(Is(labels, at=EACH))`: none of `labels` occurs twice.
+
+    Args:
+        labels: From 1 to 10 label indices. The model must also have a label outside them.
+    """
 
     def __init__(self, labels: Sequence[int]) -> None:
         self._labels = sorted(set(labels))
@@ -46,12 +50,12 @@ class UniqueLabels(Solver):
         """log P(no label repeats): [B]."""
         scores, others = self._scores(output)
         reference = others.logsumexp(1, keepdim=True)
-        gains = _on_real(scores - reference, output, _IMPOSSIBLE)
+        gains = _on_real(scores - reference, output, IMPOSSIBLE)
         table = gains.new_zeros(len(gains), 1, gains.shape[-1] + 1)
         totals = [table[..., -1]]
         for layer in self._layers(gains.device):
             last = _extended(table, gains, layer).logsumexp(2)
-            table = pad(last.logcumsumexp(-1), (1, 0), value=_IMPOSSIBLE)
+            table = pad(last.logcumsumexp(-1), (1, 0), value=IMPOSSIBLE)
             totals.append(table[..., -1])
         log_none = _on_real(reference, output, 0.0).sum((1, 2))
         return (log_none + torch.cat(totals, 1).logsumexp(1)).to(output.logits.dtype)
@@ -61,7 +65,7 @@ class UniqueLabels(Solver):
         """The most probable labels in which none repeats: [B, N], with -1 on padding."""
         scores, others = self._scores(output)
         reference, labels = others.max(1)
-        gains = _on_real(scores - reference.unsqueeze(1), output, _IMPOSSIBLE)
+        gains = _on_real(scores - reference.unsqueeze(1), output, IMPOSSIBLE)
         table = gains.new_zeros(len(gains), 1, gains.shape[-1] + 1)
         best = gains.new_zeros(len(gains))
         size, chosen = torch.zeros_like(labels[:, 0]), torch.zeros_like(labels[:, 0])
@@ -69,7 +73,7 @@ class UniqueLabels(Solver):
         for k, layer in enumerate(self._layers(gains.device), 1):
             last, members = _extended(table, gains, layer).max(2)
             running, positions = last.cummax(-1)
-            table = pad(running, (1, 0), value=_IMPOSSIBLE)
+            table = pad(running, (1, 0), value=IMPOSSIBLE)
             trace.append((k, layer, members, positions))
             top, sets = running[..., -1].max(1)
             size, chosen = size.masked_fill(top > best, k), torch.where(top > best, sets, chosen)
@@ -78,7 +82,7 @@ class UniqueLabels(Solver):
         limit = torch.full_like(size, labels.shape[1])
         for k, layer, members, positions in reversed(trace):
             active = size >= k
-            sets = chosen * active
+            sets = torch.where(active, chosen, 0)
             at = positions[rows, sets, limit - 1]
             member = members[rows, sets, at]
             labels[rows, at] = torch.where(active, layer.labels[sets, member], labels[rows, at])
@@ -91,9 +95,9 @@ class UniqueLabels(Solver):
 
         They are float64, because large gains cancel against the reference.
         """
-        scores = output.logits.transpose(1, 2).double().clamp_min(_IMPOSSIBLE).log_softmax(1)
+        scores = output.logits.transpose(1, 2).double().clamp_min(IMPOSSIBLE).log_softmax(1)
         unique = self._layers(scores.device)[0].labels.flatten()
-        return scores, scores.index_fill(1, unique, _IMPOSSIBLE)
+        return scores, scores.index_fill(1, unique, IMPOSSIBLE)
 
     def _layers(self, device: torch.device) -> list[_Layer]:
         if device not in self._copies:
