@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: sweep test lint benchmarks install
+.PHONY: sweep test lint docs benchmarks install
 
 sweep: .venv/installed
 	$(BIN)/tune-constraints run ste-quick
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/mkdocs build
 
 benchmarks: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

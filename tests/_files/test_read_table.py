@@ -181,6 +181,12 @@ def test_a_legacy_encoding_is_never_taken_for_utf16(tmp_path, text, codec, paddi
         text_of(tmp_path / "a", (text + padding).encode(codec))
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 9, 40, 41])
+def test_cells_padded_with_zero_bytes_are_not_taken_for_utf16(read, count):
+    text = "from a fixed-width export" + "\0" * count
+    assert read(f"text,label\n{text},a\n").rows == [{"text": text, "label": "a"}]
+
+
 def test_an_undecodable_byte_far_into_a_file_is_named_by_line(read):
     with pytest.raises(InputError, match="line 50002: is not UTF-8"):
         read(b"text,label\n" + b"a,b\n" * 50_000 + b"caf\xe9,c\n" + b"a,b\n" * 5000)

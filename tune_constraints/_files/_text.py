@@ -132,6 +132,7 @@ def _codec(path: Path, start: bytes, encoding: str | None) -> str:
         raise InputError(
             f"{path}: unknown encoding {encoding!r}; use one such as utf-8, cp1252 or utf-16"
         ) from None
-    if text.count("\0") > 1:
+    first_line = text.lstrip().partition("\n")[0]
+    if first_line.count("\0") > 1:
         raise InputError(f"{path}: is not text. {_NOT_TEXT_ADVICE}; for text, set `encoding`")
     return codec
