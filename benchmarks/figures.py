@@ -24,7 +24,9 @@ class Figure:
             target = _verdict("at least", self.form, self.at_least, self.value >= self.at_least)
         elif self.at_most is not None:
             target = _verdict("at most", self.form, self.at_most, self.value <= self.at_most)
-        value = "over " * self.cut_short + self.form.format(self.value)
+        value = self.form.format(self.value)
+        if self.cut_short:
+            value = f"over {value}"
         return f"| {self.measure} | {value} | {target} | {self.detail} |"
 
 

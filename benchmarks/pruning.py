@@ -33,9 +33,11 @@ def figures(spec, configurations, curves):
             if (among := [at for at in trials if at in ranking[:TOP]])
         ]
         own = [f"{name} {share(ats[:TOP]):.0%}" for name, ats in sorted(by_integration.items())]
+        measure = f"Top five stopped, grace {grace} and factor {factor:g}"
+        if (grace, factor) == default:
+            measure += " (the defaults)"
         yield Figure(
-            f"Top five stopped, grace {grace} and factor {factor:g}"
-            + " (the defaults)" * ((grace, factor) == default),
+            measure,
             share(ranking[:TOP]),
             f"{', '.join(leaders)}. Each integration's own five: {', '.join(own)}. "
             f"Epochs trained: {epochs / sum(map(len, curves)):.0%}",

@@ -260,7 +260,7 @@ def test_a_lost_trial_is_retried_until_it_makes_no_progress(tmp_path):
             assert (record.trial, record.status) == ("t0000", "unfinished")
             if loss == 2:
                 conductor.report("t0000", next_report(record, 4))
-            conductor.lose("t0000", "the node died")
+            conductor.worker_died("t0000", "the node died")
         assert record.status == "failed"
 
 

@@ -2,6 +2,18 @@
 
 from tune_constraints._ray._driver import drive
 from tune_constraints._ray._embedded import local_ray
+from tune_constraints._ray._flat_space import FlatSpace
+from tune_constraints._ray._ledger_callback import LedgerCallback
+from tune_constraints._ray._stock_trainable import stock_trainable
 from tune_constraints._ray._trainable import HALT, REPORT, TrialActor
 
-__all__ = ["HALT", "REPORT", "TrialActor", "drive", "local_ray"]
+__all__ = [
+    "HALT",
+    "REPORT",
+    "FlatSpace",
+    "LedgerCallback",
+    "TrialActor",
+    "drive",
+    "local_ray",
+    "stock_trainable",
+]

@@ -9,12 +9,16 @@ from typing import Any
 
 import ray
 
+from tune_constraints._ray._internals import autoscaler_offers
 from tune_constraints._spec import Resources
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
 
 Offer = Mapping[str, float]
+"""The resources of one node, by Ray's names for them."""
+
+_ANNOUNCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,8 @@ class Demand:
         if resources.gpus is not None:
             return cls(resources.cpus, resources.gpus)
         offers = [node["Resources"] for node in live_nodes()] + autoscaler_offers()
-        return cls(resources.cpus, float(any(offer.get("GPU") for offer in offers)))
+        has_gpus = any(offer.get("GPU") for offer in offers)
+        return cls(resources.cpus, 1.0 if has_gpus else 0.0)
 
     def slots(self, offers: Iterable[Offer]) -> int:
         """How many trials fit at once. A trial never spans two nodes or two GPUs."""
@@ -52,13 +57,6 @@ def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def autoscaler_offers() -> list[Offer]:
-    """The kinds of node that the cluster's autoscaler may add; none if it has no autoscaler."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [dict(group.resources) for group in groups if group.max_count != 0]
-
-
 def wait_for_room(resources: Resources) -> Demand:
     """Return once some node can hold a trial. Refuse at once if none ever will."""
     started, announced, request = time.monotonic(), -math.inf, None
@@ -78,7 +76,7 @@ def wait_for_room(resources: Resources) -> Demand:
                 )
             # A pending placement group is the demand that an autoscaler answers.
             request = request or ray.util.placement_group([demand.bundle()])
-            if waited - announced >= 30:
+            if waited - announced >= _ANNOUNCE_SECONDS:
                 announced = waited
                 whom = "the autoscaler to add a node" if grows else "a node"
                 logger.info("Waiting for %s with %s (%.0f s so far)", whom, demand, waited)

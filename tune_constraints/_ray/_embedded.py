@@ -2,7 +2,7 @@
 
 By default Ray binds to the machine's outside address, and asks cloud metadata addresses which
 provider it is on even when usage statistics are off. What prevents both is undocumented, which is
-why it is all here, and why Ray's version is bounded.
+one reason why Ray's version is bounded.
 """
 
 import os
@@ -13,9 +13,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+
+import ray
 
 from tune_constraints._files import cache_folder, write_atomically
+from tune_constraints._ray._internals import loopback_address, session_files_in
 from tune_constraints.core import SweepError
 
 LOOPBACK_ONLY = {
@@ -44,6 +46,7 @@ def ray_home() -> Path:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -63,25 +66,21 @@ def local_ray(**options: Any) -> Iterator[None]:
     # Ray's sockets lie below this folder, and a socket's path has at most 107 bytes.
     short = len(tempfile.gettempdir()) < 25
     scratch = tempfile.mkdtemp(prefix="tc-", dir=None if short else "/tmp")
-    with environment(LOOPBACK_ONLY):
-        import ray
-
-        # The constant was read from the environment when Ray was imported, perhaps by the user.
-        with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-            try:
-                for_workers = {"env_vars": {"HOME": str(Path.home())}}
-                with environment({"HOME": str(ray_home())}):
-                    ray.init(
-                        address="local",
-                        include_dashboard=False,
-                        runtime_env=for_workers,
-                        _temp_dir=scratch,
-                        **options,
-                    )
-                yield
-            finally:
-                ray.shutdown()
-                shutil.rmtree(scratch, ignore_errors=True)
+    with environment(LOOPBACK_ONLY), loopback_address():
+        try:
+            for_workers = {"env_vars": {"HOME": str(Path.home())}}
+            with environment({"HOME": str(ray_home())}):
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    runtime_env=for_workers,
+                    **session_files_in(scratch),
+                    **options,
+                )
+            yield
+        finally:
+            ray.shutdown()
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _ensure_token() -> None:

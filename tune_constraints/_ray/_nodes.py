@@ -12,7 +12,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tune_constraints._ray._cluster import Demand, autoscaler_offers, live_nodes
+from tune_constraints._ray._cluster import Demand, live_nodes
+from tune_constraints._ray._internals import autoscaler_offers
 from tune_constraints._store import CheckpointStore
 from tune_constraints.core import InputError
 
@@ -23,7 +24,9 @@ _ANSWER_SECONDS = 60.0
 
 
 class NodeWatch:
-    """Use it as a context manager, which leaves a mark in `store` for the nodes to find.
+    """Checks each new node, and counts how many trials the nodes can hold.
+
+    It is a context manager, within which `store` has a mark for the nodes to find.
 
     Args:
         modules: The installed modules that the sweep file names.
@@ -59,7 +62,9 @@ class NodeWatch:
     @property
     def room(self) -> int:
         """How many trials to keep going. Those that do not fit yet make an autoscaler grow."""
-        return max(1, self._slots + (self._slots // 2 + 1 if self._grows else 0))
+        if self._grows:
+            return self._slots + self._slots // 2 + 1
+        return max(1, self._slots)
 
     def poll(self) -> None:
         """Notice nodes that came or went. Raises `InputError` for one that cannot run trials."""
@@ -71,7 +76,9 @@ class NodeWatch:
         if self._slots and not slots:
             logger.warning("No node can run a trial now; waiting for one with %s", self._demand)
         self._slots = slots
-        for node in nodes if self._check else ():
+        if not self._check:
+            return
+        for node in nodes:
             if node["NodeID"] not in self._seen:
                 self._seen.add(node["NodeID"])
                 self._ask(node)

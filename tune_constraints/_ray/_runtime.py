@@ -3,14 +3,20 @@
 import logging
 import os
 import socket
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
+
+import ray
+import ray.tune  # It installs log handlers, which `_quiet_ray` must find.
 
 from tune_constraints._ray._embedded import environment, local_ray
+from tune_constraints._ray._internals import (
+    NO_PRESTARTED_WORKERS,
+    keeping_sigterm_handler,
+    without_monitors,
+)
 from tune_constraints.core import InputError
 
 _TUNE = {
@@ -30,7 +36,7 @@ class Runtime(ExitStack):
     def __init__(self, address: str | None) -> None:
         super().__init__()
         self.address = address or os.environ.get("RAY_ADDRESS") or None
-        self._borrowed = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        self._borrowed = ray.is_initialized()
         self.is_embedded = not self._borrowed and self.address in (None, "local")
         self._connected = False
         if self.address and self.address.startswith("ray://"):
@@ -44,12 +50,7 @@ class Runtime(ExitStack):
             return
         self.enter_context(environment(_TUNE))
         self.enter_context(_quiet_ray())
-        # `ray.init` would replace the sweep's SIGTERM handler twice: in Python, with one that exits
-        # with status 15, and in C++, with one that aborts.
-        with (
-            patch("ray._private.utils.set_sigterm_handler"),
-            patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-        ):
+        with keeping_sigterm_handler():
             if self.is_embedded:
                 self._start_embedded()
             elif not self._borrowed:
@@ -57,21 +58,15 @@ class Runtime(ExitStack):
         self._connected = True
 
     def _start_embedded(self) -> None:
-        """Without the processes that a sweep never uses, which take seconds to start and stop.
+        """Start Ray without the processes that a sweep never uses, as they cost seconds.
 
         Nothing reads the workers' logs, one node cannot grow, and workers that start in advance
         lack the runtime environment that trials need.
         """
-        no_prestart = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
-        with (
-            patch("ray._private.node.Node.start_log_monitor"),
-            patch("ray._private.node.Node.start_monitor"),
-        ):
-            self.enter_context(local_ray(**_QUIET, _system_config=no_prestart))
+        with without_monitors():
+            self.enter_context(local_ray(**_QUIET, **NO_PRESTARTED_WORKERS))
 
     def _join_cluster(self) -> None:
-        import ray
-
         _check_reachable(str(self.address))
         self.callback(ray.shutdown)
         try:
@@ -92,12 +87,10 @@ def _check_reachable(address: str) -> None:
 
 @contextmanager
 def _quiet_ray() -> Iterator[None]:
-    """Whatever Ray would log about a trial reaches the user through the ledger."""
+    """Silence Ray. What it would log about a trial reaches the user through the ledger."""
 
     def drop(record: logging.LogRecord) -> bool:
         return False
-
-    import ray.tune  # noqa: F401 (importing it installs the handlers)
 
     handlers = [h for name in ("ray", "ray.tune") for h in logging.getLogger(name).handlers]
     for handler in handlers:

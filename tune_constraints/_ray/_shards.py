@@ -36,7 +36,8 @@ def _on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
 
     An actor gets shards only once it has started, so a GPU that is busy holds nothing up.
     """
-    count = min(len(shards), max(1, int(sum(n["Resources"].get("GPU", 0) for n in live_nodes()))))
+    gpus = int(sum(node["Resources"].get("GPU", 0) for node in live_nodes()))
+    count = min(len(shards), max(1, gpus))
     logger.info("Encoding %d shards on up to %d of the cluster's GPUs", len(shards), count)
     actor = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_Encoder)
     stored = ray.put(job)

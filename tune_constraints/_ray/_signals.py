@@ -18,8 +18,9 @@ class Interrupts:
 
     def __enter__(self) -> "Interrupts":
         self._before = [signal.getsignal(number) for number in _SIGNALS]
-        for number in _SIGNALS if self._active else ():
-            signal.signal(number, self._handle)
+        if self._active:
+            for number in _SIGNALS:
+                signal.signal(number, self._handle)
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:

@@ -1,18 +1,17 @@
 """TensorBoard logs under our trial ids, written as the sweep runs."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 from tensorboardX import SummaryWriter
 
-from tune_constraints._ray._trainable import REPORT, figures
+from tune_constraints._ray._trainable import figures, report_of
 from tune_constraints._records import Cell
 
 
 class TensorBoard(tune.Callback):
-    """Tune's own logger writes to a staging folder, and starts a new run at every resume."""
+    """Replaces Tune's logger, which writes to a staging folder and restarts runs at a resume."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -29,7 +28,7 @@ class TensorBoard(tune.Callback):
             return
         if trial.trial_id not in self._writers:
             self._writers[trial.trial_id] = SummaryWriter(str(self._folder / name), flush_secs=10)
-        for key, value in {"score": result["score"], **figures(json.loads(result[REPORT]))}.items():
+        for key, value in {"score": result["score"], **figures(report_of(result))}.items():
             self._writers[trial.trial_id].add_scalar(key, float(value), result["epoch"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:

@@ -11,8 +11,8 @@ import torch
 from ray import tune
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import score_of
-from tune_constraints._running import Report, TrialRun
+from tune_constraints._records import Report, score_of
+from tune_constraints._running import TrialRun
 from tune_constraints._store import CheckpointStore
 from tune_constraints.core import SweepError
 from tune_constraints.training import Data
@@ -31,8 +31,9 @@ _SNAPSHOT = "trial.safetensors"
 
 
 class TrialActor(tune.Trainable):
-    """Its config is a configuration with `trial`, `seed`, `first_epoch` and checksums added.
+    """Runs the trials that Tune gives it, one after another.
 
+    Its config is a configuration with `trial`, `seed`, `first_epoch` and checksums added.
     It never raises: an exception would cost the actor, and the seconds that a new one takes.
     """
 
@@ -62,7 +63,7 @@ class TrialActor(tune.Trainable):
             return {HALT: str(error), "score": 0.0, "done": True}
         if report.get("status") == "failed" and self._device == "cuda":
             self._gpu_is_broken = not _gpu_works()
-        return self._result(report | {"node": self._node})
+        return self._result({**report, "node": self._node})
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only schedulers that pause trials use Tune's own checkpoints."""
@@ -76,7 +77,10 @@ class TrialActor(tune.Trainable):
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}
         return TrialRun(
-            *(self._recipe, self._data, params, config["seed"]),
+            self._recipe,
+            self._data,
+            params,
+            config["seed"],
             store=self._store,
             recorded=config["first_epoch"] - 1,
             checksums=json.loads(config.get(CHECKSUMS, "{}")),
@@ -84,12 +88,21 @@ class TrialActor(tune.Trainable):
         )
 
     def _result(self, report: Report) -> dict[str, Any]:
-        result = {"score": 0.0, "done": "status" in report, REPORT: json.dumps(report)}
+        result: dict[str, Any] = {
+            "score": 0.0,
+            "done": "status" in report,
+            REPORT: json.dumps(report),
+        }
         if "metrics" in report:
             result |= figures(report)
             result["score"] = score_of(report["metrics"], self._recipe.spec.objective)
             result["epoch"] = report["epoch"]
         return result
+
+
+def report_of(result: dict[str, Any]) -> Report:
+    """The report that a `TrialActor` put in one of Tune's results."""
+    return json.loads(result[REPORT])
 
 
 def figures(report: Report) -> dict[str, float]:
@@ -99,7 +112,7 @@ def figures(report: Report) -> dict[str, float]:
 
 
 def _gpu_works() -> bool:
-    """A failed assertion on the device spoils it for the rest of the process."""
+    """Whether the GPU still answers. A failed assertion on it lasts as long as the process."""
     try:
         torch.cuda.synchronize()
     except RuntimeError:

@@ -7,12 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tune_constraints._ray._trainable import CHECKSUMS, HALT, REPORT
+from tune_constraints._ray._internals import kill_actor_of
+from tune_constraints._ray._trainable import CHECKSUMS, HALT, report_of
+from tune_constraints._running import MAX_TRACEBACK
 from tune_constraints._search import Conductor
 from tune_constraints.core import SweepError
 
@@ -38,6 +39,7 @@ class Bridge:
         return dict, ()
 
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `action` and keep what it raises. After any error, do nothing and return None."""
         if self.error is None:
             try:
                 return action(*arguments)
@@ -102,11 +104,13 @@ class _Recorder(tune.Callback):
         bridge, ours = self._bridge, trial.config["trial"]
         if bridge.live.pop(trial.trial_id, None) and ours in bridge.conductor.running:
             bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
-            bridge.guarded(bridge.conductor.lose, ours, str(trial.get_error())[-20000:])
+            bridge.guarded(
+                bridge.conductor.worker_died, ours, str(trial.get_error())[-MAX_TRACEBACK:]
+            )
 
 
 class _Stopper(tune.Stopper):
-    """Tune asks it first about every result, so this is where results are recorded."""
+    """Records each result, because Tune shows results to its stopper before anything else."""
 
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
@@ -123,14 +127,13 @@ class _Stopper(tune.Stopper):
                 "command again."
             )
         ours = self._bridge.live[trial_id].config["trial"]
-        return self._bridge.conductor.report(ours, json.loads(result[REPORT]))
+        return self._bridge.conductor.report(ours, report_of(result))
 
     def stop_all(self) -> bool:
         if self._bridge.error is None:
             return False
         for trial in self._bridge.live.values():
-            if trial.temporary_state.ray_actor is not None:
-                ray.kill(trial.temporary_state.ray_actor)  # Tune would wait for its epoch to end.
+            kill_actor_of(trial)  # Tune would wait for its epoch to end.
         return True
 
 

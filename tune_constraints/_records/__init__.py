@@ -4,7 +4,7 @@ from tune_constraints._records._cell import AXES, BASELINE, Cell
 from tune_constraints._records._paper import PAPER_SAMPLES, PAPER_VALUES
 from tune_constraints._records._quiet_optuna import quiet_optuna
 from tune_constraints._records._ranking import is_ranked, rank, score_of
-from tune_constraints._records._record import Stage, TrialRecord, digest
+from tune_constraints._records._record import Report, Stage, TrialRecord, digest
 from tune_constraints._records._schema import (
     CELL,
     COMMON_SETTINGS,
@@ -42,6 +42,7 @@ __all__ = [
     "Outcome",
     "ParamValue",
     "Params",
+    "Report",
     "Schema",
     "Stage",
     "Standing",

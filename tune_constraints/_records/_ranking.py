@@ -15,6 +15,7 @@ def score_of(metrics: Metrics, objective: Objective) -> float:
 
 
 def is_ranked(record: TrialRecord) -> bool:
+    """Whether the trial completed without collapsing, and so may be chosen."""
     return record.status == "completed" and not record.history[-1]["collapsed"]
 
 

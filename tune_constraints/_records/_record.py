@@ -3,13 +3,30 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, cast
 
 from tune_constraints._records._cell import Cell
 from tune_constraints._records._values import Metrics, Params
 
 Status = Literal["completed", "pruned", "diverged", "failed", "unfinished"]
 Stage = Literal["search", "confirm"]
+
+
+class Report(TypedDict, total=False):
+    """News of a trial: an epoch's metrics, its final status, or both.
+
+    `metrics` and `checksums` come with `epoch`, which counts from 1. The other keys set the
+    `TrialRecord` field of the same name.
+    """
+
+    epoch: int
+    metrics: Metrics
+    checksums: dict[str, str]
+    status: Status
+    test: Metrics
+    error: str
+    traceback: str
+    node: str
 
 
 def digest(value: Any) -> str:
@@ -29,7 +46,7 @@ class TrialRecord:
             `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
         test: The test metrics, once the trial has completed.
         node: The Ray node that last reported on it.
-        provenance: The number of what it was measured under; see `Manifest.provenance_of`.
+        provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
     """
@@ -59,3 +76,7 @@ class TrialRecord:
     @property
     def finished(self) -> bool:
         return self.status != "unfinished"
+
+    def warmup_epochs(self, default: int) -> int:
+        """The trial's own `warmup_epochs` if the space gave it one, or else `default`."""
+        return cast(int, self.params.get("warmup_epochs", default))

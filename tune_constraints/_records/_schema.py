@@ -7,6 +7,7 @@ row came from. Users name settings, metrics and logs of their own, and `Schema` 
 
 from collections.abc import Iterable
 
+from tune_constraints._records._values import Measured
 from tune_constraints.core import InputError
 
 IDENTITY = ("trial", "config", "cell", "task", "stage", "seed")
@@ -15,13 +16,27 @@ CELL = ("loss", "exploration", "samples", "integration")
 COMMON_SETTINGS = ("weight", "lr", "dual_lr")
 """The settings that the table of every sweep has."""
 
-MEASURED = ("performance", "violation", "collapsed", "items")
+MEASURED = Measured._fields
 """The metrics that every evaluation gives."""
 
 OUTCOME = (
-    *("status", "epoch", "epochs", "seconds", "error"),
-    *("performance", "violation", "h_beta", "score", "violation_upper", "collapsed", "items"),
-    *("test_performance", "test_violation", "test_h_beta", "test_score", "test_violation_upper"),
+    "status",
+    "epoch",
+    "epochs",
+    "seconds",
+    "error",
+    "performance",
+    "violation",
+    "h_beta",
+    "score",
+    "violation_upper",
+    "collapsed",
+    "items",
+    "test_performance",
+    "test_violation",
+    "test_h_beta",
+    "test_score",
+    "test_violation_upper",
 )
 TRAINING_LOGS = ("train_loss", "train_constraint_loss")
 
@@ -39,24 +54,40 @@ REFERENCE_METRICS = tuple(
     for name in ("performance", "violation", "h_beta")
 )
 SPREAD = (
-    *("seeds", "performance_std", "violation_std"),
-    *("test_performance_std", "test_violation_std"),
+    "seeds",
+    "performance_std",
+    "violation_std",
+    "test_performance_std",
+    "test_violation_std",
 )
 """What a table of means over seeds adds."""
 
 STANDARD = frozenset(
     (
-        *(*IDENTITY, *CELL, *OUTCOME, "test_collapsed", "test_items"),
-        *(*REFERENCE_METRICS, *SPREAD, *PROVENANCE),
+        *IDENTITY,
+        *CELL,
+        *OUTCOME,
+        "test_collapsed",
+        "test_items",
+        *REFERENCE_METRICS,
+        *SPREAD,
+        *PROVENANCE,
     )
 )
 """The columns whose meaning is the same in every table."""
 
 TUNE_KEYS = frozenset(
     (
-        *("done", "should_checkpoint", "__duplicate__", "checkpoint_dir_name", "trial_id"),
-        *("training_iteration", "time_this_iter_s", "time_total_s"),
-        *("ledger_report", "halt_sweep"),
+        "done",
+        "should_checkpoint",
+        "__duplicate__",
+        "checkpoint_dir_name",
+        "trial_id",
+        "training_iteration",
+        "time_this_iter_s",
+        "time_total_s",
+        "ledger_report",
+        "halt_sweep",
     )
 )
 """The keys of a result by which Tune and the driver steer a trial. Metrics and logs join them."""
@@ -94,7 +125,7 @@ class Schema:
             self._claim(f"test_{name}", f"{subject} on test data", f"{subject}, on test data,")
 
     def add_logs(self, axis: str, value: str, names: Iterable[str]) -> None:
-        """The logs of a value on an axis. Values of one axis never meet, so they may share."""
+        """The logs of an axis value. Values of one axis may share a name: no trial has two."""
         for name in map(str, names):
             subject = f"the log {name!r} of the {axis} {value!r}"
             _refuse_tune_key(name, subject)

@@ -1,6 +1,7 @@
 """One trial's run and its weights."""
 
-from tune_constraints._running._run import Report, TrialRun
+from tune_constraints._records import Report
+from tune_constraints._running._run import MAX_TRACEBACK, TrialRun
 from tune_constraints._running._weights import unpack
 
-__all__ = ["Report", "TrialRun", "unpack"]
+__all__ = ["MAX_TRACEBACK", "Report", "TrialRun", "unpack"]

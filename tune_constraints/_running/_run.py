@@ -5,13 +5,13 @@ import time
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Literal
 
 import torch
 from safetensors import SafetensorError
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import Metrics, digest
+from tune_constraints._records import Metrics, Params, Report, digest
 from tune_constraints._running._weights import model_weights, pack, unpack
 from tune_constraints._store import (
     CheckpointStore,
@@ -24,9 +24,10 @@ from tune_constraints.constraints import CannotEnforce
 from tune_constraints.core import SweepError
 from tune_constraints.training import Data, Diverged, Trainer
 
-Report = dict[str, Any]
-"""The fields of a `report` event in the ledger."""
+MAX_TRACEBACK = 20_000
+"""The characters of a traceback that the ledger keeps, from its end."""
 
+_MAX_ERROR = 2_000
 _OUT_OF_MEMORY = (
     "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
     "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
@@ -48,7 +49,7 @@ class TrialRun:
         self,
         recipe: Recipe,
         data: Data,
-        params: Mapping[str, Any],
+        params: Params,
         seed: int,
         *,
         store: CheckpointStore | None = None,
@@ -80,11 +81,11 @@ class TrialRun:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise SweepError(f"a worker's disk is full: {error}") from error
             cause = _OUT_OF_MEMORY if isinstance(error, torch.OutOfMemoryError) else error
-            message = f"{type(error).__name__}: {cause}"[:2000]
+            message = f"{type(error).__name__}: {cause}"[:_MAX_ERROR]
             return {
                 "status": "failed",
                 "error": message,
-                "traceback": traceback.format_exc()[-20000:],
+                "traceback": traceback.format_exc()[-MAX_TRACEBACK:],
             }
 
     def advance(self) -> Report:
@@ -93,17 +94,19 @@ class TrialRun:
         trainer = self.trainer
         self._recorded = epoch = self._recorded + 1
         if epoch <= len(self._history):
-            replayed = self._history[epoch - 1] | {"seconds": 0.0}
+            # The checkpoint is ahead of the ledger, as a shared first stage is.
+            replayed: Metrics = self._history[epoch - 1] | {"seconds": 0.0}
             return {"epoch": epoch, "metrics": replayed, "checksums": {}}
         if self._resumable and self._store and epoch > 2:
-            # This call shows that the ledger has the last epoch, so the one before is spare.
+            # The driver records an epoch before it asks for the next, so this one is spare.
             with suppress(OSError):
                 self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
         logs = trainer.train_epoch()
-        metrics = trainer.evaluate() | logs
+        metrics: Metrics = {**trainer.evaluate(), **logs}
         report: Report = {"epoch": epoch, "metrics": metrics}
         if epoch == trainer.options.epochs:
-            report |= {"status": "completed", "test": self._finish(metrics)}
+            report["status"] = "completed"
+            report["test"] = self._finish(metrics)
         self._history.append(dict(metrics))  # Without `seconds`, equal states are equal files.
         report["checksums"] = self._checkpoint(epoch)
         metrics["seconds"] = round(time.perf_counter() - started, 4)
@@ -111,6 +114,7 @@ class TrialRun:
 
     @property
     def trainer(self) -> Trainer:
+        """Built on first use, from the latest checkpoint that the ledger vouches for."""
         if self._trainer is None:
             self._trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
             stage = self._recipe.stage_key(self._params, self._seed)
@@ -126,6 +130,7 @@ class TrialRun:
         return pack(self._trainer.state_dict(), self._history) if self._trainer else None
 
     def resume(self, snapshot: bytes, recorded: int) -> None:
+        """Continue from a `snapshot`, of which `recorded` epochs have been reported."""
         state, history = unpack(snapshot)
         self.trainer.load_state_dict(state)
         self._history, self._recorded = history, recorded
@@ -149,7 +154,7 @@ class TrialRun:
         return intact
 
     def _repeats_its_performance(self, snapshot: bytes) -> bool:
-        """The one check that a checkpoint without a checksum allows."""
+        """Whether a checkpoint that has no checksum still gives the performance stored in it."""
         trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
         try:
             state, history = unpack(snapshot)
@@ -177,7 +182,7 @@ class TrialRun:
     def _finish(self, validation: Metrics) -> Metrics:
         """Measure on test data; the baseline also with enforced decoding."""
         trainer = self.trainer
-        measured: dict[Any, Metrics] = {"validation": validation}
+        measured: dict[Literal["validation", "test"], Metrics] = {"validation": validation}
         if "test" in self._data.splits:
             measured["test"] = trainer.evaluate("test")
         if trainer.algorithm is None:

@@ -19,12 +19,12 @@ def pack(tensors: Mapping[str, Tensor], notes: Any = None) -> bytes:
 
 
 def unpack(content: bytes) -> tuple[dict[str, Tensor], Any]:
-    """Raises `safetensors.SafetensorError` if the file is damaged."""
+    """The tensors and the notes. Raises `safetensors.SafetensorError` for a damaged file."""
     tensors = load(content)
     text = tensors.pop(_NOTES, None)
     return tensors, None if text is None else json.loads(text.numpy().tobytes())
 
 
 def model_weights(model: torch.nn.Module) -> dict[str, Tensor]:
-    """Copies, because safetensors refuses tied weights."""
+    """The model's state on the CPU, copied because safetensors refuses tied weights."""
     return {k: v.detach().to("cpu", copy=True).contiguous() for k, v in model.state_dict().items()}

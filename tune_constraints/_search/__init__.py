@@ -2,12 +2,14 @@
 
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
-from tune_constraints._search._observer import Observer
-from tune_constraints._search._opening import (
+from tune_constraints._search._continuing import (
     check_resumable,
-    close_sweep,
     continued_manifest,
     forget_training_states,
+)
+from tune_constraints._search._observer import Observer
+from tune_constraints._search._opening import (
+    close_sweep,
     open_sweep,
     sweep_folder,
 )

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import TrialRecord
-from tune_constraints._running import Report
+from tune_constraints._records import Params, Report, TrialRecord
 from tune_constraints._search._confirm import confirm_trials
 from tune_constraints._search._pruning import Pruner
 from tune_constraints._search._search import Search
@@ -22,7 +21,7 @@ from tune_constraints.core import SweepError
 
 logger = logging.getLogger(__name__)
 
-LOSSES_ALLOWED = 3
+DEATHS_ALLOWED = 3
 """How often in a row a trial's worker may die, with no epoch gained, before the trial fails."""
 
 FAILURES_ALIKE = 5
@@ -30,7 +29,9 @@ FAILURES_ALIKE = 5
 
 
 class Conductor:
-    """It holds nothing that the ledger lacks, so a new one carries on where an old one died.
+    """Hands out trials, records their reports and prunes them.
+
+    Its state is rebuilt from the ledger, so a new conductor carries on where an old one died.
 
     Attributes:
         running: The trials that have been handed out, by id.
@@ -45,14 +46,16 @@ class Conductor:
         self._pruner = Pruner(recipe.spec, records)
         self._waiting = deque(record for record in records if not record.finished)
         self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
-        self._to_confirm: deque[tuple[dict, int]] | None = None
-        self._losses: Counter[str] = Counter()
+        self._to_confirm: deque[tuple[Params, int]] | None = None
+        self._worker_deaths: Counter[str] = Counter()
+        # A first stage is a warm-up that trials share, under a key. None stands for having none.
         self._stages: dict[str, str | None] = {}
         self._trained_stages: set[str | None] = {None}
         self._searched = sum(record.stage == "search" for record in records)
         self._stage_checksums: dict[str, str] = {}
         for record in records:
             self._note_stages(record.checksums or {})
+        # The failures so far, or None once some trial has ended in another way.
         self._first_errors: list[TrialRecord] | None = []
         if any(record.finished and record.status != "failed" for record in records):
             self._first_errors = None
@@ -102,26 +105,23 @@ class Conductor:
         """Record a worker's report, and say whether the trial has ended."""
         record = self.running[trial]
         if "metrics" in report:
-            self._losses.pop(trial, None)
-            stop = self._pruner.should_stop(record, report["epoch"], report["metrics"])
-            report = report | {"status": "pruned"} if stop else report
+            self._worker_deaths.pop(trial, None)
+            if self._pruner.should_stop(record, report["epoch"], report["metrics"]):
+                report = {**report, "status": "pruned"}
         self._ledger.report(trial, **report)
         self._note_stages(report.get("checksums", {}))
-        if record.epochs >= record.params.get(
-            "warmup_epochs", self._recipe.spec.train.warmup_epochs
-        ):
+        if record.epochs >= record.warmup_epochs(self._recipe.spec.train.warmup_epochs):
             self._trained_stages.add(self._stage(record))
         if record.finished:
             self._end(record)
         return record.finished
 
-    def lose(self, trial: str, cause: str) -> None:
+    def worker_died(self, trial: str, cause: str) -> None:
         """A trial's worker or node has died. The trial continues elsewhere from its checkpoint."""
-        self._losses[trial] += 1
-        if self._losses[trial] > LOSSES_ALLOWED:
-            error = (
-                f"its worker died {self._losses[trial]} times in a row, perhaps for lack of memory"
-            )
+        self._worker_deaths[trial] += 1
+        deaths = self._worker_deaths[trial]
+        if deaths > DEATHS_ALLOWED:
+            error = f"its worker died {deaths} times in a row, perhaps for lack of memory"
             self.report(trial, {"status": "failed", "error": error, "traceback": cause})
         else:
             logger.info("Trial %s lost its worker, and will continue from its checkpoint", trial)
@@ -140,7 +140,7 @@ class Conductor:
         self._waiting.append(record)
         return True
 
-    def _confirm_queue(self) -> deque[tuple[dict, int]]:
+    def _confirm_queue(self) -> deque[tuple[Params, int]]:
         if self._to_confirm is None:
             records = list(self._ledger.trials.values())
             self._to_confirm = deque(confirm_trials(self._recipe.spec, records))

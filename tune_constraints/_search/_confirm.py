@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tune_constraints._planning import Params, Space
-from tune_constraints._records import Cell, TrialRecord, rank
+from tune_constraints._planning import Space
+from tune_constraints._records import Cell, Measured, Params, TrialRecord, rank
 from tune_constraints._spec import SweepSpec
 
 
@@ -17,7 +17,7 @@ def confirm_trials(spec: SweepSpec, records: Sequence[TrialRecord]) -> list[tupl
     # A cell whose trials all collapsed or were pruned is still owed its seeds.
     others = sorted(
         (record for record in search if record.history and record.status != "failed"),
-        key=lambda record: (-record.epochs, -_unflagged_score(record, spec)),
+        key=lambda record: (-record.epochs, -_score_ignoring_collapse(record, spec)),
     )
     ranked_cells = {record.cell for record in ordered}
     ordered += [
@@ -31,7 +31,8 @@ def confirm_trials(spec: SweepSpec, records: Sequence[TrialRecord]) -> list[tupl
     for record in ordered:
         pool = spec.confirm.pool(record.cell)
         taken[pool] += 1
-        if taken[pool] <= (1 if record.cell.is_baseline else spec.confirm.top):
+        places = 1 if record.cell.is_baseline else spec.confirm.top
+        if taken[pool] <= places:
             chosen.append(record)
     done = {(record.config, record.seed) for record in records}
     seeds = range(spec.search.seed + 1, spec.search.seed + 1 + spec.confirm.seeds)
@@ -46,6 +47,6 @@ def confirm_bound(spec: SweepSpec, space: Space) -> int:
     return (pools * spec.confirm.top + 1) * spec.confirm.seeds
 
 
-def _unflagged_score(record: TrialRecord, spec: SweepSpec) -> float:
-    last = record.history[-1]
-    return spec.objective.score(last["performance"], last["violation"], False, last["items"])
+def _score_ignoring_collapse(record: TrialRecord, spec: SweepSpec) -> float:
+    last = Measured.of(record.history[-1])
+    return spec.objective.score(last.performance, last.violation, items=last.items)

@@ -5,17 +5,18 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 
-from tune_constraints._planning import Domain, Params, Space
-from tune_constraints._records import Cell
+from tune_constraints._planning import Domain, Space
+from tune_constraints._records import Cell, Params
 
 _DIMENSIONS = 64
+"""More than a cell is likely to have options. Any further ones reuse the first dimensions."""
 
 
 class SpreadPoints:
     """Points of a scrambled Sobol sequence, which cover each range evenly however few are used.
 
     Every cell gets the same points, so cells are tuned equally and compare in matched pairs. The
-    first axis is always the learning rate's.
+    first dimension is always the learning rate's.
     """
 
     def __init__(self, seed: int, count: int) -> None:
@@ -26,8 +27,8 @@ class SpreadPoints:
     def values(self, domains: Mapping[str, Domain], index: int) -> Params:
         varying = [key for key, domain in domains.items() if key == "lr" or not domain.is_fixed]
         order = sorted(varying, key=lambda key: (key != "lr", key))
-        point = [min(quantile, 1 - 1e-9) for quantile in self._points[index]]
-        quantiles = {key: point[axis % _DIMENSIONS] for axis, key in enumerate(order)}
+        point = [min(quantile, 1 - 1e-9) for quantile in self._points[index]]  # `at` excludes 1.
+        quantiles = {key: point[place % _DIMENSIONS] for place, key in enumerate(order)}
         return {key: domain.at(quantiles.get(key, 0.0)) for key, domain in domains.items()}
 
 

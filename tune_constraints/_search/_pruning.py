@@ -9,7 +9,7 @@ from tune_constraints._spec import SweepSpec
 
 
 class Pruner:
-    """Epochs count from the end of a trial's warm-up. Confirm trials are never pruned.
+    """Decides which search trials stop early, counting epochs from the end of the warm-up.
 
     A trial that ASHA would stop is spared if it is the best at that rung for one of its axis
     values, leaving aside trials that went on to fail, diverge or collapse.
@@ -39,7 +39,7 @@ class Pruner:
     def should_stop(self, record: TrialRecord, epoch: int, metrics: Metrics) -> bool:
         """Enter a trial's epoch in the rungs, and say whether it should end there."""
         spec = self._spec
-        age = epoch - record.params.get("warmup_epochs", spec.train.warmup_epochs)
+        age = epoch - record.warmup_epochs(spec.train.warmup_epochs)
         if spec.scheduler.name != "asha" or record.stage != "search" or age < 1:
             return False
         if epoch >= spec.train.epochs:
@@ -55,7 +55,7 @@ class Pruner:
     def _leads_an_axis_value(self, record: TrialRecord, age: int, score: float) -> bool:
         baseline = record.cell.is_baseline
         if baseline and self._spec.confirm:
-            return True  # Its learning rate is tuned at full length.
+            return True  # `confirm` compares with a baseline that was tuned at full length.
         leads = False
         if baseline or self._spec.scheduler.protect_axes:
             for axis, value in record.cell.values().items():

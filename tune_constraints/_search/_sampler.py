@@ -1,6 +1,7 @@
 """Optuna's samplers over the conditional space."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -12,12 +13,15 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from tune_constraints._planning import Domain, Params, Space
-from tune_constraints._records import Cell, TrialRecord, digest, quiet_optuna, score_of
+from tune_constraints._planning import Domain, Space
+from tune_constraints._records import Cell, Params, TrialRecord, digest, quiet_optuna, score_of
 from tune_constraints.core import Objective
 
 _AXES = ("integration", "exploration", "loss")
+"""The order in which the axes are decided."""
+
 Choose = Callable[[str, str, Domain], Any]
+"""Gives a value, from an option's key, its name in the study and its domain."""
 
 
 class _OutsideSpace(Exception):
@@ -32,9 +36,10 @@ class Sampler:
     ) -> None:
         self._space, self._cells, self._objective, self._tpe = space, cells, objective, tpe
         self._axes = {
-            axis: Domain("choice", tuple({cell.values().get(axis): 0 for cell in cells}))
+            axis: Domain("choice", tuple(dict.fromkeys(cell.values().get(axis) for cell in cells)))
             for axis in _AXES
         }
+        self._range_names = _range_names([space.domains[cell] for cell in cells])
         self._asked: dict[str, optuna.Trial] = {}
         with quiet_optuna():
             sampler = (
@@ -60,8 +65,10 @@ class Sampler:
 
     def learn(self, records: Iterable[TrialRecord]) -> None:
         """Tell the study of finished trials, whether or not it drew them."""
+        if not self._tpe:
+            return
         with quiet_optuna():
-            for record in records if self._tpe else ():
+            for record in records:
                 self._tell(record)
 
     def _tell(self, record: TrialRecord) -> None:
@@ -77,9 +84,14 @@ class Sampler:
             for epoch, score in curve.items():
                 trial.report(score, epoch)
             self.study.tell(trial, value, state)
-            return
-        params, distributions = {}, {}
+        elif record.cell in self._cells:
+            self._add_trial(record, state, value, curve)
 
+    def _add_trial(
+        self, record: TrialRecord, state: TrialState, value: float | None, curve: dict[int, float]
+    ) -> None:
+        """Enter a trial that the study did not draw, unless it lies outside the space."""
+        params, distributions = {}, {}
         recorded = self._space.defaults | record.params | record.cell.values()
 
         def recall(key: str, name: str, domain: Domain) -> Any:
@@ -91,8 +103,6 @@ class Sampler:
                 distributions[name] = _distribution(domain)
             return found
 
-        if record.cell not in self._cells:
-            return
         try:
             self._walk(recall)
         except _OutsideSpace:
@@ -112,8 +122,8 @@ class Sampler:
 
         TPE models parameters jointly only if they occur in the same trials, so they are named to
         occur in as many as possible. Each axis offers it all values, and an illegal one stands for
-        the first that is legal. A range is a quantile, whatever its ends in this cell. `dual_lr`
-        takes the place of `weight`, since both say how hard the constraints press.
+        the first that is legal. A range is a quantile, whatever its ends in this cell. Ranges
+        that never meet in a cell share a name.
         """
         cells = self._cells
         for axis in _AXES:
@@ -126,11 +136,23 @@ class Sampler:
         params, domains = cells[0].params(), self._space.domains[cells[0]]
         for key, domain in domains.items():
             # One Optuna parameter cannot have different choices in different trials.
-            name = f"{key} in {domain}"
-            if not domain.members():
-                name = "weight" if key == "dual_lr" and "weight" not in domains else key
+            name = f"{key} in {domain}" if domain.members() else self._range_names[key]
             params[key] = choose(key, name, domain)
         return params
+
+
+def _range_names(cells: Sequence[Mapping[str, Domain]]) -> dict[str, str]:
+    """The name in the study of each option that is a continuous range in some cell.
+
+    Options that never occur in one cell share the name of the commonest of them. Such options
+    tend to have one role, as each integration has one for the strength of the constraints.
+    """
+    counts = Counter(key for cell in cells for key, domain in cell.items() if not domain.members())
+    names: dict[str, str] = {}
+    for key, _ in counts.most_common():
+        taken = {names.get(other) for cell in cells if key in cell for other in cell}
+        names[key] = next((name for name in names.values() if name not in taken), key)
+    return names
 
 
 def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:

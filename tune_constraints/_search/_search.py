@@ -4,8 +4,8 @@ import logging
 import random
 from collections.abc import Iterator, Sequence
 
-from tune_constraints._planning import Params, Space
-from tune_constraints._records import BASELINE, Cell, TrialRecord, digest
+from tune_constraints._planning import Space
+from tune_constraints._records import BASELINE, Cell, Params, TrialRecord, digest
 from tune_constraints._search._draws import SpreadPoints, cover, grid, grid_bound
 from tune_constraints._search._sampler import Sampler
 from tune_constraints._spec import SweepSpec
@@ -14,9 +14,18 @@ from tune_constraints.core import InputError
 logger = logging.getLogger(__name__)
 
 MAX_GRID = 1_000_000
-_SAMPLER_TRIES, _RANDOM_TRIES = 3, 200
-_MIDDLE = 0.3, 0.4
-_BASELINE_EVERY, _MOST_BASELINES = 12, 8
+
+# How many repeats to accept from the sampler, and then from random draws, for one proposal.
+_SAMPLER_TRIES = 3
+_RANDOM_TRIES = 200
+
+# An axis value may be judged on its one covering trial, so that trial avoids the ends of each
+# range: it draws from the quantiles 0.3 to 0.7.
+_COVER_LOW = 0.3
+_COVER_WIDTH = 0.4
+
+_BASELINE_EVERY = 12
+_MOST_BASELINES = 8
 
 
 class Search:
@@ -87,7 +96,7 @@ class Search:
         yield from self._space.finite_configurations()
 
     def _at_random(self, cell: Cell, low: float = 0.0, width: float = 1.0) -> Params:
-        """Any of each list of choices, and each range between two quantiles."""
+        """A configuration of `cell`, with ranges drawn from quantiles `low` to `low + width`."""
         params = cell.params()
         for key, domain in self._space.domains[cell].items():
             quantile = self._random.random()
@@ -104,6 +113,7 @@ class Search:
         return list({self._space.identity(p): p for p in points if self._is_new(p)}.values())
 
     def _opening(self, past: Sequence[TrialRecord]) -> tuple[list[Params], int]:
+        """The configurations that come before the sampler's, and the search's total of trials."""
         spec, space, baseline = self._spec, self._space, Cell(BASELINE)
         trials = spec.search.trials or 0
         baselines: list[Params] = []
@@ -119,16 +129,23 @@ class Search:
             others = [cell for cell in self._cells if cell not in covering]
             # A second cover stands in for the blind draws with which TPE would begin.
             covering += cover(others, (), spec.search.seed)
-        # An axis value may be judged on this one trial, so it should not be at a range's far end.
-        constrained = [self._at_random(c, *_MIDDLE) for c in covering if not c.is_baseline]
+        constrained = [
+            self._at_random(cell, _COVER_LOW, _COVER_WIDTH)
+            for cell in covering
+            if not cell.is_baseline
+        ]
         room = max(0, trials - len(past))
         if space.size() < trials + len(past):
             room = min(room, sum(map(self._is_new, space.finite_configurations())))
         if past and constrained and not room:
             logger.warning("Raise search.trials to try the axis values that have no trial yet")
         if spec.confirm:
-            # It needs a tuned baseline and something to compare, even if the budget has no room.
-            lacking = constrained[:1] * all(record.cell.is_baseline for record in past)
-            return baselines + constrained, len(past) + max(room, len(baselines + lacking))
+            # `confirm` needs a tuned baseline and one constrained trial, whatever the budget.
+            needed = len(baselines)
+            if constrained and all(record.cell.is_baseline for record in past):
+                needed += 1
+            return baselines + constrained, len(past) + max(room, needed)
         self._baselines = baselines
-        return ([] if self._baselines_started else baselines[:1]) + constrained, len(past) + room
+        if self._baselines_started:
+            return constrained, len(past) + room
+        return baselines[:1] + constrained, len(past) + room

@@ -23,7 +23,9 @@ def _read_duration(value: Any) -> Any:
 Duration = Annotated[float, BeforeValidator(_read_duration)]
 
 
-class Search(Settings):
+class SearchBlock(Settings):
+    """The `search` block: how trials are proposed, and how many."""
+
     algorithm: Literal["optuna", "random", "grid"] = "optuna"
     trials: int | None = Field(None, ge=1, le=1_000_000)
     per_cell: int = Field(1, ge=1, le=10_000)
@@ -33,6 +35,8 @@ class Search(Settings):
 
 
 class Scheduler(Settings):
+    """The `scheduler` block: when a trial is pruned."""
+
     name: Literal["asha", "none"] | None = None
     grace_epochs: int = Field(2, ge=1)
     reduction_factor: float = Field(2, gt=1)
@@ -40,17 +44,21 @@ class Scheduler(Settings):
 
 
 class Confirm(Settings):
+    """The `confirm` block: which configurations run again, and on how many fresh seeds."""
+
     top: int = Field(1, ge=1)
     per: Literal["sweep", "cell"] = "sweep"
     seeds: int = Field(5, ge=1, le=1000)
     baseline_trials: int = Field(3, ge=1)
 
     def pool(self, cell: Cell) -> Cell | None:
-        """Configurations of one pool compete for its places in the confirm stage."""
+        """The pool in which `cell` competes for places to be confirmed; None is the common one."""
         return cell if self.per == "cell" or cell.is_baseline else None
 
 
 class Resources(Settings):
+    """The `resources` block: what one trial needs of a node."""
+
     cpus: int = Field(1, ge=1)
     gpus: float | None = Field(None, ge=0, le=1)
     wait_for_nodes: Duration = Field(0, ge=0)
@@ -62,7 +70,7 @@ class SweepSpec(Settings):
     task: dict[str, Any]
     space: dict[str, Any] = {}
     objective: Objective = Field(default_factory=Objective)
-    search: Search = Field(default_factory=Search)
+    search: SearchBlock = Field(default_factory=SearchBlock)
     scheduler: Scheduler = Field(default_factory=Scheduler)
     train: TrainOptions = Field(default_factory=TrainOptions)
     confirm: Confirm | None = None

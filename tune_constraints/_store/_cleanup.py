@@ -8,7 +8,7 @@ from tune_constraints._store._checkpoints import CheckpointStore, epoch_checkpoi
 
 
 def delete_epochs(store: CheckpointStore, record: TrialRecord) -> None:
-    """Delete the training state of a trial that has just ended. Its worker deleted the earlier."""
+    """Delete the training state of a trial that has just ended. Two epochs' may be left."""
     for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
         store.delete(epoch_checkpoint(record.config, record.seed, epoch))
 

@@ -35,15 +35,16 @@ class SweepFolder:
         return read_manifest(self._manifest)
 
     def trials(self) -> list[TrialRecord]:
-        if not self._ledger.exists():
-            raise InputError(f"{self.path} has lost its ledger.jsonl, the record of its trials")
+        self._require_ledger()
         return list(read_ledger(self._ledger).values())
 
     def checkpoints(self, manifest: Manifest) -> CheckpointStore:
         storage = manifest.spec.get("storage")
         if storage is None:
             return CheckpointStore(str(self.path / "checkpoints"))
-        root, mark, query = storage.partition("?") if "://" in storage else (storage, "", "")
+        root, mark, query = storage, "", ""
+        if "://" in storage:  # A URI's options stay at its end.
+            root, mark, query = storage.partition("?")
         return CheckpointStore(f"{root.rstrip('/')}/{manifest.id}{mark}{query}")
 
     def claimed_checkpoints(self, manifest: Manifest, *, driven: bool = True) -> CheckpointStore:
@@ -110,6 +111,10 @@ class SweepFolder:
         finally:
             lock.release()
 
+    def _require_ledger(self) -> None:
+        if not self._ledger.exists():
+            raise InputError(f"{self.path} has lost its ledger.jsonl, the record of its trials")
+
     def _stake_claim(self) -> None:
         try:
             self._claim.stake()
@@ -127,8 +132,7 @@ class SweepFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and a sweep needs a folder")
         if self.exists():
-            self.manifest()
-            if not self._ledger.exists():
-                self.trials()
+            self.manifest()  # Raises if the manifest is damaged, or of a newer format.
+            self._require_ledger()
         elif self._ledger.exists() and self._ledger.stat().st_size:
             raise InputError(f"{self.path} has a ledger but has lost its manifest.json")

@@ -8,7 +8,7 @@ Every line starts with the CRC-32 of its remainder, and is one of three events:
   the checksum of any checkpoint that the epoch wrote.
 - `retry`: a trial begins afresh.
 
-An event has a `provenance` when the trial goes on under another than it had, which at first is 0.
+An event has a `provenance` only when the trial's changes. Every trial's is 0 until then.
 """
 
 import json
@@ -16,16 +16,41 @@ import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from pydantic_core import from_json  # Reads a long ledger in half the time of `json`.
 
 from tune_constraints._files import write_atomically
-from tune_constraints._records import Stage, TrialRecord, digest
+from tune_constraints._records import Params, Report, Stage, TrialRecord, digest
 from tune_constraints._store._claim import folder_is_gone
 from tune_constraints.core import InputError, SweepError
 
-_PREFIX = len(b'{"crc":"00000000",')
+_CRC_DIGITS = slice(len(b'{"crc":"'), len(b'{"crc":"00000000'))
+_AFTER_CRC = slice(len(b'{"crc":"00000000",'), None)
+
+
+class _AnyEvent(TypedDict):
+    trial: str
+    provenance: NotRequired[int]
+
+
+class _StartEvent(_AnyEvent):
+    event: Literal["start"]
+    config: str
+    params: Params
+    seed: int
+    stage: Stage
+
+
+class _ReportEvent(_AnyEvent, Report):
+    event: Literal["report"]
+
+
+class _RetryEvent(_AnyEvent):
+    event: Literal["retry"]
+
+
+_Event = _StartEvent | _ReportEvent | _RetryEvent
 
 
 def read_ledger(path: Path) -> dict[str, TrialRecord]:
@@ -37,7 +62,7 @@ class Ledger:
     """Writes a ledger, and keeps `trials` equal to what is on disk. The caller holds the lock.
 
     Attributes:
-        provenance: The number of what the trials that it records are measured under.
+        provenance: Which of the manifest's provenances new events are recorded under.
     """
 
     def __init__(self, path: Path) -> None:
@@ -46,18 +71,24 @@ class Ledger:
         self._file = path.open("ab", buffering=0)
         self._file.truncate(self._size)
 
-    def start(self, params: dict[str, Any], seed: int, stage: Stage) -> TrialRecord:
+    def start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
         trial = f"t{len(self.trials):04d}"
         self._append(
-            {"event": "start", "trial": trial, "config": digest(params)}
-            | {"params": params, "seed": seed, "stage": stage}
+            _StartEvent(
+                event="start",
+                trial=trial,
+                config=digest(params),
+                params=params,
+                seed=seed,
+                stage=stage,
+            )
         )
         return self.trials[trial]
 
-    def report(self, trial: str, **fields: Any) -> None:
-        """Record any of `epoch` with `metrics` and `checksums`, and the record's other fields."""
-        given = {key: value for key, value in fields.items() if value is not None}
-        self._append({"event": "report", "trial": trial} | given)
+    def report(self, trial: str, **fields: Unpack[Report]) -> None:
+        """Record the fields of a `Report`, leaving out any that are None."""
+        given = cast(Report, {key: value for key, value in fields.items() if value is not None})
+        self._append({"event": "report", "trial": trial, **given})
 
     def retry(self, trial: str) -> None:
         self._append({"event": "retry", "trial": trial})
@@ -89,11 +120,11 @@ class Ledger:
     def close(self) -> None:
         self._file.close()
 
-    def _append(self, event: dict[str, Any]) -> None:
+    def _append(self, event: _Event) -> None:
         self.check_in_place()
         known = self.trials.get(event["trial"])
         if self.provenance != (known.provenance if known else 0):
-            event = event | {"provenance": self.provenance}
+            event["provenance"] = self.provenance
         text = json.dumps(event, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         body = text.encode(errors="replace")[1:]  # An error may quote bytes that are not text.
         line = b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
@@ -120,7 +151,7 @@ def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
     trials: dict[str, TrialRecord] = {}
     for number, line in enumerate(lines, 1):
         try:
-            if line[8:16] != b"%08x" % zlib.crc32(line[_PREFIX:].rstrip(b"\r")):
+            if line[_CRC_DIGITS] != b"%08x" % zlib.crc32(line[_AFTER_CRC].rstrip(b"\r")):
                 raise ValueError("its checksum does not match")
             _apply(trials, from_json(line))
         except (ValueError, KeyError) as error:
@@ -132,24 +163,34 @@ def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
     return trials, len(content) - len(torn)
 
 
-def _apply(trials: dict[str, TrialRecord], event: dict[str, Any]) -> None:
-    kind, trial = event["event"], event["trial"]
-    if kind == "start":
+def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
+    trial = event["trial"]
+    if event["event"] == "start":
         if trial in trials:
             raise ValueError(f"trial {trial} starts twice")
         trials[trial] = TrialRecord(
             trial, event["config"], event["params"], event["seed"], event["stage"]
         )
     record = trials[trial]
-    if kind == "retry":
+    if event["event"] == "retry":
         record.status, record.history, record.test = "unfinished", [], {}
         record.error = record.traceback = record.checksums = None
-    if "checksums" in event:
-        record.checksums = (record.checksums or {}) | event["checksums"]
-    if "epoch" in event:
-        if event["epoch"] > record.epochs + 1:
-            raise ValueError(f"epoch {record.epochs + 1} of trial {trial} is missing before it")
-        record.history[event["epoch"] - 1 :] = [event["metrics"]]
-    for key in ("status", "test", "error", "traceback", "node", "provenance"):
-        if key in event:
-            setattr(record, key, event[key])
+    elif event["event"] == "report":
+        _apply_report(record, event)
+    record.provenance = event.get("provenance", record.provenance)
+
+
+def _apply_report(record: TrialRecord, report: Report) -> None:
+    if "checksums" in report:
+        record.checksums = (record.checksums or {}) | report["checksums"]
+    if "epoch" in report:
+        if report["epoch"] > record.epochs + 1:
+            raise ValueError(
+                f"epoch {record.epochs + 1} of trial {record.trial} is missing before it"
+            )
+        record.history[report["epoch"] - 1 :] = [report["metrics"]]
+    record.status = report.get("status", record.status)
+    record.test = report.get("test", record.test)
+    record.error = report.get("error", record.error)
+    record.traceback = report.get("traceback", record.traceback)
+    record.node = report.get("node", record.node)

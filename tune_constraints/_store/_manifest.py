@@ -14,7 +14,7 @@ from tune_constraints.core import InputError, Objective
 
 FORMAT_VERSION = 1
 MIXED_FORMAT_VERSION = 2
-"""That of a sweep with accepted changes. A reader of version 1 would export with the wrong code."""
+"""The version of a sweep with accepted changes, which version 1 would export with wrong code."""
 
 
 class Provenance(BaseModel):
@@ -63,10 +63,10 @@ class Provenance(BaseModel):
             )
         if self.objective != before.objective:
             old, new = before.objective, self.objective
-            words = (repr(old), repr(new)) if str(old) == str(new) else (old, new)
+            show = repr if str(old) == str(new) else str  # `str` omits some fields.
             notes.append(
-                "The objective changed from {} to {}. Earlier trials were proposed and pruned for "
-                "the former.".format(*words)
+                f"The objective changed from {show(old)} to {show(new)}. Earlier trials were "
+                "proposed and pruned for the former."
             )
         if upgrades := [
             f"{name} from {version} to {self.versions[name]}"
@@ -99,7 +99,7 @@ class Manifest(Provenance):
 
     @property
     def provenance(self) -> Provenance:
-        """That of the last run. Its number in the ledger is `len(earlier)`."""
+        """The provenance of the last run. Its number in the ledger is `len(earlier)`."""
         return Provenance(**{name: getattr(self, name) for name in Provenance.model_fields})
 
     def provenance_of(self, record: TrialRecord) -> Provenance:

@@ -41,7 +41,7 @@ def _options(
 
 
 class _Notes(logging.Handler):
-    """Looks up standard error each time, since the live display stands in for it."""
+    """Writes log records to whatever `sys.stderr` is now, as the live display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""

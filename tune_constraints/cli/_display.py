@@ -18,16 +18,17 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from tune_constraints._records import TrialRecord, is_ranked, score_of
+from tune_constraints._records import Measured, TrialRecord, is_ranked, score_of
 from tune_constraints._search import Observer
 from tune_constraints._spec import SweepSpec
 
-_LEADERS, _RUNNING_SHOWN = 5, 6
+_LEADERS_SHOWN = 5
+_RUNNING_SHOWN = 6
 _QUIET_SECONDS = 10
 
 
 class Display(Observer):
-    """A context manager. Without a `spec` it shows only the progress of loading."""
+    """Shows a sweep while it is entered. Without a `spec` it shows only the loading."""
 
     def __init__(self, spec: SweepSpec | None = None) -> None:
         self._spec, self._console = spec, Console(stderr=True)
@@ -37,7 +38,7 @@ class Display(Observer):
         self._counts: Counter[str] = Counter()
         self._leaders: list[tuple[float, TrialRecord]] = []
         self._running: Sequence[TrialRecord] = ()
-        self._total, self._spoke = 0, 0.0
+        self._total, self._last_line_at = 0, 0.0
         self._live = Live(
             console=self._console,
             get_renderable=self._render,
@@ -56,7 +57,7 @@ class Display(Observer):
 
     def progress(self, description: str, done: int, total: int) -> None:
         self._advance(description, done, total)
-        if done == total or time.monotonic() - self._spoke > _QUIET_SECONDS:
+        if done == total or time.monotonic() - self._last_line_at > _QUIET_SECONDS:
             self._plain(f"{description}: {done:,} of {total:,}")
 
     def begin(self, records: Sequence[TrialRecord], total: int) -> None:
@@ -95,7 +96,7 @@ class Display(Observer):
         self._counts[record.status] += 1
         if is_ranked(record) and record.stage == "search":
             entries = [*self._leaders, (self._score(record), record)]
-            self._leaders = sorted(entries, key=lambda entry: -entry[0])[:_LEADERS]
+            self._leaders = sorted(entries, key=lambda entry: -entry[0])[:_LEADERS_SHOWN]
 
     def _advance(self, description: str, done: int, total: int) -> None:
         if description not in self._tasks:
@@ -104,7 +105,7 @@ class Display(Observer):
 
     def _plain(self, line: str) -> None:
         if not self._console.is_terminal:
-            self._spoke = time.monotonic()
+            self._last_line_at = time.monotonic()
             self._console.print(Text(line), soft_wrap=True)
 
     def _render(self) -> Group:
@@ -118,7 +119,8 @@ class Display(Observer):
         if self._leaders:
             table = Table("Leaders", "cell", "score", "performance", "violation", box=None)
             for score, record in self._leaders:
-                figures = score, record.history[-1]["performance"], record.history[-1]["violation"]
+                last = Measured.of(record.history[-1])
+                figures = score, last.performance, last.violation
                 table.add_row(record.trial, Text(str(record.cell)), *(f"{f:.4f}" for f in figures))
             parts += [Text(), table]
         return Group(*parts)

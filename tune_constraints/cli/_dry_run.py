@@ -10,8 +10,10 @@ from tune_constraints._spec import SweepSpec
 
 def describe(spec: SweepSpec, space: Space) -> str:
     constrained = sum(not cell.is_baseline for cell in space.cells)
-    baseline = f" and the baseline, {len(space.cells)} in all" * (constrained < len(space.cells))
-    lines = [f"Legal cells: {constrained}{baseline}", *_cells(space.cells)]
+    heading = f"Legal cells: {constrained}"
+    if constrained < len(space.cells):
+        heading += f" and the baseline, {len(space.cells)} in all"
+    lines = [heading, *_cells(space.cells)]
     for reason, cells in space.excluded.items():
         lines += ["", f"Excluded: {len(cells)}, because {reason}", *_cells(cells)]
     lines += ["", "Options, each drawn only where it applies:"]
@@ -29,7 +31,9 @@ def _cells(cells: Sequence[Cell]) -> Iterator[str]:
     rows: dict[str, list[str]] = {}
     for cell in cells:
         head = str(cell._replace(integration=None))
-        rows.setdefault(head, []).extend(filter(None, [cell.integration]))
+        rows.setdefault(head, [])
+        if cell.integration:
+            rows[head].append(cell.integration)
     width = max(map(len, rows))
     for head, integrations in rows.items():
         yield f"  {head:<{width}}  {', '.join(integrations)}".rstrip()

@@ -8,7 +8,8 @@ import typer
 
 from tune_constraints.cli._terminal import printable
 
-_SHOWN = 10
+_UNFINISHED_SHOWN = 10
+_FAILURES_SHOWN = 3
 
 
 def status(
@@ -39,15 +40,19 @@ def status(
     if collapsed := sum(r.status == "completed" and not is_ranked(r) for r in records):
         lines.append(f"  {collapsed} of the completed trials collapsed")
     epochs = manifest.spec["train"]["epochs"]
-    lines += [f"  {r.trial} {r.cell}: {r.epochs} of {epochs} epochs" for r in unfinished[:_SHOWN]]
-    for entry in rank(records, manifest.objective)[:1]:
+    lines += [
+        f"  {r.trial} {r.cell}: {r.epochs} of {epochs} epochs"
+        for r in unfinished[:_UNFINISHED_SHOWN]
+    ]
+    if ranking := rank(records, manifest.objective):
+        entry = ranking[0]
         best = f"{entry.best.trial} {entry.best.cell}"
         lines.append(f"Best on validation: {best}, score {entry.score:.4f} ({manifest.objective})")
         if not entry.meets_limit:
             lines.append(f"  Its violation, {entry.violation:.4f}, does not meet the limit")
     lines += manifest.notes()
     failures = Counter(record.error for record in records if record.status == "failed")
-    for error, count in failures.most_common(3):
+    for error, count in failures.most_common(_FAILURES_SHOWN):
         first = next(record for record in records if record.error == error)
         lines += ["", f"{count} failed like {first.trial}: {error}", first.traceback or ""]
     typer.echo(printable("\n".join(lines)))

@@ -103,7 +103,7 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
     plan = _plan(spec, settings)
     loaded = _load(plan)
-    plan.untrained_metrics(loaded.data)
+    plan.untrained_metrics(loaded.data)  # It logs them.
     cell = next((c for c in loaded.space.cells if not c.is_baseline), loaded.space.cells[0])
     params = cell.params() | {
         key: domain.at(0 if domain.kind == "choice" else 0.5)
@@ -125,9 +125,8 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
 def prepare(spec: Spec, settings: Sets = None) -> None:
     """Download and encode now, so that `run` needs no network."""
-    sizes = (
-        f"{name} {len(split):,}" for name, split in _load(_plan(spec, settings)).data.splits.items()
-    )
+    splits = _load(_plan(spec, settings)).data.splits
+    sizes = (f"{name} {len(split):,}" for name, split in splits.items())
     typer.echo(f"Ready. Examples: {', '.join(sizes)}.")
 
 
@@ -148,6 +147,7 @@ def _plan(spec: str, settings: list[str] | None) -> "Plan":
     from tune_constraints._store import read_spec_or_folder
 
     file = read_spec_or_folder(spec, settings or ())
+    # Imported after reading, so that a mistake in the file is reported without waiting for torch.
     from tune_constraints._planning import Plan
 
     return Plan(file)

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 _GRACE_SECONDS = 8
+_STDERR = 2
 _SHOW_CURSOR = b"\x1b[?25h"
 INTERRUPTED = "Interrupted. Run the same command to continue."
 
@@ -26,20 +27,20 @@ def exit_soon_after_a_signal() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    heard, told = socket.socketpair()
-    told.setblocking(False)
-    before = signal.set_wakeup_fd(told.fileno())
-    threading.Thread(target=_watch, args=(heard,), daemon=True).start()
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    before = signal.set_wakeup_fd(writer.fileno())
+    threading.Thread(target=_watch, args=(reader,), daemon=True).start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(before)
-        told.close()
+        writer.close()
 
 
-def _watch(heard: socket.socket) -> None:
-    with heard:
-        while number := heard.recv(1):
+def _watch(reader: socket.socket) -> None:
+    with reader:
+        while number := reader.recv(1):
             if number[0] == signal.SIGINT:
                 time.sleep(_GRACE_SECONDS)
             if number[0] in (signal.SIGINT, signal.SIGTERM):
@@ -48,7 +49,9 @@ def _watch(heard: socket.socket) -> None:
 
 def _exit() -> None:
     try:
-        os.write(2, _SHOW_CURSOR * os.isatty(2) + f"{INTERRUPTED}\n".encode())
+        if os.isatty(_STDERR):
+            os.write(_STDERR, _SHOW_CURSOR)
+        os.write(_STDERR, f"{INTERRUPTED}\n".encode())
         # An embedded Ray's own processes end with this one, but their agents would linger.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):

@@ -19,7 +19,8 @@ def h_beta(performance: Any, satisfaction: Any, beta: float = 1.0) -> Any:
     check_beta(beta)
     performance, satisfaction = _arithmetic(performance), _arithmetic(satisfaction)
     denominator = satisfaction + beta**2 * performance
-    return (1 + beta**2) * performance * satisfaction / (denominator + (denominator == 0))
+    denominator = denominator + (denominator == 0)  # Makes 0 / 0 into 0 / 1, also in arrays.
+    return (1 + beta**2) * performance * satisfaction / denominator
 
 
 def check_beta(beta: float) -> None:

@@ -8,15 +8,20 @@ from pydantic import Field
 from tune_constraints.core._h_beta import check_beta, h_beta
 from tune_constraints.core._settings import Settings
 
+_ROUNDING = 1e-12
+"""A mean of rates that equals the limit may exceed it by this much in floating point."""
+
 
 class Objective(Settings):
     """H-beta at `beta`; or, with `max_violation`, the best performance within that rate.
 
+    Methods take scalars, or NumPy arrays and pandas series of one shape.
+
     Attributes:
+        beta: How much satisfaction counts against performance in H-beta. Above 1 it counts more.
+        max_violation: The highest acceptable violation rate, or None to rank by H-beta.
         confidence: The level of the one-sided upper bound on a measured violation rate.
         use_bound: Whether that bound, rather than the measured rate, must be within the limit.
-
-    Methods take scalars, or NumPy arrays and pandas series of one shape.
     """
 
     beta: float = Field(1.0, gt=0)
@@ -38,7 +43,7 @@ class Objective(Settings):
     def qualifies(self, violation: Any, items: Any = None) -> Any:
         """Whether the rate is within `max_violation`. Always true when there is no limit."""
         limit = 1.0 if self.max_violation is None else self.max_violation
-        return self._rate(violation, items) <= limit + 1e-12
+        return self._rate(violation, items) <= limit + _ROUNDING
 
     def score(
         self, performance: Any, violation: Any, collapsed: Any = False, items: Any = None
@@ -48,6 +53,7 @@ class Objective(Settings):
         Under `max_violation`, models that qualify score (1 + performance) / 2, and the others
         (1 - rate) / 2, which is lower and leads the search toward the limit.
         """
+        # Arithmetic on 0 and 1 stands in for `if`, so that arrays work as scalars do.
         if self.max_violation is None:
             value = h_beta(performance, 1 - violation, self.beta)
         else:

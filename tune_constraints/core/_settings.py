@@ -69,8 +69,10 @@ def _resolve_model(name: str, info: ValidationInfo) -> str:
 
 
 def _hide_path(path: str, info: SerializationInfo) -> str:
-    hide = info.context and info.context.get("hide_paths") and Path(path).is_absolute()
-    return "<path>" if hide else path
+    context = info.context or {}
+    if context.get("hide_paths") and Path(path).is_absolute():
+        return "<path>"
+    return path
 
 
 InputPath = Annotated[str, AfterValidator(_resolve_path), PlainSerializer(_hide_path)]

@@ -14,9 +14,13 @@ class TrainOptions(Settings):
         epochs: All epochs, warm-up included.
         batch_size: Labelled examples in one optimiser step.
         unlabelled_batch_size: Unlabelled examples in one step; by default `batch_size`.
+        eval_batch_size: Examples that go through the model at once in evaluation.
         accumulate: The number of parts in which a step's batch goes through the model.
+        lr: The learning rate, unless the space gives one.
+        weight_decay: The optimiser's decoupled weight decay.
+        clip_norm: The norm to which a step's gradient is clipped; by default it is not.
         warmup_epochs: Epochs on the supervised loss alone, at the start.
-        warmup_lr: Their own learning rate, which makes them a stage with its own optimiser.
+        warmup_lr: The warm-up's own learning rate. With it, the optimiser restarts afterwards.
         precision: `auto` is bfloat16 for a fine-tuned encoder on a GPU that has it, else float32.
     """
 

@@ -37,14 +37,15 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
     ranking = rank(records, objective)
     if not ranking:
         collapsed = next((record.trial for record in records if record.status == "completed"), None)
-        advice = f" Train for longer, or export a collapsed one with --trial {collapsed}."
-        raise SweepError(
-            f"the sweep has no completed, uncollapsed trial.{advice * bool(collapsed)}"
-        )
+        message = "the sweep has no completed, uncollapsed trial."
+        if collapsed:
+            message += f" Train for longer, or export a collapsed one with --trial {collapsed}."
+        raise SweepError(message)
     first = ranking[0]
     if not first.meets_limit:
         bound = " with its upper bound" if objective.use_bound else ""
         subject = "no trial meets"
+        # Under `max_violation`, the trials that meet it are those that score 0.5 or more.
         if any(is_ranked(r) and score_of(r.history[-1], objective) >= 0.5 for r in records):
             subject = "over its seeds, no configuration meets"
         raise SweepError(

@@ -1,0 +1,65 @@
+"""Every use of Ray's private names, which any release of Ray may change.
+
+They are why Ray's version is bounded, so check this module before raising that bound. A test keeps
+such names out of the other modules.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import ray
+
+NO_PRESTARTED_WORKERS: dict[str, Any] = {
+    "_system_config": {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+}
+"""Options of `ray.init` under which a worker starts only when something needs it."""
+
+
+def session_files_in(folder: str) -> dict[str, Any]:
+    """Options of `ray.init` that put Ray's logs and sockets below `folder`."""
+    return {"_temp_dir": folder}
+
+
+def loopback_address() -> AbstractContextManager[object]:
+    """Make 127.0.0.1 the node's address, whatever the environment held when Ray was imported."""
+    return patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+
+
+@contextmanager
+def keeping_sigterm_handler() -> Iterator[None]:
+    """Keep `ray.init` from replacing the SIGTERM handler.
+
+    It would do so twice: in Python, with one that exits with status 15, and in C++, with one that
+    aborts.
+    """
+    with (
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
+        yield
+
+
+@contextmanager
+def without_monitors() -> Iterator[None]:
+    """Keep `ray.init` from starting the processes that forward logs and add nodes."""
+    with (
+        patch("ray._private.node.Node.start_log_monitor"),
+        patch("ray._private.node.Node.start_monitor"),
+    ):
+        yield
+
+
+def autoscaler_offers() -> list[Mapping[str, float]]:
+    """The resources of each kind of node that the autoscaler may add; none without one."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else []
+    return [dict(group.resources) for group in groups if group.max_count != 0]
+
+
+def kill_actor_of(trial: Any) -> None:
+    """End the actor of a Tune trial at once, if it has one."""
+    actor = trial.temporary_state.ray_actor
+    if actor is not None:
+        ray.kill(actor)

@@ -1,0 +1,76 @@
+"""Recording the run of a user's own `Tuner` in a sweep folder."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from ray import tune
+
+from tune_constraints._ray._flat_space import FlatSpace
+from tune_constraints._ray._trainable import HALT, report_of
+from tune_constraints._records import Report
+from tune_constraints._search import close_sweep, forget_training_states
+from tune_constraints._store import Ledger, Manifest, SweepFolder
+from tune_constraints.core import InputError, SweepError
+
+
+class LedgerCallback(tune.Callback):
+    """Is the folder's driver from Tune's `setup` to the end of the experiment.
+
+    Args:
+        changed: Whether changes were accepted, so that old training states must be forgotten.
+    """
+
+    def __init__(
+        self, folder: SweepFolder, manifest: Manifest, space: FlatSpace, changed: bool = False
+    ) -> None:
+        self._folder, self._manifest, self._space = folder, manifest, space
+        self._changed = changed
+        self._open = ExitStack()
+        self._ids: dict[str, str] = {}
+        self._ledger: Ledger
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), (self._folder, self._manifest, self._space, self._changed)
+
+    def setup(self, *arguments: Any, **info: Any) -> None:
+        self._ledger = self._open.enter_context(self._folder.drive())
+        if self._folder.exists() and not self._manifest.continues(self._folder.manifest()):
+            self._open.close()
+            raise InputError(f"another sweep has begun in {self._folder.path} in the meantime")
+        if self._changed:
+            forget_training_states(self._ledger, self._folder.checkpoints(self._manifest))
+        self._folder.write_manifest(self._manifest)
+        self._ledger.provenance = len(self._manifest.earlier)
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        if trial.trial_id not in self._ids:
+            params, seed = self._space.params(trial.config), self._manifest.spec["search"]["seed"]
+            self._ids[trial.trial_id] = self._ledger.start(params, seed, "search").trial
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if HALT in result:
+            raise SweepError(result[HALT])
+        self._ledger.report(self._ids[trial.trial_id], **report_of(result))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._end(trial, {"status": "pruned"})
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.on_trial_start(iteration, trials, trial)
+        cause = trial.get_error()
+        self._end(
+            trial, {"status": "failed", "error": type(cause).__name__, "traceback": str(cause)}
+        )
+
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        with self._open:
+            if all(record.finished for record in self._ledger.trials.values()):
+                store = self._folder.checkpoints(self._manifest)
+                close_sweep(self._folder, self._ledger, store, len(self._ledger.trials))
+
+    def _end(self, trial: Any, report: Report) -> None:
+        ours = self._ids.get(trial.trial_id)
+        if ours and not self._ledger.trials[ours].finished:
+            self._ledger.report(ours, **report)
