@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "analysis/published/song_lee_table3.csv"
 INTEGRATIONS = ("static", "monotone", "proj_sup", "proj_con", "proj_both")
 BASELINE = {"loss": "none", "lr": 0.001}
+LOGS = ("lambda_symmetry", "projection_rate")  # Training reports them; the test split has none.
 HOSTILE = '=1+1 <script>alert(1)</script> [bold]a[/b] $x^{_ \\input{notes} 5% & | 模型 "é"'
 
 
@@ -33,7 +34,8 @@ def trial(params, performance=0.8, violation=0.1, *, seed=0, stage="search", **r
         last | {"performance": performance * (1 - 0.4 * (1 / epoch - 1 / epochs)), "seconds": 0.5}
         for epoch in range(1, epochs + 1)
     ]
-    test = last | test if status == "completed" else None
+    measured = {name: value for name, value in last.items() if name not in LOGS}
+    test = measured | test if status == "completed" else None
     return params, seed, stage, history, {"status": status, "test": test, "error": error}
 
 

@@ -9,8 +9,8 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.analysis.sweeps import INTEGRATIONS, ROOT, params, trial, write_sweep
+from tune_constraints._presentation import to_csv
 from tune_constraints.analysis import load_results
-from tune_constraints.analysis.output._text import to_csv
 
 
 @pytest.fixture

@@ -2,12 +2,15 @@
 
 from tune_constraints.analysis.output._figures import paper_figures, save_figures
 from tune_constraints.analysis.output._paper_table import paper_table
-from tune_constraints.analysis.output._report import write_report
+from tune_constraints.analysis.output._study import export_study
+from tune_constraints.analysis.output.report._page import write_report
 from tune_constraints.analysis.reading._results import load_results
+from tune_constraints.analysis.reading._scores import objective_of
 from tune_constraints.analysis.statistics._compare import compare
 from tune_constraints.analysis.statistics._effects import effects
+from tune_constraints.analysis.statistics._importances import importances
 from tune_constraints.analysis.statistics._intervals import Estimate
-from tune_constraints.analysis.statistics._optuna import export_study, importances
+from tune_constraints.analysis.statistics._summary import Summary, summary
 from tune_constraints.analysis.statistics._top import top_k
 from tune_constraints.analysis.statistics._tradeoffs import beta_ranges, pareto_front
 from tune_constraints.analysis.statistics._verdict import Choice, Verdict, verdict
@@ -15,6 +18,7 @@ from tune_constraints.analysis.statistics._verdict import Choice, Verdict, verdi
 __all__ = [
     "Choice",
     "Estimate",
+    "Summary",
     "Verdict",
     "beta_ranges",
     "compare",
@@ -22,10 +26,12 @@ __all__ = [
     "export_study",
     "importances",
     "load_results",
+    "objective_of",
     "paper_figures",
     "paper_table",
     "pareto_front",
     "save_figures",
+    "summary",
     "top_k",
     "verdict",
     "write_report",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tune_constraints.cli._analysis_options import Beta, K, Output, Query, Sources, load
+from tune_constraints.cli._analysis_options import Beta, K, Output, Query, Sources
 from tune_constraints.cli._formats import Format, choose_format, write_text
 
 logger = logging.getLogger(__name__)
@@ -30,10 +30,11 @@ def table(
     output: Output = None,
 ) -> None:
     """Give every cell's figures, as in Song and Lee's Table 3."""
-    from tune_constraints.analysis import paper_table
+    from tune_constraints.analysis import load_results, paper_table
 
-    chosen = format or (choose_format(None, output) if output else Format.markdown).value
-    write_text(paper_table(load(sources, beta, query), chosen), output)
+    if not format:
+        format = choose_format(None, output).value if output else Format.markdown.value
+    write_text(paper_table(load_results(*sources, beta=beta, query=query), format), output)
 
 
 def figures(
@@ -49,9 +50,9 @@ def figures(
     query: Query = None,
 ) -> None:
     """Draw Song and Lee's Figures 1 to 6 into a folder."""
-    from tune_constraints.analysis import paper_figures, save_figures
+    from tune_constraints.analysis import load_results, paper_figures, save_figures
 
-    drawn = paper_figures(load(sources, 1, query), exploration=exploration, k=k)
+    drawn = paper_figures(load_results(*sources, beta=1, query=query), exploration=exploration, k=k)
     logger.info("Wrote %d files in %s", len(save_figures(drawn, output, format or "png")), output)
 
 

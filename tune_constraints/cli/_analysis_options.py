@@ -1,14 +1,11 @@
 """The arguments that the commands which read results share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tune_constraints.cli._formats import Format
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Sources = Annotated[
     list[Path],
@@ -30,13 +27,3 @@ Output = Annotated[
 ]
 Axis = Annotated[str | None, typer.Option(help="loss, exploration or integration; by default all.")]
 K = Annotated[int, typer.Option("-k", metavar="K", help="How many of a value's cells to average.")]
-
-
-def load(
-    sources: list[Path], beta: float | None, query: str | None, history: bool = False
-) -> "pd.DataFrame":
-    from tune_constraints.analysis import load_results
-    from tune_constraints.analysis.reading._query import select
-
-    frame = load_results(*sources, beta=beta, history=history)
-    return frame if query is None else select(frame, query)

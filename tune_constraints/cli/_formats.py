@@ -1,13 +1,17 @@
-"""Writing a table to the terminal, to standard output or to a file."""
+"""Writing tables and notes to the terminal, to standard output or to a file."""
 
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.console import Console
+from rich.text import Text
+
+from tune_constraints.cli._terminal import printable
+
 if TYPE_CHECKING:
     import pandas as pd
-    from rich.console import Console
 
 
 class Format(StrEnum):
@@ -51,21 +55,29 @@ def emit(
     for_people: "list[tuple[str, pd.DataFrame]] | None" = None,
 ) -> None:
     """Write `frame`. The `table` format shows the titled tables of `for_people` instead."""
-    from tune_constraints.analysis.output import _files, _text
+    from tune_constraints import _presentation
 
     chosen = choose_format(given, output)
     if chosen is Format.parquet:
         assert output is not None
-        _files.write_file(output, _files.to_parquet(frame))
+        _presentation.write_file(output, _presentation.to_parquet(frame))
     elif chosen is Format.table:
-        tables = [plain_table(title, part) for title, part in for_people or [("", frame)]]
+        tables = [
+            _presentation.to_plain(part, title) for title, part in for_people or [("", frame)]
+        ]
         write_text("\n".join(tables), output)
     else:
-        write_text(getattr(_text, f"to_{chosen}")(frame), output)
+        writers = {
+            Format.csv: _presentation.to_csv,
+            Format.json: _presentation.to_json,
+            Format.markdown: _presentation.to_markdown,
+            Format.latex: _presentation.to_latex,
+        }
+        write_text(writers[chosen](frame), output)
 
 
 def write_text(text: str, output: Path | None) -> None:
-    from tune_constraints.analysis.output._files import write_file
+    from tune_constraints._presentation import write_file
 
     if output is None:
         encoding = sys.stdout.encoding or "utf-8"
@@ -74,29 +86,12 @@ def write_text(text: str, output: Path | None) -> None:
         write_file(output, text.encode())
 
 
-def plain_table(title: str, frame: "pd.DataFrame") -> str:
-    """Aligned columns with a row on each line: never cut or wrapped, and quick at any length."""
-    from rich.cells import cell_len
-
-    from tune_constraints.analysis.output._text import cells_of, one_line
-
-    header, rows, align = cells_of(frame)
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-    lines = [one_line(title)] if title else []
-    for row in (header, ["-" * width for width in widths], *rows):
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        cells = zip(row, gaps, align, strict=True)
-        lines.append("  ".join(g + c if side == "r" else c + g for c, g, side in cells).rstrip())
-    return "\n".join(lines) + "\n"
-
-
-def print_table(console: "Console", title: str, frame: "pd.DataFrame") -> None:
+def print_table(console: Console, title: str, frame: "pd.DataFrame") -> None:
     """A short table, folded to the console's width. Nothing in it is read as markup."""
     from rich import box
     from rich.table import Table
-    from rich.text import Text
 
-    from tune_constraints.analysis.output._text import cells_of, one_line
+    from tune_constraints._presentation import cells_of, one_line
 
     header, rows, align = cells_of(frame)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -107,3 +102,21 @@ def print_table(console: "Console", title: str, frame: "pd.DataFrame") -> None:
     console.print()
     console.print(Text(one_line(title), style="bold"))
     console.print(table)
+
+
+def print_notes(console: Console, notes: list[str]) -> None:
+    """Each note in yellow, and under it the command that is its second line, if it has one."""
+    if notes:
+        console.print()
+    for note in notes:
+        sentence, _, command = note.partition("\n")
+        say(console, sentence, "yellow")
+        if command:  # Left for the terminal to fold, so that it can be copied whole.
+            console.print(Text(printable(command)), soft_wrap=True)
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    """One line, in which nothing is read as markup."""
+    from tune_constraints._presentation import one_line
+
+    console.print(Text(one_line(text), style=style))

@@ -21,9 +21,9 @@ from tests.analysis.sweeps import (
     write_sweep,
 )
 from tune_constraints import analysis
+from tune_constraints._presentation import _text
 from tune_constraints._spec._blocks import SweepSpec
 from tune_constraints._store._manifest import Manifest
-from tune_constraints.analysis.output import _text
 from tune_constraints.analysis.output._reproduce import sweep_file_for
 from tune_constraints.core import InputError
 

@@ -4,9 +4,8 @@ import pandas as pd
 import pytest
 
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
+from tune_constraints._presentation import to_csv, to_json, to_parquet
 from tune_constraints.analysis import load_results, verdict
-from tune_constraints.analysis.output._files import to_parquet
-from tune_constraints.analysis.output._text import to_csv, to_json
 from tune_constraints.core import InputError
 
 BEST = params(**{"lr": 0.01, "hidden": 8, "zeal": 2.0, "task.data.train.limit": 100})

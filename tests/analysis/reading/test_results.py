@@ -12,9 +12,8 @@ from tests.analysis.sweeps import (
     trial,
     write_sweep,
 )
+from tune_constraints._presentation import to_csv, to_json, to_parquet
 from tune_constraints.analysis import load_results, top_k, verdict
-from tune_constraints.analysis.output._files import to_parquet
-from tune_constraints.analysis.output._text import to_csv, to_json
 from tune_constraints.core import InputError
 
 HEADER = "task,loss,exploration,samples,integration,performance,violation"

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from tune_constraints._records import AXES, BASELINE, STANDARD
 from tune_constraints.analysis.output._plots import GREY, colour, label, legend, panels, place_of
-from tune_constraints.analysis.reading._columns import in_paper_order
+from tune_constraints.analysis.reading._columns import axis_values, in_paper_order, settings
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 if TYPE_CHECKING:
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_CURVES = 150
-_MAX_GROUPS = 5
+_MAX_ALIKE = 5  # A log for each group of rules could fill pages.
+_LOG_SCALE_RATIO = 100  # Over a wider range, a linear scale flattens the lower lines.
+_TRAINER_LOGS = ("train_loss", "train_constraint_loss")
+_METRIC_PREFIXES = ("test_", "rho_", "tau_")
 _TRIAL = ["sweep", "trial"]
 
 
@@ -41,25 +45,52 @@ def learning_curves(history: pd.DataFrame, ranking: Ranking) -> "Figure | None":
     return figure
 
 
-def integration_curves(history: pd.DataFrame) -> "Figure | None":
-    """Lambda of each group under `monotone`, and how often the projections changed a gradient."""
-    logged = [name for name in history.columns if history[name].notna().any()]
-    names = [name for name in logged if name.startswith("lambda_")][:_MAX_GROUPS]
-    names += [name for name in logged if name == "projection_rate"]
+def log_curves(history: pd.DataFrame) -> "Figure | None":
+    """A panel for each figure that the axis values log, with a line for each trial."""
+    names = log_names(history)
     if not names:
         return None
     figure, axes = panels(len(names))
-    integrations = in_paper_order(history["integration"])
     for panel, name in zip(axes, names, strict=True):
         rows = _some_trials(history[history[name].notna()])
-        for integration in integrations:
-            shade = colour(place_of(integration, integrations))
-            _draw(panel, rows[rows["integration"] == integration], name, shade, integration)
-        if name != "projection_rate" and rows[name].max() > 0:
-            panel.set_yscale("log", nonpositive="mask")
-        _finish(panel, name.replace("lambda_", "lambda, ", 1), history)
+        axis = _axis_that_logs(history, name)
+        values = in_paper_order(axis_values(history, axis))
+        for value in values:
+            shade = colour(place_of(value, values))
+            _draw(panel, rows[axis_values(rows, axis) == value], name, shade, value)
+        if 0 < _LOG_SCALE_RATIO * rows[name].min() <= rows[name].max():
+            panel.set_yscale("log")
+        _finish(panel, name, history)
         legend(panel)
     return figure
+
+
+def log_names(history: pd.DataFrame) -> list[str]:
+    """The columns that axis values log, with at most `_MAX_ALIKE` that share their first word.
+
+    A ledger keeps logs and a task's metrics together. What sets a metric apart is that baselines
+    have it too, or that it is also measured on test data.
+    """
+    numbers = history.select_dtypes("number").dropna(axis="columns", how="all")
+    others = {*STANDARD, *settings(history)}
+    baselines = numbers[history["loss"] == BASELINE]
+    by_word: dict[str, list[str]] = {}
+    for name in numbers.columns:
+        if name in others or name in _TRAINER_LOGS or name.startswith(_METRIC_PREFIXES):
+            continue
+        if f"test_{name}" not in history and baselines[name].isna().all():
+            by_word.setdefault(name.partition("_")[0], []).append(name)
+    return [name for word in sorted(by_word) for name in by_word[word][:_MAX_ALIKE]]
+
+
+def _axis_that_logs(history: pd.DataFrame, name: str) -> str:
+    """The axis whose value alone tells whether a trial has the log; by default the last."""
+    keys = [*_TRIAL, *AXES]
+    logged = history.groupby(keys)[name].count() > 0
+    for axis in reversed(AXES):
+        if (logged.groupby(level=axis).nunique() == 1).all():
+            return axis
+    return AXES[-1]
 
 
 def _some_trials(rows: pd.DataFrame) -> pd.DataFrame:
@@ -72,7 +103,7 @@ def _draw(panel: "Axes", rows: pd.DataFrame, metric: str, shade: str, name: str 
     if rows.empty:
         return
     curves = rows.pivot_table(metric, index="epoch", columns=_TRIAL)
-    alpha = max(0.25, min(0.8, 10 / max(curves.shape[1], 1)))
+    alpha = max(0.25, min(0.8, 10 / max(curves.shape[1], 1)))  # The more lines, the fainter.
     marker = "." if len(curves) == 1 else ""
     panel.plot(curves.index, curves.to_numpy(), color=shade, lw=0.8, alpha=alpha, marker=marker)
     if name is not None:

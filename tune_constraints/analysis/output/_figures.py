@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from tune_constraints._presentation import write_file
 from tune_constraints._records import AXES, BASELINE
 from tune_constraints._wording import unknown
-from tune_constraints.analysis.output._files import write_file
 from tune_constraints.analysis.output._plots import (
     GREY,
     colour,
@@ -23,7 +23,7 @@ from tune_constraints.analysis.reading._columns import axis_values, in_paper_ord
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._intervals import estimate
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._top import check_k
+from tune_constraints.analysis.statistics._top import DEFAULT_K, check_k
 from tune_constraints.analysis.statistics._tradeoffs import front_of
 from tune_constraints.core import InputError
 
@@ -33,11 +33,12 @@ if TYPE_CHECKING:
 
 BAR_BETAS = (0.3, 1.0, 3.0)
 LINE_BETAS = (0.1, 0.17, 0.3, 0.55, 1.0, 1.7, 3.0, 5.5, 10.0)
+_MARKERS = "osD^v<>P"
 _FORMATS = ("png", "svg", "pdf")
 
 
 def paper_figures(
-    results: pd.DataFrame, *, exploration: str | None = None, k: int = 5
+    results: pd.DataFrame, *, exploration: str | None = None, k: int = DEFAULT_K
 ) -> "dict[str, Figure]":
     """Matplotlib figures by name, each with a panel for each task.
 
@@ -46,10 +47,10 @@ def paper_figures(
     top-k mean against beta. The last is the Pareto front.
     """
     check_k(k)
-    found = [ranking for ranking in rankings(results, beta=1) if len(constrained(ranking))]
+    found = [ranking for ranking in rankings(results, beta=1) if len(ranking.constrained)]
     if not found:
         raise InputError("no trial with a constraint loss has completed: there is nothing to draw")
-    known = in_paper_order(pd.concat([axis_values(constrained(r), "exploration") for r in found]))
+    known = in_paper_order(pd.concat([axis_values(r.constrained, "exploration") for r in found]))
     if exploration is not None and exploration not in known:
         raise InputError(unknown("exploration", exploration, known))
     scans = [scan(ranking) for ranking in found]
@@ -83,22 +84,20 @@ def save_figures(
     ]
 
 
-def constrained(ranking: Ranking) -> pd.DataFrame:
-    return ranking.cells[ranking.cells["loss"] != BASELINE]
-
-
 def scan(ranking: Ranking) -> dict[float, Ranking]:
+    """The ranking at each beta that a figure shows."""
     return {beta: ranking.at(beta) for beta in LINE_BETAS}
 
 
 def usual_exploration(ranking: Ranking) -> str:
-    values = axis_values(constrained(ranking), "exploration")
+    """The exploration with the most cells; of several, the last in the paper's order."""
+    values = axis_values(ranking.constrained, "exploration")
     return max(reversed(in_paper_order(values)), key=values.value_counts().get)
 
 
 def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
     """Bars rise or fall from the baseline, so that a short axis exaggerates nothing."""
-    metric, cells = f"{ranking.split}score", constrained(ranking)
+    metric, cells = f"{ranking.split}score", ranking.constrained
     losses, integrations = (in_paper_order(cells[axis]) for axis in ("loss", "integration"))
     cells = cells[axis_values(cells, "exploration") == exploration]
     floor = 0.0
@@ -132,15 +131,21 @@ def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
 def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) -> None:
     means = {}
     for beta, ranking in by_beta.items():
-        cells = constrained(ranking)
+        cells = ranking.constrained
         groups = cells["h_beta"].groupby(axis_values(cells, axis))
         means[beta] = groups.apply(lambda scores: scores.head(k).mean())
     table, sizes = pd.DataFrame(means), groups.size()
     values = in_paper_order(table.index.to_series())
     for value in values:
         index = place_of(value, values)
-        name = label(value) + f" (n={sizes[value]})" * int(sizes[value] < k)
-        style = {"color": colour(index), "marker": "osD^v<>P"[index % 8], "markersize": 3.5}
+        name = label(value)
+        if sizes[value] < k:
+            name += f" (n={sizes[value]})"
+        style = {
+            "color": colour(index),
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "markersize": 3.5,
+        }
         panel.plot(table.columns, table.loc[value], label=name, **style)  # type: ignore[arg-type]
     if ranking.baseline is not None:
         floor = [r.configs.loc[r.baseline, "h_beta"] for r in by_beta.values()]
@@ -149,7 +154,8 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
     panel.set_xticks(LINE_BETAS[::2], [f"{beta:g}" for beta in LINE_BETAS[::2]])
     panel.minorticks_off()
     panel.set(title=label(f"{ranking.task}, by {axis}"), xlabel="beta")
-    panel.set_ylabel(f"top-{k} mean of {'validation ' * bool(ranking.split)}H-beta")
+    figure = "validation H-beta" if ranking.split else "H-beta"
+    panel.set_ylabel(f"top-{k} mean of {figure}")
     legend(panel)
 
 

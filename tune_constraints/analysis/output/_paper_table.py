@@ -6,19 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE
+from tune_constraints._presentation import (
+    latex_table,
+    latex_text,
+    markdown_table,
+    markdown_text,
+    to_csv,
+)
+from tune_constraints._records import BASELINE, CELL
 from tune_constraints._wording import unknown
-from tune_constraints.analysis.output import _text
-from tune_constraints.analysis.reading._columns import CELL, axis_values, in_paper_order
+from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
 from tune_constraints.analysis.statistics._intervals import estimate
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.core import InputError
 
 _MEASURES = ("performance", "violation")
-_COLUMNS = [
-    *("task", *CELL, *_MEASURES, "performance_std", "violation_std"),
-    *("seeds", "lost", "data", "best"),
-]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def paper_table(
     if not found:
         raise InputError("no trial has completed, so there is no table to make")
     if format == "csv":
-        return _text.to_csv(pd.concat([_cells(ranking) for ranking in found]))
+        return to_csv(pd.concat([_cells(ranking) for ranking in found]))
     return "\n".join(map(_markdown if format == "markdown" else _latex, map(grid_of, found)))
 
 
@@ -55,11 +57,24 @@ def _cells(ranking: Ranking) -> pd.DataFrame:
     cells = pd.concat([ranking.ranked.head(1), ranking.tuned]).drop_duplicates("cell")
     rows = []
     for config, row in cells.iterrows():
-        first, second = (estimate(ranking.sample(config, ranking.split + m)) for m in _MEASURES)
-        figures = (first.mean, second.mean, first.std, second.std, first.n, row["lost"])
-        data = "test" if ranking.split else "validation"
-        rows.append((ranking.task, *row[list(CELL)], *figures, data, config == best))
-    return pd.DataFrame(rows, columns=_COLUMNS).astype(
+        performance, violation = (
+            estimate(ranking.sample(config, ranking.split + m)) for m in _MEASURES
+        )
+        rows.append(
+            {
+                "task": ranking.task,
+                **row[list(CELL)],
+                "performance": performance.mean,
+                "violation": violation.mean,
+                "performance_std": performance.std,
+                "violation_std": violation.std,
+                "seeds": performance.n,
+                "lost": row["lost"],
+                "data": "test" if ranking.split else "validation",
+                "best": config == best,
+            }
+        )
+    return pd.DataFrame(rows).astype(
         {"samples": "Int64", "exploration": "str", "integration": "str"}
     )
 
@@ -82,17 +97,23 @@ def grid_of(ranking: Ranking) -> Grid:
                 best |= {(len(rows), 3 + i) for i, e in enumerate(entries) if e and e["best"]}
                 names = [loss, integration] if measure == _MEASURES[0] else ["", ""]
                 rows.append([*names, measure[:4] + ".", *(_entry(e, measure) for e in entries)])
+    return Grid(_caption(ranking, cells), ["loss", "integration", "", *explorations], rows, best)
+
+
+def _caption(ranking: Ranking, cells: pd.DataFrame) -> str:
     low, high = cells["seeds"].clip(lower=1).agg(["min", "max"])
     seeds = f"{low} to {high}" if low < high else high
     spread = f"mean ± deviation over {seeds} seeds" if high > 1 else "on one seed"
-    caption = (
-        f"{ranking.task}: performance and violation in percent, {spread}. "
-        f"{'Test data. ' * bool(ranking.split)}Bold: the best "
-        f"{'on validation data ' * bool(ranking.split)}for {ranking.objective}."
-        f"{' The baseline, none, has no exploration.' * bool((cells['loss'] == BASELINE).any())}"
-        f"{' † A seed diverged or collapsed.' * bool(cells['lost'].any())}"
-    )
-    return Grid(caption, ["loss", "integration", "", *explorations], rows, best)
+    sentences = [f"{ranking.task}: performance and violation in percent, {spread}."]
+    if ranking.split:
+        sentences.append(f"Test data. Bold: the best on validation data for {ranking.objective}.")
+    else:
+        sentences.append(f"Bold: the best for {ranking.objective}.")
+    if (cells["loss"] == BASELINE).any():
+        sentences.append("The baseline, none, has no exploration.")
+    if cells["lost"].any():
+        sentences.append("† A seed diverged or collapsed.")
+    return " ".join(sentences)
 
 
 def _entry(cell: dict[str, Any] | None, measure: str) -> str:
@@ -100,7 +121,11 @@ def _entry(cell: dict[str, Any] | None, measure: str) -> str:
         return ""
     mean, std = cell[measure], cell[f"{measure}_std"]
     text = "" if pd.isna(mean) else f"{100 * mean:.2f}"
-    return text + ("" if pd.isna(std) else f" ± {100 * std:.2f}") + "†" * bool(cell["lost"])
+    if pd.notna(std):
+        text += f" ± {100 * std:.2f}"
+    if cell["lost"]:
+        text += "†"
+    return text
 
 
 def _escaped(
@@ -114,14 +139,14 @@ def _escaped(
 
 
 def _markdown(grid: Grid) -> str:
-    table = _text.markdown_table(*_escaped(grid, _text.markdown_text, "**%s**"))
-    return f"{_text.markdown_text(grid.caption)}\n\n{table}"
+    table = markdown_table(*_escaped(grid, markdown_text, "**%s**"))
+    return f"{markdown_text(grid.caption)}\n\n{table}"
 
 
 def _latex(grid: Grid) -> str:
     return (
         "\\begin{table*}\n\\centering\\scriptsize\\setlength{\\tabcolsep}{2pt}\n"
-        f"\\caption{{{_text.latex_text(grid.caption)}}}\n"
-        + _text.latex_table(*_escaped(grid, _text.latex_text, r"\textbf{%s}"))
+        f"\\caption{{{latex_text(grid.caption)}}}\n"
+        + latex_table(*_escaped(grid, latex_text, r"\textbf{%s}"))
         + "\\end{table*}\n"
     )

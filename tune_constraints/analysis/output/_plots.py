@@ -5,7 +5,9 @@ import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from tune_constraints.analysis.output._text import one_line
+from tune_constraints._presentation import one_line
+from tune_constraints._records import PAPER_SAMPLES
+from tune_constraints.analysis.reading._columns import KNOWN_VALUES, SAMPLING
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,15 +16,23 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
 GREY = "#8a8f98"
-_PLACES = {
-    value: place
-    for values in (
-        ("soft", "binary", "real", "exact"),
-        ("top1", "sampling-1", "sampling-5", "sampling-10", "exhaustive"),
-        ("static", "monotone", "proj_sup", "proj_con", "proj_both"),
-    )
-    for place, value in enumerate(values)
-}
+
+
+def _fixed_places() -> dict[str, int]:
+    """Each known value's place on its axis, with one for each of the paper's numbers of samples."""
+    places: dict[str, int] = {}
+    for values in KNOWN_VALUES.values():
+        names = []
+        for value in values:
+            if value == SAMPLING:
+                names += [f"{value}-{samples}" for samples in PAPER_SAMPLES]
+            else:
+                names.append(value)
+        places |= {name: place for place, name in enumerate(names)}
+    return places
+
+
+_PLACES = _fixed_places()
 
 
 def colour(index: int) -> str:
@@ -33,7 +43,7 @@ def place_of(value: str, values: list[str]) -> int:
     """An axis value's colour and marker. The paper's values keep theirs in every panel."""
     if value in _PLACES:
         return _PLACES[value]
-    free = [place for place in range(len(values) + 5) if place not in map(_PLACES.get, values)]
+    free = [place for place in range(len(values)) if place not in map(_PLACES.get, values)]
     return free[[other for other in values if other not in _PLACES].index(value)]
 
 

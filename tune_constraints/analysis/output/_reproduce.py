@@ -41,10 +41,12 @@ def _reference(axis: str, name: str, manifest: Manifest) -> str | list[str]:
         return name
     declared = {value: _declared_name(value, manifest.code) for value in references}
     # The source of an installed class is not in the manifest, so several may remain possible.
-    possible = [r for r in references if declared[r] == name] or [
-        r for r in references if declared[r] is None
-    ]
-    return possible[0] if len(possible) == 1 else possible or name
+    possible = [value for value in references if declared[value] == name]
+    if not possible:
+        possible = [value for value in references if declared[value] is None]
+    if len(possible) == 1:
+        return possible[0]
+    return possible or name
 
 
 def _declared_name(reference: str, code: dict[str, str]) -> str | None:
@@ -56,7 +58,9 @@ def _declared_name(reference: str, code: dict[str, str]) -> str | None:
     except (SyntaxError, ValueError):
         return None
     for node in nodes:
-        for line in node.body if isinstance(node, ast.ClassDef) and node.name == cls else ():
+        if not isinstance(node, ast.ClassDef) or node.name != cls:
+            continue
+        for line in node.body:
             match line:
                 case ast.Assign([ast.Name("name")], ast.Constant(str(name))):
                     return name

@@ -4,17 +4,40 @@ import json
 
 import pandas as pd
 
-from tune_constraints._records import CELL as CELL
-from tune_constraints._records import COMMON_SETTINGS as COMMON_SETTINGS
-from tune_constraints._records import IDENTITY, OUTCOME, PROVENANCE, SETTING_COLUMNS, STANDARD
+from tune_constraints._records import (
+    AXES,
+    BASELINE,
+    CELL,
+    COMMON_SETTINGS,
+    IDENTITY,
+    OUTCOME,
+    PAPER_VALUES,
+    PROVENANCE,
+    SETTING_COLUMNS,
+    STANDARD,
+)
+from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, TrainOptions
 
 STATUSES = ("completed", "pruned", "diverged", "failed", "unfinished")
 STAGES = ("search", "confirm")
 
+KNOWN_VALUES = PAPER_VALUES | {"loss": (*PAPER_VALUES["loss"], "exact")}
+"""By axis, the values with a fixed order and colour: the paper's, then the semantic loss."""
+
+VALUE_ORDER = (BASELINE, *(value for values in KNOWN_VALUES.values() for value in values))
+
+SAMPLING = "sampling"
+"""The paper's one exploration that takes `samples`. Tables spell the two as `sampling-10`."""
+
 _BUILT_IN_SETTINGS = {
     *TrainOptions.model_fields,
-    *("logic", "penalty", "control_variate", "head", "hidden", "dropout"),
+    "logic",
+    "penalty",
+    "control_variate",
+    "head",
+    "hidden",
+    "dropout",
 }
 _SETTING_BLOCKS = ("group_weights.", "task.", "train.")
 
@@ -88,6 +111,13 @@ def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
     return arranged
 
 
+def axes_for(axis: str | None) -> tuple[str, ...]:
+    """The one axis that is named, or all three."""
+    if axis is not None and axis not in AXES:
+        raise InputError(unknown("axis", axis, AXES))
+    return AXES if axis is None else (axis,)
+
+
 def axis_values(results: pd.DataFrame, axis: str) -> pd.Series:
     """Each row's value on `axis`, with `sampling-10` apart from `sampling-5`."""
     if axis != "exploration":
@@ -103,20 +133,13 @@ def cell_names(results: pd.DataFrame) -> pd.Series:
     return results["loss"] + exploration + integration
 
 
-PAPER_VALUES = (
-    *("none", "soft", "binary", "real", "exact"),
-    *("top1", "sampling", "exhaustive"),
-    *("static", "monotone", "proj_sup", "proj_con", "proj_both"),
-)
-
-
 def in_paper_order(values: pd.Series) -> list[str]:
     """The distinct axis values, the paper's first and in its order."""
 
     def key(value: str) -> tuple[int, str, int]:
         name, _, count = value.rpartition("-")
         name, samples = (name, int(count)) if name and count.isdecimal() else (value, 0)
-        known = name in PAPER_VALUES
-        return PAPER_VALUES.index(name) if known else len(PAPER_VALUES), name, samples
+        known = name in VALUE_ORDER
+        return VALUE_ORDER.index(name) if known else len(VALUE_ORDER), name, samples
 
     return sorted(values.dropna().unique(), key=key)

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import BASELINE
+from tune_constraints._records import AXES, BASELINE, CELL, PAPER_VALUES
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import (
-    CELL,
+    SAMPLING,
     STAGES,
     STATUSES,
     arrange,
@@ -79,20 +79,18 @@ def _rates(values: pd.Series) -> pd.Series:
 
 
 def _complete_axes(frame: pd.DataFrame) -> None:
-    for name in ("loss", "exploration", "integration"):
+    for name in AXES:
         frame[name] = frame[name].astype("str")
     if frame["loss"].isna().any():
         raise InputError(f"a row has no loss. A baseline's is {BASELINE!r}")
     frame["samples"] = _typed(frame, "samples", "Int64")
-    counted = {
-        value: (name, int(count))
-        for value in frame["exploration"].dropna().unique()
-        for name, _, count in [value.rpartition("-")]
-        if name == "sampling" and count.isdecimal()
-    }
-    for value, (name, count) in counted.items():
-        frame.loc[frame["exploration"] == value, ["exploration", "samples"]] = [name, count]
-    frame["samples"] = frame["samples"].mask(frame["exploration"].isin(["top1", "exhaustive"]))
+    for value in frame["exploration"].dropna().unique():
+        name, _, count = value.rpartition("-")
+        if name == SAMPLING and count.isdecimal():
+            rows = frame["exploration"] == value
+            frame.loc[rows, ["exploration", "samples"]] = [name, int(count)]
+    uncounted = [value for value in PAPER_VALUES["exploration"] if value != SAMPLING]
+    frame["samples"] = frame["samples"].mask(frame["exploration"].isin(uncounted))
     for name in CELL[1:]:
         frame[name] = frame[name].mask(frame["loss"] == BASELINE)
     frame["cell"] = cell_names(frame)

@@ -11,7 +11,9 @@ from typing import Any
 import pandas as pd
 
 from tune_constraints._files import MissingColumnError, Table, plain, read_table
+from tune_constraints._presentation import unguard
 from tune_constraints._records import (
+    AXES,
     BASELINE,
     CELL,
     COMMON_SETTINGS,
@@ -22,8 +24,7 @@ from tune_constraints._records import (
     digest,
 )
 from tune_constraints._wording import unknown
-from tune_constraints.analysis.output._text import unguard
-from tune_constraints.analysis.reading._columns import PAPER_VALUES, STAGES, STATUSES
+from tune_constraints.analysis.reading._columns import SAMPLING, STAGES, STATUSES, VALUE_ORDER
 from tune_constraints.analysis.reading._complete import REQUIRED, complete
 from tune_constraints.core import InputError
 
@@ -40,7 +41,7 @@ _KNOWN = {*IDENTITY, *CELL, *COMMON_SETTINGS, *OUTCOME, *PROVENANCE, *_RATES, *_
 _PERCENT_MARKS = (" (%)", "(%)", " [%]", " %", "%")
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_SPELLINGS = {value.replace("_", ""): value for value in PAPER_VALUES} | {"baseline": BASELINE}
+_SPELLINGS = {value.replace("_", ""): value for value in VALUE_ORDER} | {"baseline": BASELINE}
 
 
 def read_results_table(path: Path) -> pd.DataFrame:
@@ -51,7 +52,7 @@ def read_results_table(path: Path) -> pd.DataFrame:
         raise InputError(re.sub(r" or '\w+ ?[(\[]?%[)\]]?'", "", str(error))) from None
     if not table.rows:
         raise InputError(f"{path} has a header but no results")
-    commas = any(
+    decimal_comma = any(
         "," in str(row[header])
         for header in table.columns
         if _our_name(header) in ("performance", "violation")
@@ -64,27 +65,30 @@ def read_results_table(path: Path) -> pd.DataFrame:
             name = header  # Our own export, in which a user's `Loss` stands beside `loss`.
         if name in columns:
             raise InputError(f"{path} has two columns that mean {name}; keep one")
-        columns[name] = _read_column(table, header, name, commas)
-    for axis in ("loss", "exploration", "integration"):
-        for row in columns[axis].index[columns[axis].isna() & (columns["loss"] != BASELINE)]:
+        columns[name] = _read_column(table, header, name, decimal_comma)
+    for axis in AXES:
+        empty = columns[axis].isna() & (columns["loss"] != BASELINE)
+        if empty.any():
             raise InputError(
-                f"{table.where(row)}: {axis} is empty. Every row needs all three axes, except a "
-                f"baseline, whose loss is {BASELINE!r}"
+                f"{table.where(empty.idxmax())}: {axis} is empty. Every row needs all three axes, "
+                f"except a baseline, whose loss is {BASELINE!r}"
             )
     defaults = {"task": path.name.split(".")[0], "sweep": path.name, "setup": digest(str(path))}
-    if "task" in columns:
-        for row in columns["task"].index[columns["task"].isna()]:
-            raise InputError(f"{table.where(row)}: task is empty. Give it on every row")
+    if "task" in columns and columns["task"].isna().any():
+        row = columns["task"].isna().idxmax()
+        raise InputError(f"{table.where(row)}: task is empty. Give it on every row")
     frame = pd.DataFrame(columns)
     return complete(frame.assign(**{k: v for k, v in defaults.items() if k not in columns}))
 
 
 def _our_name(header: str) -> str:
     name = plain(re.sub(r"\s*[(\[]?%[)\]]?$", "", header))
-    return "weight" if name == "lambda" else name if name in _KNOWN else unguard(header)
+    if name == "lambda":
+        return "weight"
+    return name if name in _KNOWN else unguard(header)
 
 
-def _read_column(table: Table, header: str, name: str, commas: bool) -> pd.Series:
+def _read_column(table: Table, header: str, name: str, decimal_comma: bool) -> pd.Series:
     values = [row[header] for row in table.rows]
     values = [json.dumps(v, default=str) if isinstance(v, list | dict) else v for v in values]
 
@@ -92,26 +96,27 @@ def _read_column(table: Table, header: str, name: str, commas: bool) -> pd.Serie
         known: dict[Any, Any] = {}
         for row, value in enumerate(values):
             try:
-                known[value] = known[value] if value in known else parse(value)
+                if value not in known:
+                    known[value] = parse(value)
             except ValueError as error:
                 raise InputError(f"{table.where(row)}, column {header}: {error}") from None
         return pd.Series([known[value] for value in values], dtype=dtype)
 
     if name in _TEXT:
         return parsed(_text, "str")
-    if name in ("loss", "exploration", "integration"):
+    if name in AXES:
         return parsed(_axis_value, "str")
     if name in ("status", "stage"):
         return parsed(lambda v: _choice(v, name, STATUSES if name == "status" else STAGES), "str")
     if name in _FLAGS:
         return parsed(_flag, "boolean")
     if name in _COUNTS:
-        return parsed(lambda value: _count(value, name, commas), "Int64")
+        return parsed(lambda value: _count(value, name, decimal_comma), "Int64")
     if name in _RATES:
         marked = any(str(value).rstrip().endswith("%") for value in values)
         return parsed(lambda value: _rate(value, header, marked), "float")
     try:
-        return parsed(lambda value: _number(value, commas), "float")
+        return parsed(lambda value: _number(value, decimal_comma), "float")
     except InputError:
         if name in _KNOWN:
             raise
@@ -121,11 +126,9 @@ def _read_column(table: Table, header: str, name: str, commas: bool) -> pd.Serie
 
 
 def _text(value: Any) -> str | None:
-    return (
-        None
-        if pd.isna(value)
-        else unicodedata.normalize("NFC", unguard(str(value).strip())) or None
-    )
+    if pd.isna(value):
+        return None
+    return unicodedata.normalize("NFC", unguard(str(value).strip())) or None
 
 
 def _is_missing(value: Any) -> bool:
@@ -137,8 +140,8 @@ def _axis_value(value: Any) -> str | None:
     text = _text(value)
     folded = unicodedata.normalize("NFKC", text or "").casefold().rstrip(".")
     squeezed = re.sub(r"[\s_\-\u2013\u2014]", "", folded.removeprefix("**").removesuffix("**"))
-    if counted := re.fullmatch(r"sampling0*([1-9]\d{0,8})", squeezed):
-        return f"sampling-{counted[1]}"
+    if counted := re.fullmatch(SAMPLING + r"0*([1-9]\d{0,8})", squeezed):
+        return f"{SAMPLING}-{counted[1]}"
     return _SPELLINGS.get(squeezed, text if squeezed else None)
 
 
@@ -156,12 +159,12 @@ def _flag(value: Any) -> bool | None:
     return _TRUTH.get(text)
 
 
-def _number(value: Any, commas: bool) -> float:
-    """With `commas`, the table's decimal mark is a comma, so 1,000 is one and 1.000 a thousand."""
+def _number(value: Any, decimal_comma: bool) -> float:
+    """With `decimal_comma`, 1,000 is one and 1.000 a thousand."""
     if _is_missing(value):
         return math.nan
     text = re.sub(r"\s", "", unicodedata.normalize("NFKC", str(value))).replace("\u2212", "-")
-    group = "." if commas else ","
+    group = "." if decimal_comma else ","
     if re.fullmatch(rf"-?[1-9]\d{{0,2}}([{group}]\d{{3}})+([.,]\d+)?", text):
         text = text.replace(group, "")
     if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
@@ -169,8 +172,8 @@ def _number(value: Any, commas: bool) -> float:
     return float(text.replace(",", "."))
 
 
-def _count(value: Any, name: str, commas: bool) -> int | None:
-    number = _number(value, commas)
+def _count(value: Any, name: str, decimal_comma: bool) -> int | None:
+    number = _number(value, decimal_comma)
     if math.isnan(number) or (number == 0 and name == "samples"):
         return None
     if not (number.is_integer() and 0 <= number < 2**63):
@@ -182,7 +185,7 @@ def _rate(value: Any, header: str, others_marked: bool) -> float:
     text = str(value).strip()
     marked = text.endswith("%") or "%" in header
     try:
-        number = _number(text.removesuffix("%").replace(",", "."), commas=False)
+        number = _number(text.removesuffix("%").replace(",", "."), decimal_comma=False)
     except ValueError:
         raise ValueError(f"expected a number such as 0.65 or 65%, found {value!r:.60}") from None
     if not marked and (1 < number <= 100 or (others_marked and number > 0)):

@@ -10,13 +10,11 @@ from tune_constraints.core import InputError
 
 _MAX_LENGTH = 2000
 _STRING_OR_QUOTED_NAME = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|`([^`]*)`|([&|])""")
-_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div)
-_ALLOWED = (
-    *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple),
-    *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.Invert, ast.USub, ast.BinOp),
-    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn),
-    *_ARITHMETIC,
-)
+_TERMS = (ast.Expression, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple)
+_LOGIC = (ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.Invert)
+_COMPARISONS = (ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In, ast.NotIn)
+_ARITHMETIC = (ast.BinOp, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div)
+_ALLOWED = _TERMS + _LOGIC + _COMPARISONS + _ARITHMETIC
 _HELP = (
     "A query has columns, numbers, quoted text, comparisons, `in`, `and`, `or`, `not`, + - * / "
     "and COLUMN.isna() or .notna(), as in: loss == 'soft' and violation < 0.05"
@@ -36,7 +34,8 @@ def select(results: pd.DataFrame, query: str) -> pd.DataFrame:
     def rewrite(match: re.Match[str]) -> str:
         if match[2] is None:
             return match[1] or {"&": " and ", "|": " or "}[match[3]]
-        quoted[name := f"_quoted{len(quoted)}"] = match[2]
+        name = f"_quoted{len(quoted)}"
+        quoted[name] = match[2]
         return name
 
     try:
@@ -72,11 +71,12 @@ class _Checker(ast.NodeTransformer):
         return self.visit_Name(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        method = node.func
-        tests = isinstance(method, ast.Attribute) and method.attr in ("isna", "notna")
-        if not (isinstance(method, ast.Attribute) and tests) or node.args or node.keywords:
-            return self.generic_visit(node)
-        return self._bind(self._column(method.value).isna() == (method.attr == "isna"))
+        match node:
+            case ast.Call(ast.Attribute(column, "isna"), [], []):
+                return self._bind(self._column(column).isna())
+            case ast.Call(ast.Attribute(column, "notna"), [], []):
+                return self._bind(self._column(column).notna())
+        return self.generic_visit(node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         checked = self.generic_visit(node)
@@ -98,5 +98,6 @@ class _Checker(ast.NodeTransformer):
         return values.astype(float) if values.dtype == "Int64" else values
 
     def _bind(self, values: pd.Series) -> ast.Name:
-        self.columns[name := f"c{len(self.columns)}"] = values
+        name = f"c{len(self.columns)}"
+        self.columns[name] = values
         return ast.Name(name)

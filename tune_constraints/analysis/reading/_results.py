@@ -12,6 +12,7 @@ from tune_constraints._records import digest
 from tune_constraints._store import Manifest, SweepFolder
 from tune_constraints.analysis.reading._columns import arrange, settings
 from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._query import select
 from tune_constraints.analysis.reading._scores import objective_of, with_scores
 from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of
 from tune_constraints.core import InputError
@@ -22,8 +23,8 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Source:
-    """A sweep folder or a table, read. Only a folder has a manifest."""
+class LoadedSource:
+    """The rows of one sweep folder or table. Only a folder has a manifest."""
 
     path: Path
     rows: pd.DataFrame
@@ -31,20 +32,23 @@ class Source:
 
 
 def load_results(
-    *sources: PathLike, beta: float | None = None, history: bool = False
+    *sources: PathLike, beta: float | None = None, history: bool = False, query: str | None = None
 ) -> pd.DataFrame:
     """One row for each trial of the sources: sweep folders, or CSV or Parquet tables.
 
     Args:
         beta: Score by H-beta at this beta. By default, by the objective that the sources share.
         history: Give one row for each trial and epoch instead.
+        query: Keep only the rows for which this holds, as in `"loss == 'soft' and lr < 0.01"`.
+            Unlike `DataFrame.query`, it cannot run code.
 
     Sources that do not compare get different values in `setup`, and rankings keep them apart.
     """
-    return join(read_sources(sources, history), beta)
+    results = join(read_sources(sources, history), beta)
+    return results if query is None else select(results, query)
 
 
-def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[Source]:
+def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[LoadedSource]:
     """Each distinct source, under a name of its own in the `sweep` column."""
     if not paths:
         raise InputError("give at least one source: a sweep folder, or a CSV or Parquet table")
@@ -61,9 +65,9 @@ def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[Sou
     return sources
 
 
-def _share_setups(sweeps: list[Source]) -> None:
-    """Sweeps that differ only by a file of code that one adds, for a new algorithm, compare."""
-    groups: list[list[Source]] = []
+def _share_setups(sweeps: list[LoadedSource]) -> None:
+    """Give one `setup` to sweeps that differ only by a file of code that one of them adds."""
+    groups: list[list[LoadedSource]] = []
     for sweep in sweeps:
         group = next((g for g in groups if not any(_differences(sweep, s) for s in g)), None)
         if group is not None:
@@ -76,7 +80,8 @@ def _share_setups(sweeps: list[Source]) -> None:
             groups.append([sweep])
 
 
-def _differences(first: Source, second: Source) -> list[str]:
+def _differences(first: LoadedSource, second: LoadedSource) -> list[str]:
+    """The parts of two sweeps' set-ups that keep them from being pooled."""
     ours, theirs = (setup_of(s.manifest) if s.manifest else {} for s in (first, second))
     keys = [k for k in ours | theirs if not k.startswith("code.") or k in ours.keys() & theirs]
     found = sorted(key for key in keys if ours.get(key) != theirs.get(key))
@@ -86,7 +91,8 @@ def _differences(first: Source, second: Source) -> list[str]:
     return found
 
 
-def join(sources: list[Source], beta: float | None) -> pd.DataFrame:
+def join(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
+    """The rows of all the sources in one table, scored by one objective."""
     names = [name for source in sources for name in settings(source.rows)]
     frames = [source.rows for source in sources if len(source.rows)] or [sources[0].rows]
     results = arrange(pd.concat(frames, ignore_index=True), names)
@@ -95,7 +101,7 @@ def join(sources: list[Source], beta: float | None) -> pd.DataFrame:
     return with_scores(results, objective_of(results, beta))
 
 
-def read_history(sources: list[Source], beta: float | None) -> pd.DataFrame:
+def read_history(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
     """The epochs of those sources that are sweep folders. It may have no rows."""
     frames = [
         _read(source.path, history=True).rows.assign(sweep=source.rows["sweep"].iloc[0])
@@ -106,19 +112,19 @@ def read_history(sources: list[Source], beta: float | None) -> pd.DataFrame:
     return with_scores(rows, objective_of(rows, beta))
 
 
-def _read(path: Path, history: bool) -> Source:
+def _read(path: Path, history: bool) -> LoadedSource:
     if not path.exists():
         raise InputError(f"no such sweep folder or results table: {path}")
     if path.is_dir():
         folder = SweepFolder(path)
         manifest = folder.manifest()
-        return Source(path, complete(read_sweep(folder, manifest, history)), manifest)
+        return LoadedSource(path, complete(read_sweep(folder, manifest, history)), manifest)
     from tune_constraints.analysis.reading._foreign import read_results_table
 
     rows = read_results_table(path)
     if history and "epoch" not in rows:
         raise InputError(f"{path} has no epoch column, so it holds no history. Give a sweep folder")
-    return Source(path, rows if history else last_epochs(rows), None)
+    return LoadedSource(path, rows if history else last_epochs(rows), None)
 
 
 def last_epochs(results: pd.DataFrame) -> pd.DataFrame:
@@ -130,8 +136,8 @@ def last_epochs(results: pd.DataFrame) -> pd.DataFrame:
     return last.drop(columns="epoch")
 
 
-def _warn_of_different_setups(sources: list[Source]) -> None:
-    first: dict[str, tuple[str, Source]] = {}
+def _warn_of_different_setups(sources: list[LoadedSource]) -> None:
+    first: dict[str, tuple[str, LoadedSource]] = {}
     for source in sources:
         for task, setup in source.rows[["task", "setup"]].drop_duplicates().to_numpy():
             known, other = first.setdefault(task, (setup, source))

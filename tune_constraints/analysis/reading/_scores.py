@@ -7,8 +7,15 @@ from tune_constraints.analysis.reading._columns import arrange, settings
 from tune_constraints.core import InputError, Objective, h_beta
 
 
-def objective_of(results: pd.DataFrame, beta: float | None) -> Objective:
-    """H-beta at `beta` if one is given, even for a sweep with a limit; else the rows' own."""
+def objective_of(results: pd.DataFrame, beta: float | None = None) -> Objective:
+    """The objective by which the results are ranked.
+
+    Args:
+        beta: Give H-beta at this beta, even for a sweep with a limit on violation.
+
+    Raises:
+        InputError: If the rows have different objectives and no `beta` is given.
+    """
     recorded = results.reindex(columns=list(OBJECTIVE)).drop_duplicates().to_dict("records")
     objectives = [
         Objective.parse({OBJECTIVE[k]: v for k, v in row.items() if pd.notna(v)}, "objective")

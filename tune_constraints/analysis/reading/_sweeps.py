@@ -25,9 +25,22 @@ from tune_constraints.analysis.reading._columns import arrange
 logger = logging.getLogger(__name__)
 
 _ALWAYS = (
-    *("trial", "config", "stage", "seed", *CELL, *COMMON_SETTINGS),
-    *("status", "epochs", "seconds", "error", "performance", "violation", "collapsed", "items"),
-    *("test_performance", "test_violation"),
+    "trial",
+    "config",
+    "stage",
+    "seed",
+    *CELL,
+    *COMMON_SETTINGS,
+    "status",
+    "epochs",
+    "seconds",
+    "error",
+    "performance",
+    "violation",
+    "collapsed",
+    "items",
+    "test_performance",
+    "test_violation",
 )
 _ENFORCED = ("enforced_performance", "enforced_violation")
 _VALIDATION = {*MEASURED, *_ENFORCED, "seconds"}

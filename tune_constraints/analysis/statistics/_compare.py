@@ -15,8 +15,22 @@ from tune_constraints.core import InputError
 logger = logging.getLogger(__name__)
 
 _COLUMNS = [
-    *("task", "metric", "cell", "config", "n", "lost", "mean", "std", "low", "high"),
-    *("against", "difference", "difference_low", "difference_high", "p", "verdict"),
+    "task",
+    "metric",
+    "cell",
+    "config",
+    "n",
+    "lost",
+    "mean",
+    "std",
+    "low",
+    "high",
+    "against",
+    "difference",
+    "difference_low",
+    "difference_high",
+    "p",
+    "verdict",
 ]
 
 
@@ -62,7 +76,7 @@ def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str)
     reference, configs = _reference(ranking, against), ranking.configs
     confirmed = configs["confirmed"]
     shown = confirmed if confirmed.any() else configs.index.isin(ranking.tuned.index)
-    winner = ranking.winner and ranking.winner.config
+    winner = ranking.winner.config if ranking.winner else None
     configs = configs[shown | configs.index.isin([reference, winner])]
     rows = []
     for metric in metrics or [ranking.split + m for m in ("performance", "violation", "score")]:
@@ -78,10 +92,23 @@ def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str)
         ):
             own = estimate(sample)
             rows.append(
-                (
-                    *(ranking.task, metric, row.cell, row.Index, own.n, row.lost),
-                    *(own.mean, own.std, own.low, own.high),
-                    *(against, gap.mean, gap.low, gap.high, gap.p, call if gap.n else None),
-                )
+                {
+                    "task": ranking.task,
+                    "metric": metric,
+                    "cell": row.cell,
+                    "config": row.Index,
+                    "n": own.n,
+                    "lost": row.lost,
+                    "mean": own.mean,
+                    "std": own.std,
+                    "low": own.low,
+                    "high": own.high,
+                    "against": against,
+                    "difference": gap.mean,
+                    "difference_low": gap.low,
+                    "difference_high": gap.high,
+                    "p": gap.p,
+                    "verdict": call if gap.n else None,
+                }
             )
     return pd.DataFrame(rows, columns=_COLUMNS)

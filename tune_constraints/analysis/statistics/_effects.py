@@ -8,7 +8,7 @@ from statistics import median_low
 import pandas as pd
 
 from tune_constraints._records import AXES, BASELINE
-from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
+from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
 from tune_constraints.analysis.statistics._intervals import (
     Estimate,
     Sample,
@@ -17,13 +17,23 @@ from tune_constraints.analysis.statistics._intervals import (
     estimate,
 )
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._top import axes_for
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = [
-    *("task", "axis", "metric", "value", "versus", "cells", "wins", "seeds"),
-    *("difference", "low", "high", "p", "verdict"),
+    "task",
+    "axis",
+    "metric",
+    "value",
+    "versus",
+    "cells",
+    "wins",
+    "seeds",
+    "difference",
+    "low",
+    "high",
+    "p",
+    "verdict",
 ]
 
 Pairs = Sequence[tuple[str, str]]
@@ -56,7 +66,9 @@ def effects(
     rows = []
     for ranking in rankings(results, beta):
         table = effects_table(ranking, axis, metric, pairs)
-        for note in effects_notes(ranking, table) if len(table) or not pairs else ():
+        if pairs and table.empty:
+            continue
+        for note in effects_notes(ranking, table):
             logger.warning("%s: %s", ranking.task, note)
         rows += table.to_dict("records")
     return pd.DataFrame(rows, columns=_COLUMNS)
@@ -86,9 +98,24 @@ def effects_table(
             wins = sum(a.mean > b.mean for a, b in matched)
             effect, seeds = _effect(matched)
             estimates.append(effect)
-            found.append((ranking.task, axis, metric, value, versus, len(matched), wins, seeds))
-        for row, effect, call in zip(found, estimates, calls(estimates), strict=True):
-            rows.append((*row, effect.mean, effect.low, effect.high, effect.p, call))
+            found.append(
+                {
+                    "task": ranking.task,
+                    "axis": axis,
+                    "metric": metric,
+                    "value": value,
+                    "versus": versus,
+                    "cells": len(matched),
+                    "wins": wins,
+                    "seeds": seeds,
+                    "difference": effect.mean,
+                    "low": effect.low,
+                    "high": effect.high,
+                    "p": effect.p,
+                }
+            )
+        for row, call in zip(found, calls(estimates), strict=True):
+            rows.append(row | {"verdict": call})
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 

@@ -9,6 +9,7 @@ from typing import Self
 
 LEVEL = 0.95
 TOO_CLOSE = "too close to call"
+_ROUNDING_ERROR = 1e-12
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,11 @@ class Estimate:
     """A mean over `n` seeds. The other fields are NaN when there is only one.
 
     Attributes:
+        mean: The mean.
+        n: The number of seeds.
         std: The standard deviation of one seed's figure.
-        low, high: The ends of a 95% interval for the mean.
+        low: The lower end of a 95% interval for the mean.
+        high: Its upper end.
         p: The two-sided p-value of a mean of 0.
     """
 
@@ -30,6 +34,7 @@ class Estimate:
 
     @property
     def has_interval(self) -> bool:
+        """Whether `low` and `high` are known."""
         return not math.isnan(self.low)
 
     def widened(self, other: "Estimate | None") -> Self:
@@ -90,7 +95,12 @@ def contrast(terms: Sequence[tuple[float, Sample]], offset: float = 0.0) -> Esti
     from scipy.special import stdtr, stdtrit
 
     margin = float(stdtrit(n - 1, (1 + LEVEL) / 2)) * error
-    p = 1.0 if abs(mean) < 1e-12 else 2 * float(stdtr(n - 1, -abs(mean) / max(error, 1e-300)))
+    if abs(mean) < _ROUNDING_ERROR:
+        p = 1.0
+    elif error == 0:
+        p = 0.0
+    else:
+        p = 2 * float(stdtr(n - 1, -abs(mean) / error))
     return Estimate(mean, n, error * math.sqrt(n), mean - margin, mean + margin, p)
 
 
@@ -103,8 +113,10 @@ def held_out(scores: Sequence[Sample], figures: Sequence[Sample], k: int = 1) ->
     if len(scores) <= k:
         return None
     seeds = [s for s in scores[0].by_seed if all(s in other.by_seed for other in scores)]
+    if len(seeds) < 2:
+        return None
     values = {}
-    for seed in seeds if len(seeds) > 1 else ():
+    for seed in seeds:
         others = [
             (sample.mean * sample.n - sample.by_seed[seed]) / (sample.n - 1) for sample in scores
         ]

@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import BASELINE, Outcome, Standing, standings, unconfirmed_leader
+from tune_constraints._records import (
+    BASELINE,
+    CELL,
+    Outcome,
+    Params,
+    Standing,
+    standings,
+    unconfirmed_leader,
+)
 from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import CELL, STATUSES, settings
+from tune_constraints.analysis.reading._columns import STATUSES, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._results import last_epochs
 from tune_constraints.analysis.reading._scores import objective_of, with_scores
@@ -19,9 +27,12 @@ from tune_constraints.core import InputError, Objective, h_beta
 
 logger = logging.getLogger(__name__)
 
+LIMIT_MET = 0.5
+"""Under `max_violation`, the score that parts trials within the limit from those beyond it."""
+
 
 class Ranking:
-    """The trials of one task and set-up, ranked on validation data by `core._standings`.
+    """The trials of one task and set-up, ranked on validation data by `standings`.
 
     Attributes:
         trials: Every row.
@@ -97,9 +108,14 @@ class Ranking:
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """Those of them that have a usable trial, by score."""
+        """The rows of `tuned` that have a usable trial, by score."""
         usable = self.tuned[self.tuned["usable"]]
         return usable.sort_values("score", ascending=False, kind="stable")
+
+    @cached_property
+    def constrained(self) -> pd.DataFrame:
+        """The rows of `cells` other than the baseline."""
+        return self.cells[self.cells["loss"] != BASELINE]
 
     @cached_property
     def baseline(self) -> str | None:
@@ -128,14 +144,16 @@ class Ranking:
         return "test_" if self.has("test_performance") and self.has("test_violation") else ""
 
     def rows(self, config: str) -> pd.DataFrame:
+        """The configuration's rows of `counted`."""
         return self.counted.iloc[self._positions[config]]
 
-    def params(self, config: str) -> dict[str, Any]:
+    def params(self, config: str) -> Params:
         """The configuration's axes and settings, without those that do not apply."""
         values = self.rows(config)[[*CELL, *self.settings]].head(1).to_dict("records")[0]
         return {key: value for key, value in values.items() if pd.notna(value)}
 
     def has(self, metric: str) -> bool:
+        """Whether any counted trial has a value of `metric`."""
         return metric in self.counted and bool(self.counted[metric].notna().any())
 
     def sample(self, config: str, metric: str) -> Sample:
@@ -143,10 +161,8 @@ class Ranking:
         positions, values = self._positions[config], self._column(metric)
         sample = Sample.of({self._seeds[i]: values[i] for i in positions if np.isfinite(values[i])})
         if sample.n == 1 and "seeds" in self.counted:
-            seeds, std = (
-                self._column("seeds")[positions[0]],
-                self._printed_std(positions[0], metric),
-            )
+            seeds = self._column("seeds")[positions[0]]
+            std = self._printed_std(positions[0], metric)
             if seeds > 1 and std >= 0:
                 return Sample(sample.mean, int(seeds), {}, std)
         return sample
@@ -190,18 +206,19 @@ class Ranking:
         return {name: int(counts[name]) for name in names if name in counts}
 
     def left_out_note(self) -> str | None:
+        """`left_out` as a sentence."""
         if not self.left_out:
             return None
         reasons = ", ".join(f"{count} {reason}" for reason, count in self.left_out.items())
         return f"Left out of the ranking, of {len(self.trials)} trials: {reasons}."
 
     def limit_note(self) -> str | None:
-        """Says so if there is a `max_violation` and no configuration meets it."""
+        """A note that no configuration meets `max_violation`, if there is one and none does."""
         limit, winner = self.objective.max_violation, self.winner
         if limit is None or winner is None or winner.meets_limit:
             return None
         subject = "No trial meets"
-        if any(outcome.usable and outcome.score >= 0.5 for outcome in self._outcomes):
+        if any(outcome.usable and outcome.score >= LIMIT_MET for outcome in self._outcomes):
             subject = "Over its seeds, no configuration meets"
         return (
             f"{subject} max_violation = {limit:g}"
@@ -231,7 +248,9 @@ def rankings(
         for name, (setup, part) in zip(names, setups, strict=True):
             label = f"{task} ({name if names.count(name) == 1 else setup})"
             found.append(Ranking(task if len(names) == 1 else label, part, objective))
-    for ranking in () if quiet else found:
+    if quiet:
+        return found
+    for ranking in found:
         if note := ranking.left_out_note():
             logger.info("%s: %s", ranking.task, note)
         if note := ranking.limit_note():

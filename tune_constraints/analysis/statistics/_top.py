@@ -6,23 +6,35 @@ from operator import itemgetter
 
 import pandas as pd
 
-from tune_constraints._records import AXES, BASELINE
-from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import CELL, axis_values, in_paper_order
+from tune_constraints._records import BASELINE, CELL
+from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
 from tune_constraints.analysis.statistics._intervals import Estimate, contrast, estimate, held_out
-from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._ranking import LIMIT_MET, Ranking, rankings
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_K = 5  # As in Song and Lee's figures.
+
 _COLUMNS = [
-    *("task", "axis", "value", "n", "h_beta", "score", "low", "high"),
-    *("best_cell", "best_h_beta", "best_score", "tried", "trials"),
+    "task",
+    "axis",
+    "value",
+    "n",
+    "h_beta",
+    "score",
+    "low",
+    "high",
+    "best_cell",
+    "best_h_beta",
+    "best_score",
+    "tried",
+    "trials",
 ]
 
 
 def top_k(
-    results: pd.DataFrame, axis: str | None = None, *, k: int = 5, beta: float | None = None
+    results: pd.DataFrame, axis: str | None = None, *, k: int = DEFAULT_K, beta: float | None = None
 ) -> pd.DataFrame:
     """For each task and value of `axis` (or of all three), the mean of its `k` best cells.
 
@@ -46,19 +58,13 @@ def top_k(
     return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=_COLUMNS)
 
 
-def axes_for(axis: str | None) -> tuple[str, ...]:
-    if axis is not None and axis not in AXES:
-        raise InputError(unknown("axis", axis, AXES))
-    return AXES if axis is None else (axis,)
-
-
 def check_k(k: int) -> None:
     if not isinstance(k, Integral) or k < 1:
         raise InputError(f"k must be a whole number of at least 1, found {k!r}")
 
 
 def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
-    cells = ranking.cells[ranking.cells["loss"] != BASELINE]
+    cells = ranking.constrained
     trials = ranking.trials.groupby(list(CELL), dropna=False, as_index=False).size()
     counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
     rows = []
@@ -69,18 +75,29 @@ def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
             top, best = group.head(k), group.iloc[0]
             interval = _interval(ranking, group, k)
             behind = counted.loc[counted["config"].isin(top.index), "trial"]
-            figures = (
-                *(ranking.task, axis, value, len(group), top["h_beta"].mean(), top["score"].mean()),
-                *(interval.low, interval.high, best["cell"], best["h_beta"], best["score"]),
-                *(int(tried[value]), " ".join(behind)),
+            found.append(
+                {
+                    "task": ranking.task,
+                    "axis": axis,
+                    "value": value,
+                    "n": len(group),
+                    "h_beta": top["h_beta"].mean(),
+                    "score": top["score"].mean(),
+                    "low": interval.low,
+                    "high": interval.high,
+                    "best_cell": best["cell"],
+                    "best_h_beta": best["h_beta"],
+                    "best_score": best["score"],
+                    "tried": int(tried[value]),
+                    "trials": " ".join(behind),
+                }
             )
-            found.append(dict(zip(_COLUMNS, figures, strict=True)))
         rows += sorted(found, key=itemgetter("score"), reverse=True)
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
-    """Spans the chosen cells' own interval and the one with each seed held out of the choice."""
+    """The top-k mean, with an interval widened to allow for the luck of choosing the k best."""
     if "seeds" not in ranking.counted and (cells["seeds"].head(k) == 1).any():
         return Estimate(cells["score"].head(k).mean(), 1)
     samples = [ranking.sample(config, "score") for config in cells.index]
@@ -91,7 +108,7 @@ def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
 
 
 def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
-    """What makes these figures an unfair comparison."""
+    """Notes on whatever makes a `top_table` an unfair comparison."""
     notes, unequal = [], []
     tried = ranking.trials[list(CELL)].drop_duplicates()
     constrained = tried[tried["loss"] != BASELINE]
@@ -106,8 +123,8 @@ def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
         ranked = set(own["value"])
         if absent := [v for v in in_paper_order(axis_values(constrained, axis)) if v not in ranked]:
             notes.append(f"No completed, uncollapsed trial has the {axis} {', '.join(absent)}.")
-    cells = ranking.cells[ranking.cells["loss"] != BASELINE]
-    if len(beyond := cells.loc[~cells["meets_limit"] & (cells["score"] > 0.5), "cell"]):
+    cells = ranking.constrained
+    if len(beyond := cells.loc[~cells["meets_limit"] & (cells["score"] > LIMIT_MET), "cell"]):
         notes.append(
             f"Scores are means over seeds. {', '.join(beyond)} met max_violation on some seeds "
             "but not on their mean, so `best` and `export` count the limit as missed."

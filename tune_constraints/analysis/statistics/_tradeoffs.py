@@ -2,19 +2,27 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from tune_constraints._presentation import beta_span
+from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, lead_note
+from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of, lead_note
 
 logger = logging.getLogger(__name__)
 
 _FIGURES = ["cell", "config", "trial", "confirmed", "performance", "violation"]
-_EDGE = 1e-12
-_GRID = 512
+
+# The search for winners runs over the share w = beta^2 / (1 + beta^2), from 0 to 1.
+_EDGE = 1e-12  # Keeps w off 0 and 1, where a rate of 0 would give 0 * infinity.
+_GRID = 512  # The shares that are tried before bisecting.
+_RESOLUTION = 1e-14  # Bisection stops here, a hundred or so floats apart.
+_NARROWEST = 1e-10  # A narrower range comes from rounding where three rivals cross.
+_TIE = 1e-15  # Scores this close differ by rounding alone.
 
 
 def pareto_front(results: pd.DataFrame) -> pd.DataFrame:
@@ -23,15 +31,14 @@ def pareto_front(results: pd.DataFrame) -> pd.DataFrame:
     Figures are means over seeds, in order of rising violation. A configuration with a diverged or
     collapsed seed is left off.
     """
-    rows = [
-        (ranking.task, *row)
-        for ranking in rankings(results, beta=1)
-        for row in front_of(ranking).reset_index()[_FIGURES].itertuples(index=False)
-    ]
+    rows = []
+    for ranking in rankings(results, beta=1):
+        rows += front_of(ranking).reset_index().assign(task=ranking.task).to_dict("records")
     return pd.DataFrame(rows, columns=["task", *_FIGURES])
 
 
 def front_of(ranking: Ranking) -> pd.DataFrame:
+    """The rows of `ranking.configs` that are on the Pareto front."""
     sound = ranking.ranked[ranking.ranked["lost"] == 0]
     ordered = sound.sort_values(["violation", "performance"], ascending=[True, False])
     points = ordered[["violation", "performance"]]
@@ -39,16 +46,17 @@ def front_of(ranking: Ranking) -> pd.DataFrame:
     return ordered[improves.groupby([points["violation"], points["performance"]]).transform("any")]
 
 
-def beta_ranges(results: pd.DataFrame) -> pd.DataFrame:
+def beta_ranges(results: pd.DataFrame, *, sources: Iterable[PathLike] = ()) -> pd.DataFrame:
     """The configuration that is best on validation data from `beta_from` to `beta_to`.
 
     A task's ranges run from 0 to infinity. As in every ranking, only confirmed configurations can
     win when there are any. A warning names each range in which an unconfirmed one leads.
+
+    Args:
+        sources: The paths that `results` was loaded from. For a sweep folder among them, each
+            warning ends with the command that confirms the leader.
     """
-    return ranges_with_warnings(results, {})
-
-
-def ranges_with_warnings(results: pd.DataFrame, folders: Folders) -> pd.DataFrame:
+    folders = folders_of(sources)
     rows = []
     for ranking in rankings(results, beta=1):
         rows += ranges_of(ranking).to_dict("records")
@@ -58,6 +66,7 @@ def ranges_with_warnings(results: pd.DataFrame, folders: Folders) -> pd.DataFram
 
 
 def ranges_of(ranking: Ranking) -> pd.DataFrame:
+    """One task's rows of `beta_ranges`."""
     ranked = ranking.ranked
     rivals = ranked[ranked["confirmed"] == ranked["confirmed"].any()]
     changes = _Envelope(ranking, rivals).changes() if len(rivals) else []
@@ -76,12 +85,8 @@ def range_notes(ranking: Ranking, folders: Folders) -> list[str]:
     notes = []
     for low, high in ranges[["beta_from", "beta_to"]].to_numpy().tolist():
         if note := lead_note(ranking.at(_round_beta(low, high)), folders):
-            notes.append(f"Beta {span(low, high)}. {note}")
+            notes.append(f"Beta {beta_span(low, high)}. {note}")
     return notes
-
-
-def span(low: float, high: float) -> str:
-    return f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}"
 
 
 def _round_beta(low: float, high: float) -> float:
@@ -121,18 +126,20 @@ class _Envelope:
         found = [change for pair in pairwise(points) for change in self._between(*pair)]
         starts = [(0.0, points[0][1]), *found]
         ends = [share for share, _ in found] + [1.0]
-        wide = [start for start, end in zip(starts, ends, strict=True) if end - start[0] > 1e-10]
+        wide = [
+            start for start, end in zip(starts, ends, strict=True) if end - start[0] > _NARROWEST
+        ]
         return [(0.0, wide[0][1]), *(b for a, b in pairwise(wide) if a[1] != b[1])]
 
     def _between(self, low: tuple[float, int], high: tuple[float, int]) -> list[tuple[float, int]]:
         if low[1] == high[1]:
             return []
-        if high[0] - low[0] < 1e-14:
+        if high[0] - low[0] < _RESOLUTION:
             return [high]
         share = (low[0] + high[0]) / 2
         scores = self._scores(share)
         # On a tie within rounding a neighbour keeps the lead, or equal rivals would alternate.
-        best = scores.max() - 1e-15
+        best = scores.max() - _TIE
         middle = (
             share,
             next(i for i in (low[1], high[1], int(scores.argmax())) if scores[i] >= best),

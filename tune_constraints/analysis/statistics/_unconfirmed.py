@@ -1,20 +1,24 @@
 """The note that an unconfirmed configuration leads."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tune_constraints._presentation import one_line
 from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
-from tune_constraints.analysis.output._text import one_line
+from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 Folders = dict[str, ConfirmAdvice]
 
 
-def folders_of(sources: Iterable[Path]) -> Folders:
+def folders_of(sources: Iterable[PathLike]) -> Folders:
     """The sweep folders among the sources, under each name that the `sweep` column may give."""
+    if isinstance(sources, str | os.PathLike):
+        sources = [sources]
     found = {}
     for source in sources:
-        path = source.expanduser().resolve()
+        path = Path(source).expanduser().resolve()
         if path.is_dir():
             found[path.name] = found[str(path)] = ConfirmAdvice(SweepFolder(path))
     return found
@@ -23,7 +27,7 @@ def folders_of(sources: Iterable[Path]) -> Folders:
 def lead_note(ranking: Ranking, folders: Folders) -> str | None:
     """Names the unconfirmed leader, if any. A second line has the command that confirms it.
 
-    A table with no confirm stage draws no note: its seeds, if it has several, are its own affair.
+    There is no note for a table without a confirm stage, as nothing can be run to confirm it.
     """
     config = ranking.unconfirmed_leader
     if config is None:

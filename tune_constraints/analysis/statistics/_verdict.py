@@ -1,12 +1,14 @@
 """The answer of a sweep: its best configuration beside the baseline."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE
+from tune_constraints._records import BASELINE, Params
+from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._intervals import (
+    TOO_CLOSE,
     Estimate,
     Sample,
     difference,
@@ -14,10 +16,10 @@ from tune_constraints.analysis.statistics._intervals import (
     held_out,
 )
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, lead_note
+from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of, lead_note
 from tune_constraints.core import Objective
 
-_FIGURES = ("performance", "violation", "h_beta", "score")
+_MEASURES = ("performance", "violation")
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,12 @@ class Choice:
     """A configuration that was chosen on validation data, and what it measured.
 
     Attributes:
+        cell: Its values on the three axes, as in `soft/sampling-10/static`.
+        config: Its id in the `config` column.
         trial: Its best trial.
+        params: Its axis values and settings.
         confirmed: Whether the figures come from fresh seeds rather than from the search.
+        seeds: The number of seeds behind its figures.
         lost: How many of its `seeds` diverged or collapsed. They count as 0 in the scores.
         metrics: By column, such as `violation` or `test_h_beta`.
     """
@@ -34,7 +40,7 @@ class Choice:
     cell: str
     config: str
     trial: str
-    params: dict[str, Any]
+    params: Params
     confirmed: bool
     seeds: int
     lost: int
@@ -46,6 +52,8 @@ class Verdict:
     """One task's answer. `str` gives the recommendation in a sentence or two.
 
     Attributes:
+        task: The task's name.
+        objective: What the configurations were ranked by.
         best: None if no trial completed without collapsing. It may be the baseline.
         baseline: The best configuration with the loss `none`.
         difference: The best minus the baseline for each metric, paired by seed.
@@ -68,7 +76,7 @@ class Verdict:
         if self.best is None:
             return f"On {self.task}, no trial completed without collapsing, so none can be advised."
         prefix = "test_" if "test_score" in self.best.metrics else ""
-        performance, violation = (self.best.metrics[prefix + m].mean for m in _FIGURES[:2])
+        performance, violation = (self.best.metrics[prefix + m].mean for m in _MEASURES)
         name = "the unconstrained baseline" if self.best.cell == BASELINE else self.best.cell
         advice = f"use {name}" if self.meets_limit is not False else f"{name} comes closest"
         sentence = (
@@ -78,23 +86,36 @@ class Verdict:
         gain = self.difference.get(f"{prefix}score")
         if self.baseline is None or gain is None:
             return sentence + "."
-        performance, violation = (self.baseline.metrics[prefix + m].mean for m in _FIGURES[:2])
+        performance, violation = (self.baseline.metrics[prefix + m].mean for m in _MEASURES)
         sentence += f", against the baseline's {performance:.3f} and {violation:.3f}."
-        plain = self.objective.max_violation is None and not self.best.lost + self.baseline.lost
-        figure = "H-beta" if plain else "score"
+        lost = self.best.lost + self.baseline.lost
+        figure = "H-beta" if self.objective.max_violation is None and lost == 0 else "score"
         sentence += f" The difference in {figure} is {gain.mean:+.3f}"
         if not gain.has_interval:
             return sentence + ", on one seed and so of unknown certainty."
-        call = "a gain" if gain.low > 0 else "a loss" if gain.high < 0 else "too close to call"
+        if gain.low > 0:
+            call = "a gain"
+        elif gain.high < 0:
+            call = "a loss"
+        else:
+            call = TOO_CLOSE
         return (
             f"{sentence} (95% interval {gain.low:+.3f} to {gain.high:+.3f}, {gain.n} seeds), "
             f"which is {call}."
         )
 
 
-def verdict(results: pd.DataFrame, *, beta: float | None = None) -> list[Verdict]:
-    """For each task, the configuration that is best on validation data beside the baseline."""
-    return [verdict_of(ranking, {}) for ranking in rankings(results, beta, quiet=True)]
+def verdict(
+    results: pd.DataFrame, *, beta: float | None = None, sources: Iterable[PathLike] = ()
+) -> list[Verdict]:
+    """For each task, the configuration that is best on validation data beside the baseline.
+
+    Args:
+        sources: The paths that `results` was loaded from. For a sweep folder among them, the note
+            on an unconfirmed leader ends with the command that confirms it.
+    """
+    folders = folders_of(sources)
+    return [verdict_of(ranking, folders) for ranking in rankings(results, beta, quiet=True)]
 
 
 def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
@@ -182,7 +203,7 @@ def _notes(
             notes.append(f"On test data its violation, {test:.4f}, is above {limit:g}.")
     notes.append(lead)
     if best and baseline and "enforced_h_beta" in baseline.metrics and not baseline.lost:
-        enforced = (baseline.metrics[f"enforced_{name}"].mean for name in _FIGURES[:2])
+        enforced = (baseline.metrics[f"enforced_{name}"].mean for name in _MEASURES)
         if (score := ranking.objective.score(*enforced)) > best.metrics["score"].mean:
             notes.append(
                 f"Decoding alone may be the answer: the baseline, enforced, scores {score:.4f} on "

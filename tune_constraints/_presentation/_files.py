@@ -10,6 +10,7 @@ from tune_constraints.core import InputError
 
 
 def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
+    """Write a file whole, making its folder if need be. Returns the path with `~` expanded."""
     path = Path(path).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+_ROUNDING_ERROR = 1e-12
+_ROUNDS_TO_ZERO = 5e-5  # At four decimals.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _LATEX = str.maketrans(
@@ -30,25 +32,19 @@ def shown(value: Any) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, float):
-        return f"{value:.1e}" if 1e-12 < abs(value) < 5e-5 else f"{value:z.4f}"
+        tiny = _ROUNDING_ERROR < abs(value) < _ROUNDS_TO_ZERO
+        return f"{value:.1e}" if tiny else f"{value:z.4f}"
     return one_line(str(value))
 
 
-def describe(params: dict[str, Any]) -> str:
-    """The settings of a configuration, other than its cell."""
-    return ", ".join(
-        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in params.items()
-        if key not in ("loss", "exploration", "samples", "integration")
-    )
-
-
 def latex_text(text: str) -> str:
+    """Escaped for pdfLaTeX. A character that its fonts lack is given by its code point."""
     escaped = one_line(text).translate(_LATEX)
     return "".join(c if c.isascii() or c in _LATEX_LETTERS else f"U+{ord(c):04X}" for c in escaped)
 
 
 def markdown_text(text: str) -> str:
+    """Escaped for Markdown."""
     # An underscore inside a word is never emphasis, so `proj_con` stays readable.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
 
@@ -60,7 +56,7 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: 
 
 
 def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> str:
-    """Likewise, as a `tabular` that needs no package."""
+    """Lay out cells that are already escaped, as a `tabular` that needs no package."""
     head, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
     lines = [rf"\begin{{tabular}}{{{align}}}", r"\hline", head, r"\hline", *body, r"\hline"]
     return "\n".join([*lines, r"\end{tabular}", ""])
@@ -71,6 +67,22 @@ def cells_of(frame: pd.DataFrame) -> tuple[list[str], list[list[str]], str]:
     align = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in frame.dtypes)
     rows = [[shown(value) for value in row] for row in frame.itertuples(index=False)]
     return [one_line(str(name)) for name in frame.columns], rows, align
+
+
+def to_plain(frame: pd.DataFrame, title: str = "") -> str:
+    """Aligned columns with a row on each line: never cut or wrapped, and quick at any length."""
+    from rich.cells import cell_len
+
+    header, rows, align = cells_of(frame)
+    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [one_line(title)] if title else []
+    for row in (header, ["-" * width for width in widths], *rows):
+        padded = []
+        for text, width, side in zip(row, widths, align, strict=True):
+            gap = " " * (width - cell_len(text))
+            padded.append(gap + text if side == "r" else text + gap)
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines) + "\n"
 
 
 def to_markdown(frame: pd.DataFrame) -> str:

@@ -1,0 +1,50 @@
+"""Presenting tables, for the report and the commands: text formats, files and narrow views."""
+
+from tune_constraints._presentation._files import to_parquet, write_file
+from tune_constraints._presentation._text import (
+    cells_of,
+    latex_table,
+    latex_text,
+    markdown_table,
+    markdown_text,
+    one_line,
+    to_csv,
+    to_json,
+    to_latex,
+    to_markdown,
+    to_plain,
+    unguard,
+)
+from tune_constraints._presentation.views._compare import compare_views
+from tune_constraints._presentation.views._effects import effects_views
+from tune_constraints._presentation.views._top import top_views
+from tune_constraints._presentation.views._tradeoffs import beta_span, ranges_view
+from tune_constraints._presentation.views._trials import trials_view, trouble_view
+from tune_constraints._presentation.views._verdict import confirm_view, describe, verdict_view
+
+__all__ = [
+    "beta_span",
+    "cells_of",
+    "compare_views",
+    "confirm_view",
+    "describe",
+    "effects_views",
+    "latex_table",
+    "latex_text",
+    "markdown_table",
+    "markdown_text",
+    "one_line",
+    "ranges_view",
+    "to_csv",
+    "to_json",
+    "to_latex",
+    "to_markdown",
+    "to_parquet",
+    "to_plain",
+    "top_views",
+    "trials_view",
+    "trouble_view",
+    "unguard",
+    "verdict_view",
+    "write_file",
+]

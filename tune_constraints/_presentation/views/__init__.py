@@ -1,0 +1,1 @@
+"""Narrow versions of the analysis's tables, for the terminal and the report."""

@@ -1,0 +1,43 @@
+"""Lists of trials."""
+
+import json
+
+import pandas as pd
+
+from tune_constraints._records import COMMON_SETTINGS, SETTING_COLUMNS
+
+
+def trials_view(results: pd.DataFrame) -> pd.DataFrame:
+    """A table from `load_results`, less its empty columns and the lesser ones that never vary."""
+    settings = json.loads(results.attrs[SETTING_COLUMNS])
+    varying = [
+        name
+        for name in ("sweep", "task", "stage", "seed", *settings, "collapsed")
+        if name in COMMON_SETTINGS or results[name].nunique() > 1
+    ]
+    figures = ["performance", "violation", "h_beta"]
+    if results["objective_max_violation"].notna().any():
+        figures.append("score")
+    names = ["trial", "cell", *varying, "status", "epoch" if "epoch" in results else "epochs"]
+    view = results.reindex(columns=[*names, *figures, "test_h_beta", "error"])
+    for name in view[varying].select_dtypes("float").columns:
+        view[name] = view[name].map("{:.3g}".format, na_action="ignore")
+    view["error"] = view["error"].str.slice(0, 80)
+    return view.dropna(axis="columns", how="all") if len(view) else view
+
+
+def trouble_view(trials: pd.DataFrame) -> pd.DataFrame:
+    """Collapsed, diverged and failed trials, with those that ended alike on one row."""
+    ended = trials["status"].isin(["diverged", "failed"])
+    collapsed = ("collapsed, " + trials["status"]).replace("collapsed, completed", "collapsed")
+    rows = trials.assign(
+        outcome=trials["status"].where(ended, collapsed),
+        message=trials["error"].fillna("").str.slice(0, 2000),
+    )[ended | trials["collapsed"]]
+    groups = rows.groupby(["outcome", "cell", "message"], as_index=False)["trial"]
+    view = groups.agg(count="size", trials=" ".join)
+    view = view.sort_values(["outcome", "count"], ascending=False, kind="stable")
+    columns = ["outcome", "cell", "count", "trials"]
+    if any(view["message"]):
+        columns.append("message")
+    return view[columns]

@@ -1,0 +1,65 @@
+"""A sweep as an Optuna study on disk, for optuna-dashboard."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from tune_constraints._presentation import write_file
+from tune_constraints._records import CELL, quiet_optuna
+from tune_constraints.analysis.reading._results import PathLike, join, read_history, read_sources
+from tune_constraints.analysis.statistics._optuna import STATES, optuna_trials
+from tune_constraints.analysis.statistics._ranking import rankings
+from tune_constraints.core import InputError
+
+_MARK = "written_by_tune_constraints"
+
+
+def export_study(*sources: PathLike, output: PathLike, beta: float | None = None) -> Path:
+    """Write an SQLite file with a study for each task: `optuna-dashboard sqlite:///OUTPUT`.
+
+    It has the finished search trials: pruned ones as pruned, diverged ones as failed, and the
+    score of every epoch as an intermediate value.
+    """
+    import optuna
+
+    _refuse_other_databases(Path(output).expanduser())
+    read = read_sources(sources)
+    history = read_history(read, beta)
+    curves: dict[tuple[str, str], dict[int, float]] = {}
+    for sweep, trial, epoch, score in history[["sweep", "trial", "epoch", "score"]].to_numpy():
+        curves.setdefault((sweep, trial), {})[int(epoch)] = score
+    # In memory first: on disk, Optuna would wait for a sync several times for each trial.
+    with closing(sqlite3.connect(":memory:")) as database, quiet_optuna():
+        storage = optuna.storages.RDBStorage(
+            "sqlite://", engine_kwargs={"creator": lambda: database}
+        )
+        for ranking in rankings(join(read, beta), quiet=True):
+            rows = ranking.trials
+            rows = rows[(rows["stage"] == "search") & rows["status"].isin(list(STATES))]
+            rows = rows[(rows["status"] != "completed") | rows["score"].notna()]
+            study = optuna.create_study(
+                storage=storage, study_name=ranking.task, direction="maximize"
+            )
+            study.set_user_attr(_MARK, True)
+            study.set_user_attr("objective", str(ranking.objective))
+            study.add_trials(optuna_trials(rows, [*CELL, *ranking.settings], curves))
+        content = database.serialize()
+        storage.remove_session()
+        storage.engine.dispose()
+    return write_file(output, content)
+
+
+def _refuse_other_databases(path: Path) -> None:
+    if not path.is_file():
+        return
+    others = (
+        "SELECT COUNT(*) FROM studies WHERE study_id NOT IN "
+        "(SELECT study_id FROM study_user_attributes WHERE key = ?)"
+    )
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            ours = database.execute(others, [_MARK]).fetchone()[0] == 0
+    except sqlite3.Error:
+        ours = False
+    if not ours and path.stat().st_size:
+        raise InputError(f"{path} exists and is not an earlier export: choose another name")

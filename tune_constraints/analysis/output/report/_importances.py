@@ -1,0 +1,11 @@
+"""The parameters that set the best trials apart."""
+
+from tune_constraints.analysis.output.report._section import Evidence, Section
+from tune_constraints.analysis.statistics._importances import importances_of
+
+
+def section(task: Evidence) -> Section | None:
+    if task.ranking.constrained.empty:
+        return None
+    shares = importances_of(task.ranking)
+    return Section("_importances.html", {"importances": shares}) if shares else None

@@ -1,0 +1,45 @@
+"""The commands that compare configurations and axis values."""
+
+from typing import Annotated
+
+import typer
+
+from tune_constraints.cli._analysis_options import Axis, Beta, Formats, Output, Query, Sources
+from tune_constraints.cli._formats import emit
+
+
+def compare(
+    sources: Sources,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(help="A numeric column; may be repeated. By default the main test figures."),
+    ] = None,
+    against: Annotated[str, typer.Option(metavar="CELL", help="A cell or a config id.")] = "none",
+    beta: Beta = None,
+    query: Query = None,
+    format: Formats = None,
+    output: Output = None,
+) -> None:
+    """Give intervals over seeds, and paired differences."""
+    from tune_constraints import _presentation, analysis
+
+    trials = analysis.load_results(*sources, beta=beta, query=query)
+    frame = analysis.compare(trials, metric, against=against)
+    emit(frame, format, output, _presentation.compare_views(frame))
+
+
+def effects(
+    sources: Sources,
+    axis: Axis = None,
+    metric: Annotated[str, typer.Option(help="A numeric column, such as test_score.")] = "score",
+    beta: Beta = None,
+    query: Query = None,
+    format: Formats = None,
+    output: Output = None,
+) -> None:
+    """Compare axis values over cells that match otherwise."""
+    from tune_constraints import _presentation, analysis
+
+    trials = analysis.load_results(*sources, beta=beta, query=query)
+    frame = analysis.effects(trials, axis, metric=metric)
+    emit(frame, format, output, _presentation.effects_views(frame))
