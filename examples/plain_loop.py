@@ -1,4 +1,4 @@
-"""A constraint loss and an integration in a plain PyTorch loop, with no trainer and no Ray.
+"""The constrained step in a plain PyTorch loop, with no trainer and no Ray.
 
 A model grades a reading against three thresholds. Whatever is above a higher threshold must be
 above the lower ones too.
@@ -7,7 +7,7 @@ above the lower ones too.
 import torch
 from torch import nn
 
-from tune_constraints.algorithms import Binary, Monotone, Sampling
+from tune_constraints.algorithms import Algorithm, Binary, Monotone, Sampling
 from tune_constraints.constraints import Factorised, Group, Is, Rule
 
 ordered = Group([Rule("ordered", Is(1, at=[1, 2]) >> Is(1, at=[0, 1]))])
@@ -24,16 +24,15 @@ def train(constrained):
     (x, y), (unlabelled, _), (test_x, test_y) = readings(100), readings(2000), readings(2000)
     model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 6), nn.Unflatten(1, (3, 2)))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    loss, exploration = Binary(control_variate=True), Sampling(samples=10)
-    integration = Monotone(dual_lr=0.2)
+    algorithm = Algorithm(Binary(control_variate=True), Sampling(samples=10), Monotone(dual_lr=0.2))
 
     for _ in range(300):
         optimizer.zero_grad()
         supervised = nn.functional.cross_entropy(model(x).flatten(0, 1), y.flatten())
         if constrained:
             output = Factorised(model(unlabelled[torch.randint(2000, (128,))]))
-            term = loss(ordered, output, exploration.explore(output))
-            integration.backward(supervised, {ordered.name: term}, model.parameters())
+            terms = algorithm.terms([ordered], output, source="unlabelled")
+            algorithm.backward(supervised, terms, model.parameters())
         else:
             supervised.backward()
         optimizer.step()

@@ -3,7 +3,7 @@
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._recipe import Recipe
-from tune_constraints._planning._space import Params, Space
+from tune_constraints._planning._space import Space
 from tune_constraints._planning._user_code import user_errors
 from tune_constraints._planning.comparability._changes import (
     changed_settings,
@@ -18,6 +18,7 @@ from tune_constraints._planning.comparability._manifests import (
     with_history,
 )
 from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
+from tune_constraints._records import Params
 
 __all__ = [
     "Domain",

@@ -4,36 +4,24 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tune_constraints import algorithms as ours
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._user_code import UserCode
-from tune_constraints._records import AXES, BASELINE
+from tune_constraints._records import AXES, BASELINE, PAPER_VALUES
 from tune_constraints._wording import unknown
-from tune_constraints.algorithms._base import AxisValue
+from tune_constraints.algorithms import AxisValue, Exploration, Integration, Loss, built_in_values
 from tune_constraints.core import InputError, Settings
 
 AxisClasses = dict[str, dict[str, type[AxisValue]]]
 
-PAPER_SAMPLES = [1, 5, 10]
-_PAPER: dict[str, list[Any]] = {
-    "loss": [ours.Soft, ours.Binary, ours.Real],
-    "exploration": [ours.Top1, ours.Sampling, ours.Exhaustive],
-    "integration": [ours.Static, ours.Monotone, ours.ProjSup, ours.ProjCon, ours.ProjBoth],
-}
-_BEYOND: dict[str, list[Any]] = {"loss": [ours.Exact]}
-_PARENTS = {"loss": ours.Loss, "exploration": ours.Exploration, "integration": ours.Integration}
-
-
-def built_in(axis: str) -> dict[str, type[AxisValue]]:
-    return {cls.name: cls for cls in _PAPER[axis] + _BEYOND.get(axis, [])}
+_PARENTS = {"loss": Loss, "exploration": Exploration, "integration": Integration}
 
 
 def read_axes(space: Mapping[str, Any], code: UserCode) -> tuple[AxisClasses, bool]:
     """The classes that the space names on each axis, and whether it includes the baseline."""
     classes: AxisClasses = {}
     for axis in AXES:
-        key, known = f"space.{axis}", built_in(axis)
-        domain = Domain.parse(space.get(axis, [cls.name for cls in _PAPER[axis]]), key)
+        key, known = f"space.{axis}", built_in_values(axis)
+        domain = Domain.parse(space.get(axis, list(PAPER_VALUES[axis])), key)
         if domain.kind != "choice":
             raise InputError(f"{key} takes a value or a list of values, not a range")
         classes[axis] = {}
@@ -46,11 +34,17 @@ def read_axes(space: Mapping[str, Any], code: UserCode) -> tuple[AxisClasses, bo
             elif value in known:
                 cls = known[value]
             else:
-                accepted = [BASELINE] * (axis == "loss") + [*known, "file.py:Class"]
-                hint = " (give the count as `samples`)" if str(value).startswith("sampling") else ""
-                raise InputError(f"{key}: {unknown('value', value, accepted)}{hint}")
+                raise _unknown_value(axis, value)
             classes[axis][cls.name] = cls
     return classes, BASELINE in Domain.parse(space.get("loss", BASELINE), "space.loss").values
+
+
+def _unknown_value(axis: str, value: Any) -> InputError:
+    accepted = [*built_in_values(axis), "file.py:Class"]
+    if axis == "loss":
+        accepted.insert(0, BASELINE)
+    hint = " (give the count as `samples`)" if str(value).startswith("sampling") else ""
+    return InputError(f"space.{axis}: {unknown('value', value, accepted)}{hint}")
 
 
 def _check_declarations(cls: Any, reference: str, taken: set[str]) -> None:

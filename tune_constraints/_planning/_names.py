@@ -4,20 +4,18 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import torch
 from torch import nn
 
-from tune_constraints._planning._axes import built_in
-from tune_constraints._planning._probes import PROBE_ROWS
 from tune_constraints._planning._recipe import Recipe
-from tune_constraints._planning._space import Params, Space
-from tune_constraints._records import AXES, NameClash, Schema
+from tune_constraints._planning._space import Space
+from tune_constraints._records import AXES, NameClash, Params, Schema
+from tune_constraints.algorithms import Algorithm, built_in_values
 from tune_constraints.constraints import Group
-from tune_constraints.training import Data, Split, Task, Trainer
-from tune_constraints.training._batches import Batches
-from tune_constraints.training._evaluation import decode, predictions_of
+from tune_constraints.training import Data, Split, Task, iterate_batches, predict
 
 logger = logging.getLogger(__name__)
+
+_ROWS = 5  # Of each split. Only names are wanted, not values.
 
 
 def check_names(
@@ -29,16 +27,34 @@ def check_names(
     """
     schema = Schema(group.name for group in groups)
     schema.add_settings(key for domains in space.domains.values() for key in domains)
-    few = _first_rows(data)
     with _only_clashes("the task's extra metrics"):
-        batches = Batches(task, few.splits["validation"], few.shared, torch.device("cpu"))
-        decoded = decode(task, model, groups, batches, PROBE_ROWS)
-        schema.add_metrics(task.extra_metrics(predictions_of(decoded, batches, few.info)))
+        few = _first_rows(data.splits["validation"])
+        predictions = predict(task, model, few, data.info, shared=data.shared, groups=groups)
+        schema.add_metrics(task.extra_metrics(predictions))
     for params in _configurations_with_own_values(space):
         with _only_clashes(f"the logs of {params}"):
-            trainer = Trainer(recipe.task(params), few, recipe.algorithm(params), device="cpu")
-            trainer._schema = schema
-            trainer.train_epoch()
+            algorithm = recipe.algorithm(params)
+            assert algorithm is not None
+            _take_step(algorithm, task, data, model.train(), groups)
+            for axis, part in algorithm.parts().items():
+                schema.add_logs(axis, part.name, part.logs())
+
+
+def _take_step(
+    algorithm: Algorithm, task: Task, data: Data, model: nn.Module, groups: Sequence[Group]
+) -> None:
+    """One step on the first rows. It leaves the weights as they are."""
+    split = data.splits["train"]
+    batch = next(iterate_batches(task, split, _ROWS, shared=data.shared))
+    output = task.forward(model, batch)
+    supervised = task.loss(output, batch)
+    terms = [algorithm.terms(groups, output, batch, only=split.groups)]
+    if "unlabelled" in data.splits:
+        split = data.splits["unlabelled"]
+        batch = next(iterate_batches(task, split, _ROWS, shared=data.shared))
+        output = task.forward(model, batch)
+        terms.append(algorithm.terms(groups, output, batch, source="unlabelled", only=split.groups))
+    algorithm.backward(supervised, terms, model.parameters())
 
 
 @contextmanager
@@ -52,17 +68,13 @@ def _only_clashes(subject: str) -> Iterator[None]:
         logger.debug("Could not learn the names of %s before the trials: %r", subject, error)
 
 
-def _first_rows(data: Data) -> Data:
-    splits = {
-        name: Split({key: rows[:PROBE_ROWS] for key, rows in split.arrays.items()}, split.groups)
-        for name, split in data.splits.items()
-    }
-    return Data(**splits, shared=data.shared, info=data.info, digest=data.digest)
+def _first_rows(split: Split) -> Split:
+    return Split({key: rows[:_ROWS] for key, rows in split.arrays.items()}, split.groups)
 
 
 def _configurations_with_own_values(space: Space) -> Iterator[Params]:
     """Enough configurations to include each of the user's losses, explorations and integrations."""
-    seen = {(axis, name) for axis in AXES for name in built_in(axis)}
+    seen = {(axis, name) for axis in AXES for name in built_in_values(axis)}
     for cell, domains in space.domains.items():
         values = {(axis, getattr(cell, axis)) for axis in AXES}
         if not cell.is_baseline and not values <= seen:

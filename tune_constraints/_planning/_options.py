@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
-from tune_constraints._planning._axes import AxisClasses, built_in
+from tune_constraints._planning._axes import AxisClasses
 from tune_constraints._planning._domain import RANGES, Domain
 from tune_constraints._records import AXES, IDENTITY
 from tune_constraints._wording import unknown
+from tune_constraints.algorithms import built_in_values
 from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training import Task
 
@@ -31,7 +32,7 @@ class OptionDomains:
         self._task = task
         self._owners: dict[str, list[tuple[type[Settings], dict[str, Any]]]] = {}
         for axis in AXES:
-            for cls in (built_in(axis) | classes[axis]).values():
+            for cls in (built_in_values(axis) | classes[axis]).values():
                 for key in cls.Options.model_fields:
                     owners = self._owners.setdefault(key, [])
                     if cls.name in classes[axis]:
@@ -84,7 +85,8 @@ class OptionDomains:
         return domain
 
     def _group_weights(self, key: str, raw: Any, prefix: str) -> Iterator[tuple[str, Domain]]:
-        if isinstance(raw, dict) and not (key != GROUP_WEIGHTS and raw.keys() & set(RANGES)):
+        # Directly under `group_weights`, a key such as `log` is a group's name and not a range.
+        if isinstance(raw, dict) and (key == GROUP_WEIGHTS or raw.keys().isdisjoint(RANGES)):
             for part, inner in raw.items():
                 yield from self._group_weights(f"{key}.{part}", inner, prefix)
             return

@@ -9,18 +9,15 @@ from typing import Any
 import torch
 
 from tune_constraints._planning._names import check_names
-from tune_constraints._planning._probes import probe_outputs
 from tune_constraints._planning._recipe import Recipe, task_class, task_options
 from tune_constraints._planning._space import Space, SpaceReader
 from tune_constraints._planning._user_code import UserCode, user_errors
+from tune_constraints._records import Metrics
+from tune_constraints._seeding import GlobalGenerators, keeping_generators
 from tune_constraints._spec import SpecFile, task_label
-from tune_constraints.algorithms import Exact
 from tune_constraints.constraints import Group, group_constraints
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.training import Data, Trainer
-from tune_constraints.training._rule_checks import check_rules
-from tune_constraints.training._seeding import GlobalGenerators, keeping_generators
-from tune_constraints.training._shares import warn_if_inexact
+from tune_constraints.training import Data, Trainer, check_task
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +61,10 @@ class Plan:
         """The space, if the task can tell what is legal without reading its data."""
         with user_errors(f"the task {self.label} failed"):
             outline = self.task.outline()
-            return outline and self._reader.legalise(group_constraints(outline[0]), outline[1])
+            if outline is None:
+                return None
+            constraints, output = outline
+            return self._reader.legalise(group_constraints(constraints), output)
 
     @keeping_generators()
     def load(self, context: LoadContext) -> Loaded:
@@ -79,20 +79,23 @@ class Plan:
             groups = group_constraints(self.task.constraints(data.info))
             _require_measured_violation(data, groups)
             model = Trainer(self.task, data, device="cpu").model
-            warn_if_inexact(self.task, model.train(), self.spec.train.accumulate)
-            model.eval()
-            exact = any(issubclass(cls, Exact) for cls in self._reader.classes["loss"].values())
-            output = probe_outputs(self.task, data, model, groups, longest=exact)
+            output = check_task(
+                self.task,
+                data,
+                model,
+                accumulate=self.spec.train.accumulate,
+                longest=self._reader.needs_longest_output,
+            )
+            assert output is not None  # A constraint applies to the validation data.
             space = self._reader.legalise(groups, output)
             check_names(self.recipe, self.task, data, model, groups, space)
-            check_rules(self.task, data)
         if "unlabelled" not in data.splits and any(
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
         ):
             logger.warning("space.group_weights names unlabelled data, but the task has none")
         return Loaded(data, space, groups)
 
-    def untrained_metrics(self, data: Data) -> dict[str, Any] | None:
+    def untrained_metrics(self, data: Data) -> Metrics | None:
         """A pretrained model's validation metrics before any training."""
         if not self.task.pretrained:
             return None

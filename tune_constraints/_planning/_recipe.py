@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from tune_constraints._planning._axes import AxisClasses, built_in, read_axes
-from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS
+from tune_constraints._planning._axes import AxisClasses, read_axes
+from tune_constraints._planning._options import TRAINER_KEYS
 from tune_constraints._planning._user_code import UserCode
 from tune_constraints._records import AXES, Cell, digest
 from tune_constraints._spec import SweepSpec
 from tune_constraints._wording import unknown
-from tune_constraints.algorithms import Algorithm
+from tune_constraints.algorithms import Algorithm, built_in_values
 from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.tasks import BUILT_IN_TASKS, built_in_task
 from tune_constraints.training import Data, Task, Trainer
@@ -70,16 +70,11 @@ class Recipe:
     def algorithm(self, params: Mapping[str, Any]) -> Algorithm | None:
         if Cell.of(params).is_baseline:
             return None
-        parts: dict[str, Any] = {}
         for axis in AXES:
-            classes = built_in(axis) | self._classes[axis]
-            if params[axis] not in classes:
+            if params[axis] not in built_in_values(axis) | self._classes[axis]:
                 raise InputError(f"space.{axis} no longer names the class of {params[axis]!r}")
-            cls = classes[params[axis]]
-            parts[axis] = cls(**{k: params[k] for k in cls.Options.model_fields if k in params})
-        start = f"{GROUP_WEIGHTS}."
-        weights = {k.removeprefix(start): v for k, v in params.items() if k.startswith(start)}
-        return Algorithm(**parts, group_weights=weights)
+        classes = [cls for axis in AXES for cls in self._classes[axis].values()]
+        return Algorithm.from_params(params, classes)
 
     def trainer(
         self, data: Data, params: Mapping[str, Any], seed: int, device: torch.device | str | None

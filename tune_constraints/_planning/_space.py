@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from tune_constraints._planning._axes import PAPER_SAMPLES, built_in, read_axes
+from tune_constraints._planning._axes import read_axes
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS, OptionDomains
 from tune_constraints._planning._user_code import UserCode
-from tune_constraints._records import AXES, BASELINE, Cell, digest
+from tune_constraints._records import AXES, BASELINE, PAPER_SAMPLES, Cell, Params, digest
 from tune_constraints._spec import SweepSpec
 from tune_constraints._wording import unknown
-from tune_constraints.algorithms import Situation
+from tune_constraints.algorithms import Situation, built_in_values
 from tune_constraints.constraints import Group, Output
 from tune_constraints.core import InputError
 from tune_constraints.training import Task
-
-Params = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,17 @@ class SpaceReader:
         self._baseline = baseline or spec.confirm is not None
         options = OptionDomains(task, spec.train, self.classes)
         block = {k: v for k, v in spec.space.items() if k not in (*AXES, "when")}
-        self._general = options.parse({"samples": PAPER_SAMPLES, **block}, "space")
+        self._general = options.parse({"samples": list(PAPER_SAMPLES), **block}, "space")
         self._samples = self._general.pop("samples")
         if self._samples.kind != "choice":
             raise InputError("space.samples takes a number or a list of numbers, not a range")
         self._when = self._read_when(spec.space.get("when", {}), options)
+
+    @property
+    def needs_longest_output(self) -> bool:
+        """Whether some cell's legality depends on the number of positions."""
+        classes = [cls for axis in AXES for cls in self.classes[axis].values()]
+        return any(cls.needs_longest_output for cls in classes)
 
     def legalise(self, groups: Sequence[Group], output: Output) -> Space:
         """The space on a task with these groups, whose model gives outputs like `output`."""
@@ -86,16 +90,17 @@ class SpaceReader:
             loss, exploration, integration = classes
             situation = Situation(loss, exploration, integration, groups, output)
             reason = next(filter(None, (cls.why_not(situation) for cls in classes)), None)
-            counted = "samples" in exploration.Options.model_fields
-            for samples in self._samples.values if counted else [None]:
+            counts: Sequence[int | None] = [None]
+            if "samples" in exploration.Options.model_fields:
+                counts = self._samples.values
+            for samples in counts:
                 cell = Cell(loss.name, exploration.name, samples, integration.name)
                 if reason:
                     excluded.setdefault(reason, []).append(cell)
                 else:
                     domains[cell] = self._domains(cell, situation)
-        if not domains or (
-            excluded and len(domains) == 1 and self._spec.confirm and self._baseline
-        ):
+        nothing_to_confirm = self._spec.confirm is not None and excluded and len(domains) == 1
+        if not domains or nothing_to_confirm:
             raise InputError(f"the space has no legal cell: {'; '.join(excluded)}")
         return Space(domains, excluded, self._defaults())
 
@@ -137,7 +142,7 @@ class SpaceReader:
     def _read_when(self, blocks: Any, options: OptionDomains) -> dict[str, dict[str, Domain]]:
         if not isinstance(blocks, dict) or not all(isinstance(b, dict) for b in blocks.values()):
             raise InputError("space.when: expected `AXIS_VALUE: {OPTION: RANGE}` entries")
-        names = [name for axis in AXES for name in built_in(axis) | self.classes[axis]]
+        names = [name for axis in AXES for name in built_in_values(axis) | self.classes[axis]]
         names += [f"{n}-{k}" for n in self.classes["exploration"] for k in self._samples.values]
         for value, block in blocks.items():
             if value not in (BASELINE, *names):

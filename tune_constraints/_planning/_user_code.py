@@ -153,6 +153,7 @@ def _is_machinery(filename: str) -> bool:
 
 
 def _make_importable(name: str, root: Path) -> None:
+    """Let `import` find the file `name` in `root` before any other of that name."""
     if str(root) in sys.path:
         sys.path.remove(str(root))
     sys.path.insert(0, str(root))

@@ -1,8 +1,9 @@
 """Losses, explorations and integrations. They combine freely, and work in any training loop."""
 
 from tune_constraints.algorithms._algorithm import Algorithm
-from tune_constraints.algorithms._base import Situation, Term
+from tune_constraints.algorithms._base import AxisValue, Situation, Term
 from tune_constraints.algorithms._contracts import check_exploration, check_integration, check_loss
+from tune_constraints.algorithms._registry import built_in_values
 from tune_constraints.algorithms.explorations._base import Exploration
 from tune_constraints.algorithms.explorations._exhaustive import Exhaustive
 from tune_constraints.algorithms.explorations._sampling import Sampling
@@ -21,6 +22,7 @@ from tune_constraints.algorithms.losses._soft import Soft
 
 __all__ = [
     "Algorithm",
+    "AxisValue",
     "Binary",
     "Exact",
     "Exhaustive",
@@ -39,6 +41,7 @@ __all__ = [
     "Static",
     "Term",
     "Top1",
+    "built_in_values",
     "check_exploration",
     "check_integration",
     "check_loss",

@@ -2,17 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, cast
 
 from torch import Tensor
+from typing_extensions import TypeVar
 
 from tune_constraints.constraints import Group, Output
 from tune_constraints.core import Settings
 
+OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
+
 
 @dataclass(frozen=True)
 class Situation:
-    """A candidate cell on a task: the three classes, the task's groups and a sample output."""
+    """A combination of three classes that a sweep may try on a task.
+
+    Attributes:
+        loss: The class of the loss.
+        exploration: The class of the exploration.
+        integration: The class of the integration.
+        groups: The task's groups of constraints.
+        output: An output of the task's model.
+    """
 
     loss: Any
     exploration: Any
@@ -33,19 +44,25 @@ class Term(NamedTuple):
     violation: Tensor
 
 
-class AxisValue:
+class AxisValue(Generic[OptionsT]):
     """A loss, an exploration or an integration. It takes its options as keywords.
+
+    For a type checker, give the class of the options as the parameter: `Loss["Mine.Options"]`.
 
     Attributes:
         name: What sweep files and results call it.
         Options: Its options with their defaults. Each can be searched in `space`.
+        options: Their values.
+        needs_longest_output: Whether `why_not` depends on the number of positions. It is then
+            shown the output on the longest examples, which takes a pass over the data to find.
     """
 
     name: ClassVar[str]
     Options: ClassVar[type[Settings]] = Settings
+    needs_longest_output: ClassVar[bool] = False
 
     def __init__(self, **options: Any) -> None:
-        self.options: Any = self.Options.parse(options, type(self).__name__)
+        self.options = cast(OptionsT, self.Options.parse(options, type(self).__name__))
 
     @classmethod
     def why_not(cls, situation: Situation) -> str | None:

@@ -34,11 +34,13 @@ from tune_constraints.constraints import (
     Rule,
 )
 
-_SHAPE = 16, 4, 3
+_SHAPE = 16, 4, 3  # Examples, positions and labels.
 
 
 def check_loss(cls: type[Loss], /, **options: Any) -> None:
-    """In each cell that `why_not` allows, on rules and on a program, the loss must give a `Term`
+    """Check a loss class, built with `options`.
+
+    In each cell that `why_not` allows, on rules and on a program, the loss must give a `Term`
     that is a mean over the batch, has a gradient, ignores padding and stays finite.
     """
     subject = Subject(cls, Loss, options)
@@ -57,7 +59,9 @@ def check_loss(cls: type[Loss], /, **options: Any) -> None:
 
 
 def check_exploration(cls: type[Exploration], /, **options: Any) -> None:
-    """The exploration must return labels [K, B, N] with -1 on padding, with their differentiable
+    """Check an exploration class, built with `options`.
+
+    It must return labels [K, B, N] with -1 on padding, with their differentiable
     log-probabilities; or None if it declares `decodes = False`.
     """
     subject = Subject(cls, Exploration, options)
@@ -93,7 +97,9 @@ def check_exploration(cls: type[Exploration], /, **options: Any) -> None:
 
 
 def check_integration(cls: type[Integration], /, **options: Any) -> None:
-    """The integration must leave a finite update in `grad` that depends on both losses, and that
+    """Check an integration class, built with `options`.
+
+    It must leave a finite update in `grad` that depends on both losses, and that
     is the same when a batch comes in parts. It must not change the parameters themselves.
 
     Like `loss.backward()`, it must add to `grad`, lay `grad` out in memory as the parameter is,

@@ -1,8 +1,22 @@
 """The task interface, the constrained trainer and evaluation."""
 
+from tune_constraints.training._batches import iterate_batches
+from tune_constraints.training._checks import check_task
 from tune_constraints.training._data import Data, Split
-from tune_constraints.training._evaluation import Diverged
+from tune_constraints.training._evaluation import Diverged, predict
 from tune_constraints.training._task import Info, Predictions, Task, count_labelled
 from tune_constraints.training._trainer import Trainer
 
-__all__ = ["Data", "Diverged", "Info", "Predictions", "Split", "Task", "Trainer", "count_labelled"]
+__all__ = [
+    "Data",
+    "Diverged",
+    "Info",
+    "Predictions",
+    "Split",
+    "Task",
+    "Trainer",
+    "check_task",
+    "count_labelled",
+    "iterate_batches",
+    "predict",
+]

@@ -1,13 +1,26 @@
 """From a split's rows to batches on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tune_constraints.constraints import Batch
-from tune_constraints.training._data import Arrays, Split, as_tensors
+from tune_constraints.training._data import Arrays, Split, as_arrays, as_tensors
 from tune_constraints.training._task import Task
+
+
+def iterate_batches(
+    task: Task,
+    split: Split,
+    batch_size: int,
+    *,
+    shared: Mapping[str, Any] | None = None,
+    device: torch.device | str = "cpu",
+) -> Iterator[Batch]:
+    """The split's examples in order, as the task collates them with the `shared` arrays."""
+    return Batches(task, split, as_arrays(shared or {}), torch.device(device)).in_order(batch_size)
 
 
 class Batches:

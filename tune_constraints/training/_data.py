@@ -20,10 +20,14 @@ class Split:
 
     Args:
         groups: The constraint groups that apply to these examples; by default all.
+
+    Attributes:
+        arrays: The arrays, as NumPy's.
+        groups: The names of the groups that apply, or None for all.
     """
 
     def __init__(self, arrays: Mapping[str, Any], groups: Iterable[str] | None = None) -> None:
-        self.arrays = _as_arrays(arrays)
+        self.arrays = as_arrays(arrays)
         self.groups = None if groups is None else tuple(groups)
         rows = {name: len(np.atleast_1d(array)) for name, array in self.arrays.items()}
         if len(set(rows.values())) != 1 or 0 in rows.values():
@@ -33,6 +37,7 @@ class Split:
         return len(next(iter(self.arrays.values())))
 
     def has(self, group: str) -> bool:
+        """Whether the named group of constraints applies to these examples."""
         return self.groups is None or group in self.groups
 
 
@@ -51,6 +56,10 @@ class Data:
             label names. An export stores it.
         digest: Identifies what `shared` was made from. It stands in for those arrays in the
             data's fingerprint, since computed features differ in their last bits between machines.
+
+    Attributes:
+        splits: The splits that were given, by the name of their argument.
+        shared, info, digest: As given.
     """
 
     def __init__(
@@ -66,8 +75,11 @@ class Data:
         info: Mapping[str, Any] | None = None,
         digest: str | None = None,
     ) -> None:
-        given = {"train": train, "validation": validation, "test": test, "unlabelled": unlabelled}
-        given |= {
+        given = {
+            "train": train,
+            "validation": validation,
+            "test": test,
+            "unlabelled": unlabelled,
             "unlabelled_validation": unlabelled_validation,
             "unlabelled_test": unlabelled_test,
         }
@@ -82,7 +94,7 @@ class Data:
                     f"the {name} split needs its gold labels under 'y', found the arrays "
                     f"{list(self.splits[name].arrays)}"
                 )
-        self.shared = _as_arrays(shared or {})
+        self.shared = as_arrays(shared or {})
         self.digest = digest
         try:
             self.info: dict[str, Any] = json.loads(json.dumps(info or {}, allow_nan=False))
@@ -108,7 +120,8 @@ def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def _as_arrays(values: Mapping[str, Any]) -> Arrays:
+def as_arrays(values: Mapping[str, Any]) -> Arrays:
+    """Contiguous numeric arrays, with float64 cut to float32."""
     if not isinstance(values, Mapping):
         raise InputError(f"expected a dict of arrays, found {type(values).__name__}")
     arrays = {}

@@ -1,17 +1,18 @@
 """Performance and violation rates of a model's decoded outputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._records import Schema
-from tune_constraints.constraints import PADDING, Group, most_probable
+from tune_constraints._records import Metrics, Schema
+from tune_constraints.constraints import PADDING, Group, group_constraints, most_probable
 from tune_constraints.core import InputError
 from tune_constraints.training._batches import Batches
+from tune_constraints.training._data import Split, as_arrays
 from tune_constraints.training._task import Info, Predictions, Task
 
 
@@ -30,6 +31,32 @@ class Decoded:
     def any_violated(self) -> Tensor:
         none = torch.zeros(len(self.labels), dtype=torch.bool)
         return torch.stack([none, *self.violated.values()]).any(0)
+
+
+def predict(
+    task: Task,
+    model: nn.Module,
+    split: Split,
+    info: Info,
+    *,
+    shared: Mapping[str, Any] | None = None,
+    groups: Sequence[Group] | None = None,
+    batch_size: int = 256,
+    enforce: bool = False,
+) -> Predictions:
+    """Run a model on a split, on the model's device. It is left in evaluation mode.
+
+    Args:
+        split: If it has no `y`, the result's `gold` has no columns.
+        info: `Data.info`.
+        shared: `Data.shared`, or the arrays that `Task.read_inputs` gave with the split.
+        groups: The constraints to judge the outputs by; by default the task's.
+        enforce: Choose the most probable output that satisfies them, in place of the top-1.
+    """
+    if groups is None:
+        groups = group_constraints(task.constraints(info))
+    batches = Batches(task, split, as_arrays(shared or {}), next(model.parameters()).device)
+    return _predictions(decode(task, model, groups, batches, batch_size, enforce), batches, info)
 
 
 @torch.no_grad()
@@ -68,15 +95,18 @@ def decode(
     )
 
 
-def predictions_of(decoded: Decoded, labelled: Batches, info: Info) -> Predictions:
-    gold = labelled.arrays["y"].reshape(len(labelled), -1).long()
+def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
+    if "y" in batches.arrays:
+        gold = batches.arrays["y"].reshape(len(batches), -1).long()
+    else:
+        gold = torch.empty(len(batches), 0, dtype=torch.long)
     labels = _widen(decoded.labels, gold.shape[1])
-    return Predictions(labels, gold, decoded.any_violated(), labelled.arrays, info)
+    return Predictions(labels, gold, decoded.any_violated(), batches.arrays, info, decoded.violated)
 
 
 def measure(
     task: Task, info: Info, labelled: Batches, decoded: Sequence[Decoded], schema: Schema
-) -> dict[str, Any]:
+) -> Metrics:
     """The metrics of `decoded`: first the labelled split, then any that has no labels.
 
     `items` counts the rows to which some group applies, and `violation` is the share of them that
@@ -84,7 +114,7 @@ def measure(
     applies to, and its tau the share of those where a premise holds. Performance is measured on
     every labelled row.
     """
-    predictions = predictions_of(decoded[0], labelled, info)
+    predictions = _predictions(decoded[0], labelled, info)
     performance = _number(task.performance(predictions), "performance")
     if performance is None:
         raise Diverged("the task's performance is not a finite number")
@@ -92,7 +122,7 @@ def measure(
         raise InputError(f"Task.performance must be in [0, 1], found {performance}")
     items = sum(len(part.labels) for part in decoded if part.violated)
     violations = sum(int(part.any_violated().sum()) for part in decoded)
-    metrics: dict[str, Any] = {
+    metrics: Metrics = {
         "performance": performance,
         "violation": violations / items if items else None,
         "collapsed": bool(task.collapsed(predictions)),

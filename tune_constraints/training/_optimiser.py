@@ -36,7 +36,12 @@ class AdamW:
         if rows:
             parameters, gradients, means, squares, steps = map(list, zip(*rows, strict=True))
             adamw(
-                *(parameters, gradients, means, squares, [], steps),
+                params=parameters,
+                grads=gradients,
+                exp_avgs=means,
+                exp_avg_sqs=squares,
+                max_exp_avg_sqs=[],
+                state_steps=steps,
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,

@@ -2,11 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from tune_constraints._seeding import keeping_generators
 from tune_constraints.constraints import (
     PADDING,
     Batch,
@@ -19,7 +20,6 @@ from tune_constraints.constraints import (
 )
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data
-from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.training._task import Task
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ SAMPLE = 1024
 _LABELLED = ("train", "validation", "test")
 _BATCH = 256
 _MOST_WARNINGS = 20
+_ROWS_FOR_SHAPE = 8  # A model runs on so many, only to show the shape of its output.
 
 
 @torch.no_grad()
@@ -48,11 +49,7 @@ def check_rules(task: Task, data: Data) -> None:
         rules = tuple(constraint for constraint in applying if isinstance(constraint, Rule))
         batches = Batches(task, split, data.shared, torch.device("cpu"))
         masks: dict[int, Tensor] = {}
-        for rows in _sample(len(split)).split(_BATCH) if name in _LABELLED and applying else ():
-            batch = batches[rows]
-            gold = task.gold_output(batch)
-            if gold is None:
-                break
+        for batch, gold in _gold_batches(task, batches, name, applying):
             obeys_rules = torch.ones(len(gold), dtype=torch.bool)
             for constraint in applying:
                 known, violated = _judge(constraint, gold, batch)
@@ -67,7 +64,21 @@ def check_rules(task: Task, data: Data) -> None:
         if rules and rules not in settled:
             _refuse_if_impossible(task, data, rules, batches, list(masks.values()))
             settled.add(rules)
-    _warn(checked, +violating)
+    _warn(checked, Counter({each: count for each, count in violating.items() if count}))
+
+
+def _gold_batches(
+    task: Task, batches: Batches, split: str, applying: Sequence[Constraint]
+) -> Iterator[tuple[Batch, Tensor]]:
+    """A sample of a split with its gold outputs; nothing if they are unknown or not needed."""
+    if split not in _LABELLED or not applying:
+        return
+    for rows in _sample(len(batches)).split(_BATCH):
+        batch = batches[rows]
+        gold = task.gold_output(batch)
+        if gold is None:
+            return
+        yield batch, gold
 
 
 def _sample(size: int) -> Tensor:
@@ -98,13 +109,19 @@ def _judge(constraint: Constraint, gold: Tensor, batch: Batch) -> tuple[Tensor, 
 def _refuse_if_impossible(
     task: Task, data: Data, rules: Sequence[Rule], batches: Batches, masks: list[Tensor]
 ) -> None:
-    """Only the model knows how many labels there are, so it is built if the named ones fail."""
+    """Refuse rules that no output obeys.
+
+    The labels that the rules name are tried first. Only if those conflict is the model built, since
+    it alone knows how many more labels there are.
+    """
     named = 1 + max(int(atom.labels.max()) for rule in rules for atom in rule.formula.atoms())
     width = max([len(mask) for mask in masks] + [max(r.positions, default=0) + 1 for r in rules])
     guess = masks if any(rule.reads_everything for rule in rules) else []
     if not find_conflict(rules, guess or [torch.ones(width, dtype=torch.bool)], max(named, 2)):
         return
-    output = task.forward(task.model(data.info).eval(), batches[_sample(len(batches))[:8]])
+    output = task.forward(
+        task.model(data.info).eval(), batches[_sample(len(batches))[:_ROWS_FOR_SHAPE]]
+    )
     if not isinstance(output, Factorised):
         return
     Group(rules).check(output)

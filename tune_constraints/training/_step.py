@@ -1,45 +1,33 @@
-"""From a batch's rows to the gradient that the optimiser takes."""
+"""Feeding an algorithm: from a step's rows to outputs and losses, a part at a time."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._wording import unknown
 from tune_constraints.algorithms import Algorithm, Term
 from tune_constraints.constraints import Batch, Group, Output
 from tune_constraints.core import InputError, TrainOptions
 from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import Split
 from tune_constraints.training._shares import loss_shares, warn_if_inexact
 from tune_constraints.training._task import Task
 
-_SOURCES = {"labelled": "train", "unlabelled": "unlabelled"}
+DataSource = Literal["labelled", "unlabelled"]
+SPLIT_OF: dict[DataSource, str] = {"labelled": "train", "unlabelled": "unlabelled"}
 
-Trained = dict[str, dict[Group, float]]
 
-
-def weighted_groups(
-    algorithm: Algorithm | None, groups: Sequence[Group], splits: Mapping[str, Split]
-) -> Trained:
-    """For each data source, the groups that are trained on it, with their weights."""
-    trained: Trained = {source: {} for source in _SOURCES}
-    if algorithm is None:
-        return trained
-    keys = [group.name + end for group in groups for end in ("", ".labelled", ".unlabelled")]
-    for key, weight in algorithm.group_weights.items():
-        if key not in keys:
-            raise InputError(f"group_weights: {unknown('group', key, keys)}")
-        if not 0 <= weight < math.inf:
-            raise InputError(f"group_weights.{key}: expected a number from 0, found {weight}")
-    for source, name in _SOURCES.items():
-        for group in groups:
-            weight = algorithm.group_weight(group.name, source)
-            if weight and name in splits and splits[name].has(group.name):
-                trained[source][group] = weight
+def trained_names(
+    algorithm: Algorithm | None, groups: Sequence[Group], batches: Mapping[str, Batches]
+) -> dict[DataSource, set[str]]:
+    """For each data source, the names of the groups that are trained on it."""
+    trained: dict[DataSource, set[str]] = {source: set() for source in SPLIT_OF}
+    for source, name in SPLIT_OF.items():
+        if algorithm and name in batches:
+            found = algorithm.trained_groups(groups, source, batches[name].split.groups)
+            trained[source] = {group.name for group in found}
     return trained
 
 
@@ -53,12 +41,13 @@ class Steps:
     batches: Mapping[str, Batches]
     options: TrainOptions
     algorithm: Algorithm | None
-    trained: Trained
+    groups: Sequence[Group]
     generator: torch.Generator
 
     def __post_init__(self) -> None:
         self._count = 0
         self._losses: dict[str, list[Tensor]] = {"train_loss": [], "train_constraint_loss": []}
+        self._trained = trained_names(self.algorithm, self.groups, self.batches)
         self._device = self.generator.device.type
         self._bfloat16 = self.options.precision == "bfloat16" or (
             self.options.precision == "auto"
@@ -69,30 +58,29 @@ class Steps:
 
     def backward(self, rows: Tensor, unlabelled: Tensor | None) -> None:
         """Leave one step's gradient in the parameters, taking the batch in `accumulate` parts."""
-        extra = rows[:0] if unlabelled is None else unlabelled
-        parts = _parts(rows, extra, self.options.accumulate)
+        if unlabelled is None:
+            unlabelled = rows[:0]
+        parts = _parts(rows, unlabelled, self.options.accumulate)
         batches = [self.batches["train"][part] for part, _ in parts]
         shares = self._loss_shares(batches, [len(part) for part, _ in parts])
-        for (part, extra_part), labelled, share in zip(parts, batches, shares, strict=True):
-            terms: dict[str, Term] = {}
+        for (part, unlabelled_part), batch, share in zip(parts, batches, shares, strict=True):
             with self._autocast():
-                supervised = _scaled(self._labelled(terms, labelled, len(part) / len(rows)), share)
-                if len(extra_part):
-                    batch = self.batches["unlabelled"][extra_part]
-                    output = self.task.forward(self.model, batch)
-                    self._add(terms, "unlabelled", output, batch, len(extra_part) / len(extra))
+                supervised, terms = self._labelled(batch, len(part) / len(rows))
+                if share is not None:
+                    supervised = supervised * share
+                sources = [terms, self._unlabelled(unlabelled_part, len(unlabelled), terms)]
             self._losses["train_loss"].append(supervised.detach())
-            self._losses["train_constraint_loss"] += [term.loss.detach() for term in terms.values()]
             if self.algorithm:
-                self.algorithm.integration.accumulate(supervised, terms, self.parameters)
+                joined = self.algorithm.accumulate(supervised, sources, self.parameters)
+                self._losses["train_constraint_loss"] += [t.loss.detach() for t in joined.values()]
             else:
                 supervised.backward()
         if self.algorithm:
-            self.algorithm.integration.finish(self.parameters)
+            self.algorithm.finish(self.parameters)
         self._count += 1
 
     def mean_losses(self) -> dict[str, float]:
-        """L and C, each as a mean over the steps so far."""
+        """The supervised loss and the constraint loss, each as a mean over the steps so far."""
         losses = self._losses.items()
         return {
             name: float(torch.stack(parts).sum()) / self._count for name, parts in losses if parts
@@ -103,51 +91,59 @@ class Steps:
 
     def _loss_shares(
         self, batches: Sequence[Batch], sizes: Sequence[int]
-    ) -> Sequence[Tensor | float]:
-        """Each part's weight in L. In C, a mean over examples, it is its share of the rows."""
+    ) -> Sequence[Tensor | None]:
+        """Each part's weight in the supervised loss; None for a batch that is taken whole."""
         if len(batches) == 1:
-            return [1.0]
+            return [None]
         if self._count == 0:
             warn_if_inexact(self.task, self.model, self.options.accumulate)
         with self._autocast():
             return loss_shares(self.task, self.model, batches, sizes).unbind()
 
-    def _labelled(self, terms: dict[str, Term], batch: Batch, share: float) -> Tensor:
-        """Add the terms of a part with this share of the labelled rows, and return its own L."""
-        if self.algorithm and self.trained["labelled"]:
+    def _labelled(self, batch: Batch, share: float) -> tuple[Tensor, dict[str, Term]]:
+        """The supervised loss and the terms of a part with this share of the labelled rows."""
+        if self._trained["labelled"]:
             output = self.task.forward(self.model, batch)
             loss = self.task.loss(output, batch)
-            self._add(terms, "labelled", output, batch, share)
+            terms = self._terms("labelled", output, batch, share)
         else:
-            loss = self.task.supervised_loss(self.model, batch)
+            loss, terms = self.task.supervised_loss(self.model, batch), {}
         if not isinstance(loss, Tensor) or loss.dim():
             found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise InputError(f"Task.loss must return a scalar tensor, of shape [], found {found}")
-        return loss
+        return loss, terms
 
-    def _add(
-        self, terms: dict[str, Term], source: str, output: Output, batch: Batch, share: float
-    ) -> None:
-        """A group's loss is its weighted sum over the sources, and its violation their mean."""
+    def _unlabelled(self, rows: Tensor, total: int, labelled: dict[str, Term]) -> dict[str, Term]:
+        """The terms of a part's `rows`, out of the step's `total` unlabelled rows."""
+        if len(rows):
+            batch = self.batches["unlabelled"][rows]
+            output = self.task.forward(self.model, batch)
+            return self._terms("unlabelled", output, batch, len(rows) / total)
+        # With more parts than unlabelled rows, some parts have none. Zeros keep a violation the
+        # mean over both sources, as it is in the other parts.
+        return {
+            name: Term(torch.zeros_like(term.loss), torch.zeros_like(term.violation))
+            for name, term in labelled.items()
+            if name in self._trained["unlabelled"]
+        }
+
+    def _terms(
+        self, source: DataSource, output: Output, batch: Batch, share: float
+    ) -> dict[str, Term]:
         assert self.algorithm is not None
-        draws = self.algorithm.exploration.explore(output, self.generator)
-        for group, weight in self.trained[source].items():
-            loss, violation = self.algorithm.loss(group, output, draws, batch)
-            sources = sum(group in groups for groups in self.trained.values())
-            loss, violation = _scaled(loss, share * weight), _scaled(violation, share / sources)
-            if group.name in terms:
-                loss, violation = loss + terms[group.name][0], violation + terms[group.name][1]
-            terms[group.name] = Term(loss, violation)
+        return self.algorithm.terms(
+            self.groups,
+            output,
+            batch,
+            source=source,
+            only=self._trained[source],
+            share=share,
+            generator=self.generator,
+        )
 
 
-def _parts(rows: Tensor, extra: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+def _parts(rows: Tensor, unlabelled: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
     if count == 1:
-        return [(rows, extra)]
+        return [(rows, unlabelled)]
     count = min(count, len(rows))
-    return list(zip(rows.tensor_split(count), extra.tensor_split(count), strict=True))
-
-
-def _scaled(value: Tensor, factor: Tensor | float) -> Tensor:
-    if isinstance(factor, Tensor) or factor != 1:
-        return value * factor
-    return value
+    return list(zip(rows.tensor_split(count), unlabelled.tensor_split(count), strict=True))

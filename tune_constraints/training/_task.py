@@ -2,18 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, cast
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import TypeVar
 
+from tune_constraints._files import read_table
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
 from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.training._data import Data, Split
 
 Info = Mapping[str, Any]
+"""The JSON values in `Data.info`, from which a task builds its model and its constraints."""
+
+OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Predictions:
         gold: [n, M], the split's `y`, with -1 on padding.
         violated: [n], whether each output violates any constraint.
         arrays: All the split's arrays.
+        info: `Data.info`.
+        violated_groups: For each group that applies, [n], whether each output violates it.
     """
 
     labels: Tensor
@@ -32,6 +39,7 @@ class Predictions:
     violated: Tensor
     arrays: Batch
     info: Info
+    violated_groups: Mapping[str, Tensor] = field(default_factory=dict)
 
     def paired(self) -> tuple[Tensor, Tensor]:
         """The predicted and the gold label at every position that has one, as two vectors."""
@@ -48,15 +56,18 @@ def count_labelled(batch: Batch, mask: Tensor | None = None) -> Tensor:
     return labelled.sum()
 
 
-class Task(ABC):
+class Task(ABC, Generic[OptionsT]):
     """Data, a model, constraints and a metric. Write `load`, `model` and `constraints`.
 
     The other methods have defaults for a model that maps `batch["x"]` to logits
     [batch, positions, labels]. Only `load` and `read_inputs` may touch files: the rest also run on
     workers, on an instance that has never loaded.
 
+    For a type checker, give the class of the options as the parameter: `Task["Mine.Options"]`.
+
     Attributes:
         Options: The keys that the sweep file may give under `task`, with their defaults.
+        options: Their values.
         model_options: Those options that change the model alone, and so can be searched.
     """
 
@@ -64,7 +75,9 @@ class Task(ABC):
     model_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, options: Settings | None = None) -> None:
-        self.options: Any = self.Options.parse({}, "task") if options is None else options
+        if options is None:
+            options = self.Options.parse({}, "task")
+        self.options = cast(OptionsT, options)
 
     @abstractmethod
     def load(self, context: LoadContext) -> Data:
@@ -87,7 +100,7 @@ class Task(ABC):
 
     # Training
 
-    def initialise(self, model: nn.Module, shared: Batch) -> None:  # noqa: B027 (optional)
+    def initialise(self, model: nn.Module, shared: Batch) -> None:
         """Load pretrained weights from `Data.shared` into a new model."""
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
@@ -95,6 +108,7 @@ class Task(ABC):
         return rows
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
+        """The model's output: by default, its logits on `batch["x"]`, under `batch["mask"]`."""
         if "x" not in batch:
             raise InputError(
                 f"the batch has no 'x' to give the model, only {list(batch)}. Name the inputs 'x', "
@@ -175,7 +189,7 @@ class Task(ABC):
 
     # Export
 
-    def export(self, model: nn.Module, info: Info, folder: Path) -> None:  # noqa: B027 (optional)
+    def export(self, model: nn.Module, info: Info, folder: Path) -> None:
         """Add files to an export, such as a Hugging Face model and its tokenizer."""
 
     def read_inputs(
@@ -185,9 +199,13 @@ class Task(ABC):
 
         By default `path` is JSON Lines, with one key for each of the task's arrays.
         """
-        from tune_constraints.training._inputs import read_array_lines
-
-        return Split(read_array_lines(path)), {}
+        table = read_table(path, wanted=(), format="jsonl")
+        for index, row in enumerate(table.rows):
+            if None in row.values():
+                raise InputError(
+                    f"{table.where(index)}: expected an object with the keys {table.columns}"
+                )
+        return Split({key: [row[key] for row in table.rows] for key in table.columns}), {}
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         """One JSON object for each row of predicted `labels` [n, N] on a split's `arrays`."""

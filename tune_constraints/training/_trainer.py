@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._records import Schema
+from tune_constraints._records import Metrics, Schema
+from tune_constraints._seeding import keeping_generators, seed_globals, stream
 from tune_constraints.algorithms import Algorithm
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, Settings, TrainOptions
@@ -15,8 +16,7 @@ from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, decode, measure
 from tune_constraints.training._optimiser import AdamW
-from tune_constraints.training._seeding import keeping_generators, seed_globals, stream
-from tune_constraints.training._step import Steps, weighted_groups
+from tune_constraints.training._step import Steps, trained_names
 from tune_constraints.training._task import Task
 
 
@@ -28,6 +28,11 @@ class Trainer:
     Args:
         algorithm: None for the unconstrained baseline.
         device: By default a GPU if there is one.
+
+    Attributes:
+        model: The task's model, on `device`.
+        epoch: How many epochs it has trained for.
+        task, data, algorithm, options, device: As given, or their defaults.
     """
 
     @keeping_generators()
@@ -65,7 +70,7 @@ class Trainer:
             name: Batches(task, split, data.shared, self.device)
             for name, split in data.splits.items()
         }
-        self._trained = weighted_groups(algorithm, self._groups, data.splits)
+        self._trained = trained_names(algorithm, self._groups, self._batches)
         self._optimizer = AdamW(self._parameters, self.options.weight_decay)
 
     @keeping_generators()
@@ -81,7 +86,9 @@ class Trainer:
         algorithm = None if warming_up else self.algorithm
         if options.warmup_lr is not None and self.epoch == options.warmup_epochs:
             self._optimizer.load_state_dict({})  # The second stage starts afresh.
-        lr = (warming_up and options.warmup_lr) or options.lr
+        lr = options.lr
+        if warming_up and options.warmup_lr is not None:
+            lr = options.warmup_lr
         seed_globals(*key, "dropout")
         generator = stream(*key, "draws", device=self.device)
         order = torch.randperm(len(self._batches["train"]), generator=stream(*key, "order"))
@@ -94,7 +101,7 @@ class Trainer:
             self._batches,
             options,
             algorithm,
-            self._trained,
+            self._groups,
             generator,
         )
         self.model.train()
@@ -117,7 +124,7 @@ class Trainer:
     @keeping_generators()
     def evaluate(
         self, split: Literal["validation", "test"] = "validation", *, enforce: bool = False
-    ) -> dict[str, Any]:
+    ) -> Metrics:
         """`performance`, `violation`, `collapsed`, `items`, rho, tau and the task's own metrics."""
         if split not in self._batches:
             raise InputError(f"the task has no {split} data")
@@ -135,20 +142,19 @@ class Trainer:
         state = {"epoch": torch.tensor(self.epoch)} | _under("model", self.model.state_dict())
         state |= _under("optimizer", self._optimizer.state_dict())
         if self.algorithm and self.epoch > self.options.warmup_epochs:
-            for axis, part in self.algorithm.parts().items():
-                state |= _under(axis, part.state_dict())
+            state |= self.algorithm.state_dict()
         return {k: v.detach().to("cpu", copy=True).contiguous() for k, v in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Continue from a `state_dict`, which may come from another kind of device."""
         self.epoch = int(state["epoch"])
         self.model.load_state_dict(_within("model", state))
         self._optimizer.load_state_dict(_within("optimizer", state))
         if self.algorithm and self.epoch > self.options.warmup_epochs:
-            for axis, part in self.algorithm.parts().items():
-                own = _within(axis, state)
-                part.load_state_dict({k: v.to(self.device, copy=True) for k, v in own.items()})
+            self.algorithm.load_state_dict(state, self.device)
 
     def _logs_of(self, algorithm: Algorithm) -> dict[str, float]:
+        """`Algorithm.logs`, with each name checked against the other columns of the results."""
         logs: dict[str, float] = {}
         for axis, part in algorithm.parts().items():
             own = part.logs()

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
 from tune_constraints._records import TrialRecord, digest
 from tune_constraints._running import unpack
+from tune_constraints._seeding import keeping_generators
 from tune_constraints._spec import SweepSpec
 from tune_constraints._store import (
     CheckpointStore,
@@ -24,7 +25,6 @@ from tune_constraints._store import (
     model_checkpoint,
 )
 from tune_constraints.core import InputError, Objective
-from tune_constraints.training._seeding import keeping_generators
 from tune_constraints.trial._choice import choose_trial
 
 logger = logging.getLogger(__name__)
@@ -157,7 +157,11 @@ def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
     logger.info(
         "Exported trial %s (%s) to %s. Validation performance %.4f, violation %.4f (at most %.4f "
         "with %.0f%% confidence).",
-        *(record.trial, record.cell, out, metrics["performance"], metrics["violation"]),
+        record.trial,
+        record.cell,
+        out,
+        metrics["performance"],
+        metrics["violation"],
         objective.violation_bound(metrics["violation"], metrics["items"]),
         100 * objective.confidence,
     )

@@ -12,15 +12,14 @@ import torch
 from safetensors import SafetensorError
 
 from tune_constraints._planning import Recipe, user_errors
+from tune_constraints._records import Metrics, Params
 from tune_constraints._running import unpack
+from tune_constraints._seeding import keeping_generators
 from tune_constraints._spec import SweepSpec
 from tune_constraints._store import checksum, code_fingerprint, read_versioned
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import _as_arrays
-from tune_constraints.training._evaluation import decode
-from tune_constraints.training._seeding import keeping_generators
+from tune_constraints.training import predict
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
 
 logger = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class ExportedModel:
 
     Attributes:
         model: The torch module.
-        params: The configuration that trained it.
+        params: The configuration that trained it, as `Algorithm.from_params` takes it.
         validation, test: Its trial's metrics.
     """
 
@@ -45,12 +44,14 @@ class ExportedModel:
         stored = read_versioned(folder / DESCRIPTION, EXPORT_VERSION)
         try:
             recipe = Recipe(SweepSpec.parse(stored["spec"]), stored["code"])
-            self.params, self._info = stored["params"], stored["info"]
-            self.validation, self.test = stored["validation"], stored["test"]
+            self._info = stored["info"]
+            self.params: Params = stored["params"]
+            self.validation: Metrics = stored["validation"]
+            self.test: Metrics = stored["test"]
             weights = unpack(_read_weights(folder, stored.get("checksum")))[0]
         except (KeyError, OSError, SafetensorError) as error:
             raise InputError(f"the export {folder} is damaged: {error!r}") from None
-        self._folder, self._device = folder, device
+        self._folder = folder
         self._batch_size = recipe.spec.train.eval_batch_size
         self._task = recipe.task(self.params)
         for name, text in recipe.installed_code.items():
@@ -86,14 +87,19 @@ class ExportedModel:
             split, shared = self._task.read_inputs(
                 path, self._info, context or LoadContext(), self._folder
             )
-            arrays = _as_arrays(shared)
-            batches = Batches(self._task, split, arrays, self._device)
-            decoded = decode(
-                self._task, self.model, self._groups, batches, self._batch_size, enforce
+            found = predict(
+                self._task,
+                self.model,
+                split,
+                self._info,
+                shared=shared,
+                groups=self._groups,
+                batch_size=self._batch_size,
+                enforce=enforce,
             )
-            rows = self._task.describe(decoded.labels, batches.arrays, self._info)
-        violated = {group: flags.tolist() for group, flags in decoded.violated.items()}
-        if enforce and (count := int(decoded.any_violated().sum())):
+            rows = self._task.describe(found.labels, found.arrays, self._info)
+        violated = {group: flags.tolist() for group, flags in found.violated_groups.items()}
+        if enforce and (count := int(found.violated.sum())):
             logger.warning("No output satisfies the constraints on %d inputs", count)
         return [
             row | {"violates": [group for group, flags in violated.items() if flags[index]]}

@@ -14,15 +14,14 @@ from torch import Tensor, nn
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._user_code import user_errors
 from tune_constraints._records import TrialRecord, digest
+from tune_constraints._seeding import keeping_generators
 from tune_constraints._store import Manifest, Provenance
 from tune_constraints.algorithms import GradientIntegration
 from tune_constraints.constraints import Factorised
 from tune_constraints.core import InputError
 from tune_constraints.models import BiLSTM
 from tune_constraints.tasks import BUILT_IN_TASKS
-from tune_constraints.training import Split, Trainer
-from tune_constraints.training._batches import Batches
-from tune_constraints.training._seeding import keeping_generators
+from tune_constraints.training import Split, Trainer, iterate_batches
 
 _LAYOUT_OR_CHECKPOINTING = re.compile(
     r"channels_last|use_reentrant|utils(\.| import )checkpoint|gradient_checkpointing"
@@ -59,8 +58,8 @@ class Stored:
             return
         task, data = self.plan.task, self.loaded.data
         trainer = Trainer(task, data)
-        batches = Batches(task, split, data.shared, trainer.device)
-        for batch in batches.in_order(self.plan.spec.train.eval_batch_size):
+        size = self.plan.spec.train.eval_batch_size
+        for batch in iterate_batches(task, split, size, shared=data.shared, device=trainer.device):
             output = task.forward(trainer.model.eval(), batch)
             if not isinstance(output, Factorised) or output.mask is None:
                 return

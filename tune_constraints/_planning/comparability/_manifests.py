@@ -52,6 +52,7 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
     comparable = known | comparable_settings(plan) | {"data": data.fingerprint()}
     if corrected := corrections_to_every_trial(plan, loaded):
         comparable["corrections"] = corrected
+    untrained = old.untrained if old else None
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Manifest(
         id=old.id if old else f"{plan.label}-{uuid.uuid4().hex[:12]}",
@@ -71,7 +72,7 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
         versions={"python": platform.python_version(), **library_versions()},
         code=(old.code if old else {}) | plan.code.files,
         info=data.info,
-        untrained=(old and old.untrained) or plan.untrained_metrics(data),
+        untrained=untrained or plan.untrained_metrics(data),
     )
 
 

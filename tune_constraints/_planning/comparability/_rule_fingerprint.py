@@ -15,12 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import tune_constraints.constraints
 from tune_constraints._records import digest
+from tune_constraints._seeding import keeping_generators, seed_globals
 from tune_constraints._store import parse_quietly, syntax
 from tune_constraints.constraints import Formula, Is, Rule
 from tune_constraints.core import Settings
 from tune_constraints.training import Task
-from tune_constraints.training._seeding import keeping_generators, seed_globals
 
 _OURS = "tune_constraints"
 
@@ -60,6 +61,16 @@ def _describe_code(value: Any) -> Any:
 
 def _package(value: Any) -> str:
     return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _library_name(value: Any) -> str:
+    """What a library's function or object counts as. Our private classes may be renamed."""
+    if inspect.isroutine(value):
+        return value.__name__
+    name = type(value).__name__
+    if _package(type(value)) == _OURS and name not in tune_constraints.constraints.__all__:
+        return _OURS
+    return name
 
 
 class _Describer:
@@ -113,7 +124,7 @@ class _Describer:
         if inspect.ismodule(value):
             return "module"
         if _package(value) != self._home:
-            return value.__name__ if inspect.isroutine(value) else type(value).__name__
+            return _library_name(value)
         if hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         if isinstance(value, FunctionType):

@@ -3,11 +3,11 @@ from typing import ClassVar
 
 import torch
 
-from tune_constraints.algorithms._base import AxisValue
+from tune_constraints.algorithms._base import AxisValue, OptionsT
 from tune_constraints.constraints import Draws, Output
 
 
-class Exploration(AxisValue, ABC):
+class Exploration(AxisValue[OptionsT], ABC):
     """Chooses which outputs a constraint loss looks at.
 
     Attributes:

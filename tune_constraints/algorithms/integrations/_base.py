@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tune_constraints.algorithms._base import AxisValue, Term
+from tune_constraints.algorithms._base import AxisValue, OptionsT, Term
 from tune_constraints.algorithms.integrations._flat import add_to_grad, flatten, gradients
 from tune_constraints.core import Settings
 
@@ -19,7 +19,7 @@ class Weighted(Settings):
     weight: float = Field(1.0, ge=0)
 
 
-class Integration(AxisValue, ABC):
+class Integration(AxisValue[OptionsT], ABC):
     """Turns the supervised loss and each group's term into the parameters' gradients."""
 
     def backward(
@@ -40,8 +40,8 @@ class Integration(AxisValue, ABC):
         """End the step. Its update has then been added to each used parameter's `grad`."""
 
 
-class GradientIntegration(Integration):
-    """An integration that is a function of g_sup and g_con. Write `combine`.
+class GradientIntegration(Integration[OptionsT]):
+    """An integration that is a function of the two losses' gradients. Write `combine`.
 
     A parameter that neither loss uses in a step is zeros in both vectors, and takes no update.
     """
@@ -60,6 +60,7 @@ class GradientIntegration(Integration):
     def accumulate(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
     ) -> None:
+        """Add this part's two gradients to those of the step."""
 
         def gradient(loss: Tensor, keep_graph: bool) -> Tensor:
             parts = gradients(loss, parameters, keep_graph=keep_graph)
@@ -76,6 +77,7 @@ class GradientIntegration(Integration):
             self._gradients[1].add_(g_con)
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
+        """Add what `combine` makes of the step's gradients to each `grad`."""
         assert self._gradients is not None, "finish() must follow accumulate()"
         update = self.combine(*self._gradients)
         self._gradients = None

@@ -9,16 +9,21 @@ from tune_constraints.algorithms.integrations._base import Integration
 from tune_constraints.core import Settings
 
 
-class Monotone(Integration):
+class Monotone(Integration["Monotone.Options"]):
     """g_sup + the sum over groups of lambda g_con, by dual ascent (Song and Lee 2024).
 
     Each group's lambda starts at 0, and after each step lambda += `dual_lr` * v, where v >= 0 is
     the group's measured violation.
+
+    Attributes:
+        lambdas: Each group's present lambda, by name.
     """
 
     name = "monotone"
 
     class Options(Settings):
+        """`dual_lr` is the learning rate of each lambda."""
+
         dual_lr: float = Field(0.01, gt=0)
 
     def __init__(self, **options: Any) -> None:

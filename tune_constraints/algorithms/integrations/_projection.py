@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tune_constraints.algorithms.integrations._base import GradientIntegration
+from tune_constraints.algorithms.integrations._base import GradientIntegration, Weighted
 
 
 def project(gradient: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,11 +16,15 @@ def project(gradient: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
     return gradient.addcmul(reference, torch.where(conflicts, dot / norm, 0.0), value=-1), conflicts
 
 
-class Projection(GradientIntegration):
+class Projection(GradientIntegration[Weighted]):
     """Removes from one gradient what opposes the running mean of the other.
 
     The means r_sup and r_con start at zero. They cover all steps so far, and are updated after
     projecting, from the projected gradients.
+
+    Attributes:
+        protects: The gradients whose means are not opposed: "sup", "con" or both.
+        means: The running mean of each of them.
     """
 
     protects: ClassVar[tuple[str, ...]]

@@ -6,7 +6,7 @@ from tune_constraints.algorithms._base import Term
 from tune_constraints.algorithms.integrations._base import Integration, Weighted, total_loss
 
 
-class Static(Integration):
+class Static(Integration[Weighted]):
     """g_sup + lambda g_con, in one backward pass. Lambda is `weight`."""
 
     name = "static"

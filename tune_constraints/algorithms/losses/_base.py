@@ -1,10 +1,10 @@
 from abc import ABC, abstractmethod
 
-from tune_constraints.algorithms._base import AxisValue, Term
+from tune_constraints.algorithms._base import AxisValue, OptionsT, Term
 from tune_constraints.constraints import Batch, Draws, Group, Output
 
 
-class Loss(AxisValue, ABC):
+class Loss(AxisValue[OptionsT], ABC):
     """Forms the constraint loss C of one group."""
 
     def __call__(

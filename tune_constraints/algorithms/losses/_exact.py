@@ -21,6 +21,7 @@ class Exact(Loss):
     """
 
     name = "exact"
+    needs_longest_output = True
 
     @classmethod
     def why_not(cls, situation: Situation) -> str | None:

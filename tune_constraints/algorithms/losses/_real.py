@@ -19,8 +19,12 @@ class Real(Reinforce):
     name = "real"
 
     class Options(Reinforce.Options):
+        """`logic` and `implication` choose the soft logic that measures a rule's degree."""
+
         logic: Literal["godel", "product", "lukasiewicz"] = "godel"
         implication: Literal["material", "residuum"] = "material"
+
+    options: Options
 
     @classmethod
     def applies(cls, option: str, situation: Situation, samples: int | None) -> bool:

@@ -8,7 +8,7 @@ from tune_constraints.constraints import Batch, Draws, Group, Output
 from tune_constraints.core import InputError, Settings
 
 
-class Reinforce(Loss):
+class Reinforce(Loss["Reinforce.Options"]):
     """C = (1/k) sum_j w_j log p(y_j), minimised, for weights w >= 0 that carry no gradient.
 
     With `control_variate` and k >= 2, each weight loses the mean weight of the other draws. That
@@ -16,6 +16,8 @@ class Reinforce(Loss):
     """
 
     class Options(Settings):
+        """`control_variate` lowers the gradient's variance, given two draws or more."""
+
         control_variate: bool = False
 
     @abstractmethod

@@ -6,7 +6,7 @@ from tune_constraints.core import InputError
 _NEEDS = "soft needs rules and a factorised output; programs have no soft form"
 
 
-class Soft(Loss):
+class Soft(Loss[Semantics]):
     """The rules' penalties under a soft logic (Song and Lee 2024; Li et al. 2019).
 
         C = sum over groundings g of share(g) * penalty(g)

@@ -14,6 +14,7 @@ import torch
 
 
 def stream(*key: object, device: torch.device | str = "cpu") -> torch.Generator:
+    """A new generator whose numbers follow from `key` alone."""
     return torch.Generator(device).manual_seed(_derive(key))
 
 
@@ -58,4 +59,5 @@ def keeping_generators() -> Iterator[None]:
 
 
 def _derive(key: tuple[object, ...]) -> int:
+    """A seed of 56 bits, which fits torch's signed 64."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7], "big")

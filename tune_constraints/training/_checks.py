@@ -5,30 +5,71 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import PADDING, Batch, Factorised, Group, Output
+from tune_constraints._seeding import keeping_generators
+from tune_constraints.constraints import (
+    PADDING,
+    Batch,
+    Factorised,
+    Group,
+    Output,
+    group_constraints,
+)
 from tune_constraints.core import InputError
-from tune_constraints.training import Data, Task
 from tune_constraints.training._batches import Batches
+from tune_constraints.training._data import Data
+from tune_constraints.training._rule_checks import check_rules
+from tune_constraints.training._shares import warn_if_inexact
+from tune_constraints.training._task import Task
+from tune_constraints.training._trainer import Trainer
 
-PROBE_ROWS = 5
+_PROBE_ROWS = 5
 _SCAN_ROWS = 32
 _CPU = torch.device("cpu")
 
 
-@torch.no_grad()
-def probe_outputs(
-    task: Task, data: Data, model: nn.Module, groups: Sequence[Group], *, longest: bool
-) -> Output:
-    """Run the model on the first rows of each split, and return the widest output under a rule.
+@keeping_generators()
+def check_task(
+    task: Task,
+    data: Data,
+    model: nn.Module | None = None,
+    *,
+    accumulate: int = 1,
+    longest: bool = False,
+) -> Output | None:
+    """Make the checks of a task that a sweep makes before its first trial.
+
+    They run the model, the loss and the constraints on the first rows of each split, refuse rules
+    that cannot all hold, and log a warning for each constraint that gold labels violate.
 
     Args:
+        model: The task's model on the CPU, which is left in evaluation mode; by default a new one.
+        accumulate: Warn if a batch in so many parts may not equal the whole.
         longest: Also find and run each split's longest rows, which collates all the data once.
+
+    Returns:
+        The widest of those outputs to which a constraint applies; None if none does.
+
+    Raises:
+        InputError: If a check fails.
     """
+    if model is None:
+        model = Trainer(task, data, device="cpu").model
+    warn_if_inexact(task, model.train(), accumulate)
+    groups = group_constraints(task.constraints(data.info))
+    outputs = _probe(task, data, model.eval(), groups, longest)
+    check_rules(task, data)
+    return max(outputs, key=_width, default=None)
+
+
+@torch.no_grad()
+def _probe(
+    task: Task, data: Data, model: nn.Module, groups: Sequence[Group], longest: bool
+) -> list[Output]:
     outputs = []
     for name, split in data.splits.items():
         batches = Batches(task, split, data.shared, _CPU)
         applying = [group for group in groups if split.has(group.name)]
-        chosen = [next(batches.in_order(PROBE_ROWS))]
+        chosen = [next(batches.in_order(_PROBE_ROWS))]
         if longest and applying:
             chosen += _longest_batches(batches)
         for batch in chosen:
@@ -45,7 +86,7 @@ def probe_outputs(
                 group.violated(output.top1().labels, batch)
             if applying:
                 outputs.append(output)
-    return max(outputs, key=_width)
+    return outputs
 
 
 def _width(output: Output) -> int:
@@ -53,7 +94,7 @@ def _width(output: Output) -> int:
 
 
 def _longest_batches(batches: Batches) -> list[Batch]:
-    """For each sign of length, the batch that has the most of it.
+    """For each measure that `_lengths` takes of each array, the batch where it is greatest.
 
     Only the task knows which array sets its output's width, and running the model on every row
     could take hours.
@@ -62,9 +103,9 @@ def _longest_batches(batches: Batches) -> list[Batch]:
     longest: dict[tuple[str, int], tuple[int, int]] = {}
     for index, rows in enumerate(parts):
         for name, value in batches[rows].items():
-            for sign, length in enumerate(_lengths(value)):
-                if length > longest.get((name, sign), (-1, 0))[0]:
-                    longest[name, sign] = length, index
+            for measure, length in enumerate(_lengths(value)):
+                if length > longest.get((name, measure), (-1, 0))[0]:
+                    longest[name, measure] = length, index
     return [batches[parts[index]] for index in sorted({index for _, index in longest.values()})]
 
 

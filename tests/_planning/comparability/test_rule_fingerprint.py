@@ -1,0 +1,42 @@
+"""Moving, renaming or rewriting our private code must not lock a stored sweep."""
+
+from tests.training.toy import Toy
+from tune_constraints import constraints
+from tune_constraints._planning import rule_fingerprints
+from tune_constraints.constraints import Formula, Program, bio_rule
+
+
+def fingerprints(*given):
+    task = Toy()
+    task.constraints = lambda info: given
+    return rule_fingerprints(task, {})
+
+
+def test_our_functions_count_neither_by_place_nor_by_text():
+    def before(batch, labels):
+        return labels.sum(-1)
+
+    def after(batch, labels):
+        return labels.sum(dim=-1)
+
+    assert fingerprints(Program("p", before)) != fingerprints(Program("p", after))
+    before.__module__, after.__module__ = "tune_constraints._old", "tune_constraints.tasks._new"
+    assert fingerprints(Program("p", before)) == fingerprints(Program("p", after))
+
+
+def test_our_private_classes_do_not_count_by_name(monkeypatch):
+    rule = bio_rule(["O", "B-X", "I-X"])
+    solver = rule.solver
+    program = Program("p", lambda batch, labels: solver)
+    before = fingerprints(rule, program)
+    monkeypatch.setattr(type(solver), "__name__", "Renamed")
+    monkeypatch.setattr(type(solver), "__module__", "tune_constraints._moved")
+    assert fingerprints(rule, program) == before
+
+
+def test_the_formulas_that_count_by_name_are_public():
+    def leaves(cls):
+        ours = [c for c in cls.__subclasses__() if c.__module__.startswith("tune_constraints.")]
+        return [leaf for child in ours for leaf in leaves(child)] or [cls.__name__]
+
+    assert set(leaves(Formula)) <= set(constraints.__all__)
