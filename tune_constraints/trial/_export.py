@@ -11,7 +11,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
-from tune_constraints._records import TrialRecord, digest
+from tune_constraints._records import Measured, TrialRecord, digest
 from tune_constraints._running import unpack
 from tune_constraints._seeding import keeping_generators
 from tune_constraints._spec import SweepSpec
@@ -153,17 +153,17 @@ def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRec
 
 
 def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
-    metrics = record.history[-1]
+    metrics = Measured.of(record.history[-1])
     logger.info(
         "Exported trial %s (%s) to %s. Validation performance %.4f, violation %.4f (at most %.4f "
         "with %.0f%% confidence).",
         record.trial,
         record.cell,
         out,
-        metrics["performance"],
-        metrics["violation"],
-        objective.violation_bound(metrics["violation"], metrics["items"]),
+        metrics.performance,
+        metrics.violation,
+        objective.violation_bound(metrics.violation, metrics.items),
         100 * objective.confidence,
     )
-    if metrics["collapsed"]:
+    if metrics.collapsed:
         logger.warning("Its predictions have collapsed: it obeys the rules by avoiding them.")
