@@ -3,7 +3,7 @@
 from tests.training.toy import Toy
 from tune_constraints import constraints
 from tune_constraints._planning import rule_fingerprints
-from tune_constraints.constraints import Formula, Program, bio_rule
+from tune_constraints.constraints import Formula, Program
 
 
 def fingerprints(*given):
@@ -24,14 +24,13 @@ def test_our_functions_count_neither_by_place_nor_by_text():
     assert fingerprints(Program("p", before)) == fingerprints(Program("p", after))
 
 
-def test_our_private_classes_do_not_count_by_name(monkeypatch):
-    rule = bio_rule(["O", "B-X", "I-X"])
-    solver = rule.solver
-    program = Program("p", lambda batch, labels: solver)
-    before = fingerprints(rule, program)
-    monkeypatch.setattr(type(solver), "__name__", "Renamed")
-    monkeypatch.setattr(type(solver), "__module__", "tune_constraints._moved")
-    assert fingerprints(rule, program) == before
+def test_our_private_classes_do_not_count_by_name():
+    def using(name, module):
+        helper = type(name, (), {"__module__": module})()
+        return fingerprints(Program("p", lambda batch, labels: helper))
+
+    assert using("Old", "tune_constraints._old") == using("New", "tune_constraints._new")
+    assert using("Old", "library") != using("New", "library")
 
 
 def test_the_formulas_that_count_by_name_are_public():
