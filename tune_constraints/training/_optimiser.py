@@ -1,7 +1,8 @@
 """AdamW, through torch's fused function.
 
-Torch's `Optimizer` class around that function adds a tenth to a small model's step, and imports the
-compiler, which costs each worker a second.
+With torch's `AdamW` class around that function, a step of a two-layer network (64 wide, batch 32,
+one CPU thread) takes 1.25 ms in place of 0.90 ms. The class also imports the compiler, which costs
+each worker a second.
 """
 
 from collections.abc import Mapping, Sequence
