@@ -118,7 +118,7 @@ def test_features_are_stored_once_and_scaled_by_the_training_words(folder):
     raw, _ = Encoder(str(folder / "encoder"), layer=1).encode_words([sentence], LoadContext())
     expected = (raw - data.info["standardiser"]["mean"]) / data.info["standardiser"]["scale"]
     batch = batch_of(task, data.splits["validation"], data.shared, slice(2, 3))
-    np.testing.assert_allclose(batch["words"], expected, atol=1e-4)
+    np.testing.assert_allclose(batch["features"], expected, atol=1e-4)
     np.testing.assert_allclose(batch["predicates"], expected[4:5], atol=1e-4)
 
 

@@ -10,9 +10,8 @@ from tests.tasks import no_code
 from tests.tasks.no_code import predict, with_head, write_rows
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.core import InputError, TrainOptions
-from tune_constraints.data import Encoder, Source
+from tune_constraints.data import Encoder, Source, read_sentences
 from tune_constraints.tasks._tagging import Tagging
-from tune_constraints.tasks._tagging._sentences import read_sentences
 from tune_constraints.training import Predictions, Trainer
 
 AUTO = "AutoModelForTokenClassification"
@@ -130,7 +129,7 @@ def test_a_sentence_longer_than_the_model_loses_no_word(tmp_path, encoder):
 )
 def test_new_sentences_in_every_form(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    sentences = read_sentences([Source(path=str(tmp_path / name))], "input")
+    sentences = read_sentences([Source(path=str(tmp_path / name))], setting="input")
     assert sentences == [["a", "dog", ",", "too"], ["the", "cat"]]
 
 

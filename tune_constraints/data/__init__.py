@@ -1,10 +1,9 @@
-"""Readers for users' data, and the frozen encoder with its feature cache.
+"""Readers for users' data. It also exports the encoder and the loaders of `models`.
 
 Importing this package loads neither torch, transformers nor datasets.
 """
 
-from tune_constraints.data._encoder import Encoder
-from tune_constraints.data._models import load_config, load_tokenizer, load_transformer
+from tune_constraints.data._cells import as_integer, as_list
 from tune_constraints.data._nli import (
     NLI_LABELS,
     Pairs,
@@ -13,12 +12,21 @@ from tune_constraints.data._nli import (
     read_triples,
     read_unlabelled,
 )
-from tune_constraints.data._records import Records, content_digest, read_records
+from tune_constraints.data._plain import read_plain_lines, read_sentences
+from tune_constraints.data._records import Records, read_records
 from tune_constraints.data._source import Source, Sources
 from tune_constraints.data._srl import SRL_TAGS, Frame, Sentence, read_conll
-from tune_constraints.data._standardiser import Standardiser
 from tune_constraints.data._tagged import Tagged, read_tagged
-from tune_constraints.data._tokens import tokenise, tokenise_words
+from tune_constraints.models import (
+    Encoder,
+    Standardiser,
+    content_digest,
+    load_config,
+    load_tokenizer,
+    load_transformer,
+    tokenise,
+    tokenise_words,
+)
 
 __all__ = [
     "NLI_LABELS",
@@ -33,13 +41,17 @@ __all__ = [
     "Standardiser",
     "Tagged",
     "Triples",
+    "as_integer",
+    "as_list",
     "content_digest",
     "load_config",
     "load_tokenizer",
     "load_transformer",
     "read_conll",
     "read_pairs",
+    "read_plain_lines",
     "read_records",
+    "read_sentences",
     "read_tagged",
     "read_triples",
     "read_unlabelled",

@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"# ([\w. ]+ =|new(doc|par)\b)")
 _BRACKETS = re.compile(r"((?:\([^()*]+)*)\*?(\)*)")
 
 
-class Span(NamedTuple):
+class Bracketed(NamedTuple):
     """Words `start` up to but not including `end`, inside `depth` other spans."""
 
     label: str
@@ -54,9 +54,9 @@ class Block:
                 )
         return rows
 
-    def spans(self, cells: Sequence[str]) -> list[Span]:
+    def spans(self, cells: Sequence[str]) -> list[Bracketed]:
         """The spans of a bracketed column: `(ARG0*`, `*`, `*)`."""
-        spans: list[Span] = []
+        spans: list[Bracketed] = []
         opened: list[tuple[str, int]] = []
         for at, cell in enumerate(cells):
             if cell == "*":
@@ -71,7 +71,7 @@ class Block:
                 if not opened:
                     raise self.error(at, f"{cell!r} closes a span that was never opened")
                 label, start = opened.pop()
-                spans.append(Span(label, start, at + 1, len(opened)))
+                spans.append(Bracketed(label, start, at + 1, len(opened)))
         if opened:
             raise self.error(opened[0][1], f"the {opened[0][0]} span that opens here is not closed")
         return spans
@@ -110,11 +110,13 @@ def words_2012(block: Block, rows: list[list[str]]) -> list[str]:
 
 def predicate_columns(rows: list[list[str]]) -> range:
     """A CoNLL-2012 sentence's argument columns: all after the entities but for coreference."""
-    has_coreference = not any("*" in row[-1] for row in rows)
-    return range(FIRST_PREDICATE, len(rows[0]) - has_coreference)
+    end = len(rows[0])
+    if not any("*" in row[-1] for row in rows):
+        end -= 1  # The last column is coreference.
+    return range(FIRST_PREDICATE, end)
 
 
-def to_bio(spans: Sequence[Span], length: int) -> list[str]:
+def to_bio(spans: Sequence[Bracketed], length: int) -> list[str]:
     """IOB2 tags for the outermost of `spans`."""
     tags = ["O"] * length
     for label, start, end, depth in spans:

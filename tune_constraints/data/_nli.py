@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from tune_constraints._wording import unknown
-from tune_constraints.data._records import Records, as_integer, content_digest, read_records
+from tune_constraints.data._cells import as_integer
+from tune_constraints.data._records import Records, read_records
 from tune_constraints.data._source import Source
+from tune_constraints.models import content_digest
 
 NLI_LABELS = ("entailment", "neutral", "contradiction")
+"""The label names, in the order of their indices."""
 
 _PAIR = {
     "premise": ("premise", "sentence1", "sentence_1", "sentence_a", "first"),
@@ -26,7 +29,14 @@ _TRIPLE = {
 
 @dataclass(frozen=True)
 class Pairs:
-    """N pairs. `labels` is int64 [N], indexing `NLI_LABELS`, or None for unlabelled pairs."""
+    """N pairs of sentences.
+
+    Attributes:
+        premises: The first sentence of each pair.
+        hypotheses: The second sentence of each pair.
+        labels: int64 [N], indexing `NLI_LABELS`, or None for unlabelled pairs.
+        digest: A hash of the sentences and labels.
+    """
 
     premises: list[str]
     hypotheses: list[str]
@@ -39,7 +49,7 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Triples:
-    """N unlabelled triples of sentences."""
+    """N unlabelled triples of sentences, as `first`, `second` and `third`, and their `digest`."""
 
     first: list[str]
     second: list[str]

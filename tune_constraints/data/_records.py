@@ -1,7 +1,5 @@
 """The general reader: the fields that a task needs, from the sampled rows of its sources."""
 
-import hashlib
-import json
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -14,9 +12,11 @@ from typing import Any
 from tune_constraints._files import MissingColumnError, Table, read_table
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.data._cells import as_integer
 from tune_constraints.data._datasets import is_saved_dataset, read_dataset
 from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import Source, describe
+from tune_constraints.models import content_digest
 
 logger = logging.getLogger(__name__)
 
@@ -150,17 +150,6 @@ def read_records(
             for field, cells in values.items():
                 cells += [rows[at][field] for at in chosen]
     return Records(values, setting, origins)
-
-
-def content_digest(*content: Any) -> str:
-    """SHA-256 of plain values (text, numbers, lists, dicts), as hexadecimal."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def as_integer(cell: Any) -> int | None:
-    """The integer that a cell holds, also as "2" or as a spreadsheet's 2.0."""
-    match = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2})?", str(cell).strip())
-    return int(match[1]) if match else None
 
 
 @contextmanager

@@ -54,8 +54,10 @@ class Source(Settings):
     @field_validator("delimiter")
     @classmethod
     def _one_character(cls, given: str | None) -> str | None:
-        delimiter = given and _DELIMITER_NAMES.get(given, given)
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n '):
+        if given is None:
+            return None
+        delimiter = _DELIMITER_NAMES.get(given, given)
+        if len(delimiter) != 1 or delimiter in '"\r\n ':
             raise ValueError(f"expected one character such as ';', or tab, found {given!r}")
         return delimiter
 

@@ -1,15 +1,14 @@
 """Sentences with a tag for each word, from tables or from CoNLL files."""
 
-import ast
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from tune_constraints._files import detect_format, find_column, numbered_lines, open_text
 from tune_constraints.core import InputError
+from tune_constraints.data._cells import as_integer, printed_list
 from tune_constraints.data._conll import (
     ENTITIES,
     FIRST_PREDICATE,
@@ -23,27 +22,31 @@ from tune_constraints.data._conll import (
 from tune_constraints.data._datasets import is_saved_dataset
 from tune_constraints.data._records import (
     Records,
-    as_integer,
     check_columns,
-    content_digest,
     naming,
     read_records,
 )
 from tune_constraints.data._source import Source, describe
+from tune_constraints.models import content_digest
 
-_FIELDS = {
+FIELDS = {
     "words": ("words", "tokens", "sentence", "text"),
     "tags": ("tags", "ner_tags", "labels", "label"),
 }
 _HEADER = re.compile(r"(word|token)\s.*\b(tag|label)", re.IGNORECASE)
-_LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+""")
 
 _Rows = list[tuple[list[str], list[str]]]
 
 
 @dataclass(frozen=True)
 class Tagged:
-    """Sentences as words, with a tag for each word unless they were read without labels."""
+    """Tagged sentences.
+
+    Attributes:
+        words: Each sentence's words.
+        tags: A tag for each word, or None if the sentences were read without labels.
+        digest: A hash of both.
+    """
 
     words: list[list[str]]
     tags: list[list[str]] | None
@@ -67,7 +70,7 @@ def read_tagged(
         else:
             optional = () if labelled else ("tags",)
             records = read_records(
-                [source], _FIELDS, setting=setting, optional=optional, after=after
+                [source], FIELDS, setting=setting, optional=optional, after=after
             )
             rows += [_from_record(records, at, labelled) for at in range(len(records))]
     words = [row[0] for row in rows]
@@ -88,7 +91,7 @@ def _is_conll(source: Source) -> bool:
     with open_text(path, source.encoding) as text:
         for number, line in islice(numbered_lines(text, path), 100):
             cells = [cell.strip('"') for cell in re.split("[\t,;|]", line.strip())]
-            has_words, has_tags = (find_column(cells, names) for names in _FIELDS.values())
+            has_words, has_tags = (find_column(cells, names) for names in FIELDS.values())
             if has_words and (has_tags or number == 1):
                 return False
     return ".csv" not in map(str.lower, path.suffixes)
@@ -109,7 +112,8 @@ def _from_record(records: Records, index: int, labelled: bool) -> tuple[list[str
 def _items(records: Records, index: int, field: str) -> list[str]:
     cell = records.values[field][index]
     if isinstance(cell, str | int):
-        cell = _split(str(cell))
+        items = printed_list(str(cell))
+        cell = str(cell).split() if items is None else items
     if (
         not cell
         or not isinstance(cell, list)
@@ -118,15 +122,6 @@ def _items(records: Records, index: int, field: str) -> list[str]:
         expected = f"expected the {field} as a list or separated by spaces"
         raise records.error(index, f"{expected}, found {cell!r:.80}")
     return [str(item) for item in cell]
-
-
-def _split(cell: str) -> list[object]:
-    """Split text at spaces, unless it is a list as pandas or NumPy writes one into a CSV file."""
-    inner = cell[1:-1]
-    if cell[:1] + cell[-1:] == "[]" and not _LIST_ITEM.sub("", inner).strip(", \n"):
-        with suppress(SyntaxError, ValueError):
-            return [ast.literal_eval(item) for item in _LIST_ITEM.findall(inner)]
-    return [*cell.split()]
 
 
 def _unnamed(tags: list[str], names: dict[int, str] | None) -> str | None:
@@ -139,7 +134,7 @@ def _unnamed(tags: list[str], names: dict[int, str] | None) -> str | None:
 
 
 def _from_conll(source: Source, labelled: bool, after: Sequence[Source]) -> _Rows:
-    check_columns(source, _FIELDS)
+    check_columns(source, FIELDS)
     columns = {field: at for field, at in source.columns.items() if isinstance(at, int)}
     if columns != source.columns:
         raise InputError(f"columns: CoNLL columns are numbers from 0, found {source.columns}")

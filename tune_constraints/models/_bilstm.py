@@ -6,11 +6,13 @@ At a gap, an extra input closes every gate, which sets the state to zero in both
 """
 
 import heapq
+import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+# The extra input at a gap: large enough to saturate every gate, and within float16's range.
 _SHUT = 1e4
 
 
@@ -20,7 +22,7 @@ def lay_out(lengths: Tensor) -> tuple[Tensor, Tensor]:
     Returns `gaps` [steps, lanes], true where no word lies, and each word's flat index in it, [W].
     """
     sizes = lengths.numpy()
-    lanes = -(-int(sizes.sum() + len(sizes)) // int(sizes.max() + 1))
+    lanes = math.ceil((sizes.sum() + len(sizes)) / (sizes.max() + 1))
     filled = [(0, lane) for lane in range(lanes)]
     first = np.empty(len(sizes), np.int64)
     order = np.argsort(-sizes, kind="stable")
@@ -44,6 +46,7 @@ class BiLSTM(nn.Module):
         self._shut_gates()
 
     def forward(self, words: Tensor, gaps: Tensor, places: Tensor) -> Tensor:
+        """The state at each word. No sequence sees another."""
         self._shut_gates()
         shut = gaps.view(-1, 1).to(words.dtype) * _SHUT
         laid = words.new_zeros(len(shut), words.shape[1]).index_copy_(0, places, words)

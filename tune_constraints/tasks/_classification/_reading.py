@@ -1,18 +1,20 @@
 """Texts and their labels, however the table writes them."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tune_constraints.core import InputError
-from tune_constraints.data import Records, Source, read_records
-from tune_constraints.data._records import as_integer
-from tune_constraints.data._tagged import _split
-from tune_constraints.data._tokens import Text
+from tune_constraints.data import (
+    Records,
+    Source,
+    as_integer,
+    as_list,
+    read_plain_lines,
+    read_records,
+)
+from tune_constraints.models import Text
 from tune_constraints.tasks._classification._options import FIELDS, ClassificationOptions
-from tune_constraints.tasks._no_code._plain import plain_lines, sampled
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ def read_examples(options: ClassificationOptions, head: Any | None) -> Examples:
         require_alike(own, isinstance(texts["train"][0], tuple), f"task.data.{name}")
     cells = [cell for part in records.values() for cell in part.values.get("label", ())]
     multi_label = _is_multi_label(options, head, cells)
-    plain = {cell for cell in cells if isinstance(cell, str) and _as_list(cell) is None}
+    plain = {cell for cell in cells if isinstance(cell, str) and as_list(cell) is None}
     found = next((mark for mark in _SEPARATORS if any(mark in cell for cell in plain)), None)
     if found and not multi_label and options.multi_label is None:
         message = "Labels such as %r count as one; if they are lists, set `multi_label: true`"
@@ -76,8 +78,9 @@ def read_texts(
             fields[field] = (str(source.columns[field]), *fields[field])
     texts: list[Text] = []
     for source in sources:
-        if (lines := plain_lines(source, setting, fields["text"], after)) is not None:
-            texts += sampled(source, lines, setting)
+        lines = read_plain_lines(source, setting=setting, columns=fields["text"], after=after)
+        if lines is not None:
+            texts += lines
         else:
             optional = fields.keys() - {"text"}
             records = read_records(
@@ -115,7 +118,7 @@ def _is_multi_label(options: ClassificationOptions, head: Any | None, cells: lis
         multi_label = (
             options.implies_multi_label
             or trained_for == "multi_label_classification"
-            or any(_as_list(cell) is not None for cell in cells)
+            or any(as_list(cell) is not None for cell in cells)
         )
     needed = f"{'multi' if multi_label else 'single'}_label_classification"
     if trained_for not in (None, needed):
@@ -126,19 +129,9 @@ def _is_multi_label(options: ClassificationOptions, head: Any | None, cells: lis
     return multi_label
 
 
-def _as_list(cell: Any) -> list[Any] | None:
-    """A list, also one written as JSON or as pandas writes it into a CSV file."""
-    if isinstance(cell, str) and cell[:1] + cell[-1:] == "[]":
-        with suppress(ValueError, RecursionError):
-            return list(json.loads(cell))
-        items = _split(cell)
-        return None if items == cell.split() else items
-    return cell if isinstance(cell, list) else None
-
-
 def _listed(records: Records, at: int, separator: str | None) -> list[str]:
     cell = records.values["label"][at]
-    items = _as_list(cell)
+    items = as_list(cell)
     if items is None and isinstance(cell, str):
         items = cell.split(separator) if separator else [cell]
     elif items is None:

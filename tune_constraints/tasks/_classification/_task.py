@@ -1,6 +1,6 @@
 """The classification task: one position, or with several labels one 2-way position for each."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Encoder, Source, tokenise
+from tune_constraints.data import Source
+from tune_constraints.models import model_inputs, pack_json, text_batch, text_head, unpack_json
 from tune_constraints.tasks._classification._metrics import has_collapsed, macro_f1, micro_f1
 from tune_constraints.tasks._classification._options import ClassificationOptions
 from tune_constraints.tasks._classification._reading import (
@@ -19,16 +20,14 @@ from tune_constraints.tasks._classification._reading import (
     require_alike,
 )
 from tune_constraints.tasks._no_code._labels import Labels, choose_labels, fixed_names
-from tune_constraints.tasks._no_code._plain import pack, unpack
 from tune_constraints.tasks._no_code._rules import (
     Parents,
     check_early,
     edges_among,
     read_hierarchies,
 )
-from tune_constraints.tasks._no_code._task import TOKENS, Arrays, Info, NoCodeTask
-from tune_constraints.tasks._pretrained import model_inputs
-from tune_constraints.training import Data, Predictions, Split
+from tune_constraints.tasks._no_code._task import NoCodeTask
+from tune_constraints.training import Data, Info, Predictions, Split
 
 _SHOWN = 200
 """The characters of an input that its prediction repeats."""
@@ -38,6 +37,7 @@ class Classification(NoCodeTask):
     """Give each text, or pair of texts, one label or a set of them."""
 
     Options = ClassificationOptions
+    options: ClassificationOptions
     model_options = ("hidden", "dropout")
     auto_class = "AutoModelForSequenceClassification"
 
@@ -46,8 +46,9 @@ class Classification(NoCodeTask):
         hierarchies = read_hierarchies(options.rules)
         texts, names, multi_label = read_examples(options, head)
         if options.add_ancestors:
-            allowed = fixed_names(options, head)
-            names = _with_ancestors(names, list(hierarchies.values()), allowed and set(allowed))
+            fixed = fixed_names(options, head)
+            allowed = None if fixed is None else set(fixed)
+            names = _with_ancestors(names, list(hierarchies.values()), allowed)
         found = {split: {name for row in rows for name in row} for split, rows in names.items()}
         found["train"].update(options.label_columns or ())
         labels = choose_labels(options, head, found)
@@ -79,9 +80,7 @@ class Classification(NoCodeTask):
         super().initialise(model.get_submodule("network"), shared)
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
-        if self.options.model is None:
-            return {**rows, "features": shared["features"].index_select(0, rows["row"])}
-        return {**rows, **model_inputs(shared, rows["row"])}
+        return {**rows, **text_batch(rows["row"], shared)}
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
         return Factorised(model(batch))
@@ -117,29 +116,20 @@ class Classification(NoCodeTask):
         """A table with the training data's text column, or a file with a text on each line."""
         texts = read_texts(self.options, [Source.parse({"path": str(path)})], "input")
         require_alike(texts, info["pairs"], "input")
-        shown = pack([(text if isinstance(text, str) else text[0])[:_SHOWN] for text in texts])
+        shown = pack_json([(text if isinstance(text, str) else text[0])[:_SHOWN] for text in texts])
         split = Split({"row": np.arange(len(texts)), "text": shown})
         return split, self._table(texts, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        names, rows = info["labels"], zip(unpack(arrays["text"]), labels.numpy(), strict=True)
+        names, rows = info["labels"], zip(unpack_json(arrays["text"]), labels.numpy(), strict=True)
         if info["kind"] == "single_label":
             return [{"text": text, "label": names[row[0]]} for text, row in rows]
         return [
             {"text": text, "labels": [names[at] for at in row.nonzero()[0]]} for text, row in rows
         ]
 
-    def _encode(self, encoder: Encoder, inputs: Sequence[Any], context: LoadContext) -> np.ndarray:
-        return encoder.encode(inputs, context)
-
-    def _tokenise(self, name: str, revision: str | None, inputs: Sequence[Any]) -> Arrays:
-        return tokenise(name, inputs, revision=revision, max_length=self.options.max_length)
-
     def _head(self, width: int, labels: int) -> nn.Module:
-        hidden, dropout = self.options.hidden, nn.Dropout(self.options.dropout)
-        return nn.Sequential(
-            nn.Linear(width, hidden), nn.ReLU(), dropout, nn.Linear(hidden, labels)
-        )
+        return text_head(width, labels, hidden=self.options.hidden, dropout=self.options.dropout)
 
 
 class _Classifier(nn.Module):
@@ -153,7 +143,7 @@ class _Classifier(nn.Module):
         if "features" in batch:
             logits = self.network(batch["features"])
         else:
-            logits = self.network(**{key: batch[key] for key in TOKENS if key in batch}).logits
+            logits = self.network(**model_inputs(batch)).logits
         return nn.functional.pad(logits.unsqueeze(-1), (1, 0)) if self.multi_label else logits
 
 

@@ -1,29 +1,20 @@
 """What differs between a frozen encoder, a fine-tuned one and an LSTM."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.core import LoadContext
+from tune_constraints.models import Prepared, Text
 from tune_constraints.tasks._nli._options import NLIOptions
 from tune_constraints.tasks._nli._rules import Slots
+from tune_constraints.training import Info
 
-Info = Mapping[str, Any]
-Text = str | tuple[str, str]
-Table = dict[str, np.ndarray]
-
-
-class Prepared(NamedTuple):
-    """The shared arrays; what the model is built from; and a hash of the encoder."""
-
-    shared: Table
-    info: dict[str, Any]
-    identity: str
+Arrays = dict[str, np.ndarray]
 
 
 class Encoding(ABC):
@@ -41,11 +32,14 @@ class Encoding(ABC):
         """Make the table. `train` lists the rows that the supervised loss reads."""
 
     @abstractmethod
-    def table(self, texts: Sequence[Text], info: Info, context: LoadContext, folder: Path) -> Table:
+    def table(
+        self, texts: Sequence[Text], info: Info, context: LoadContext, folder: Path
+    ) -> Arrays:
         """The table of new inputs, for the export in `folder`."""
 
     @abstractmethod
-    def model(self, info: Info) -> nn.Module: ...
+    def model(self, info: Info) -> nn.Module:
+        """A new model, which `logits` runs."""
 
     @abstractmethod
     def collate(self, rows: Tensor, shared: Batch) -> dict[str, Tensor]:

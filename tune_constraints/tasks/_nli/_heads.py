@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tune_constraints.data import NLI_LABELS
+from tune_constraints.models import text_head
 from tune_constraints.tasks._nli._options import NLIOptions
 from tune_constraints.tasks._nli._rules import Slots
 
@@ -14,17 +15,13 @@ def make_head(width: int, options: NLIOptions, siamese_scale: float = 1.0) -> nn
     return CrossHead(width, options.hidden, options.dropout)
 
 
-def _output_layer(hidden: int, dropout: float) -> nn.Module:
-    noise = nn.Dropout(dropout) if dropout else nn.Identity()
-    return nn.Sequential(nn.ReLU(), noise, nn.Linear(hidden, len(NLI_LABELS)))
-
-
 class CrossHead(nn.Module):
     """Each input is one slot's two sentences, encoded together."""
 
     def __init__(self, width: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.hidden, self.output = nn.Linear(width, hidden), _output_layer(hidden, dropout)
+        first, *rest = text_head(width, len(NLI_LABELS), hidden=hidden, dropout=dropout)
+        self.hidden, self.output = first, nn.Sequential(*rest)
 
     def forward(self, vectors: Tensor, slots: Slots) -> Tensor:
         return self.output(self.hidden(vectors))
@@ -40,12 +37,13 @@ class SiameseHead(nn.Module):
     def __init__(self, width: int, hidden: int, dropout: float, scale: float = 1.0) -> None:
         super().__init__()
         self._scale = scale
-        whole = nn.Linear(4 * width, hidden)
+        whole, *rest = text_head(4 * width, len(NLI_LABELS), hidden=hidden, dropout=dropout)
+        assert isinstance(whole, nn.Linear)
         self.first, self.second, self.difference, self.product = (
             nn.Parameter(block.contiguous().clone()) for block in whole.weight.detach().chunk(4, 1)
         )
         self.bias = whole.bias
-        self.output = _output_layer(hidden, dropout)
+        self.output = nn.Sequential(*rest)
         self._plans: dict[tuple[Slots, torch.device], tuple[slice, slice, bool, Tensor]] = {}
 
     def forward(self, vectors: Tensor, slots: Slots) -> Tensor:
@@ -72,7 +70,7 @@ def _plan(slots: Slots, device: torch.device) -> tuple[slice, slice, bool, Tenso
     firsts, seconds = (range(min(side), max(side) + 1) for side in zip(*slots, strict=True))
     pairs = [{0, 1}, {1, 2}, {2, 0}] if 2 in seconds else [{0, 1}]
     reflexive = any(i == j for i, j in slots)
-    products = pairs + [{0}, {1}] * reflexive
+    products = [*pairs, {0}, {1}] if reflexive else pairs
     sums = [
         [i == sentence for sentence in firsts]
         + [j == sentence for sentence in seconds]

@@ -1,5 +1,6 @@
 """A BiLSTM with max pooling, trained from scratch on the training set's vocabulary."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +13,13 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.core import LoadContext
-from tune_constraints.data import content_digest
-from tune_constraints.data._tokens import report_too_long
-from tune_constraints.models import BiLSTM, lay_out
-from tune_constraints.tasks._nli._encoding import Encoding, Info, Prepared, Table, Text
+from tune_constraints.models import BiLSTM, Prepared, Text, content_digest, lay_out
+from tune_constraints.tasks._nli._encoding import Arrays, Encoding
 from tune_constraints.tasks._nli._heads import make_head
 from tune_constraints.tasks._nli._rules import Slots
+from tune_constraints.training import Info
+
+logger = logging.getLogger(__name__)
 
 _UNKNOWN, _SEPARATOR, _FIRST_WORD = range(3)
 _MAX_LENGTH = 512
@@ -37,7 +39,9 @@ class Recurrent(Encoding):
         identity = content_digest("lstm", vocabulary, self.options.max_length)
         return Prepared(self._table(texts, vocabulary), {"vocabulary": vocabulary}, identity)
 
-    def table(self, texts: Sequence[Text], info: Info, context: LoadContext, folder: Path) -> Table:
+    def table(
+        self, texts: Sequence[Text], info: Info, context: LoadContext, folder: Path
+    ) -> Arrays:
         return self._table(texts, info["vocabulary"])
 
     def model(self, info: Info) -> nn.Module:
@@ -59,27 +63,31 @@ class Recurrent(Encoding):
     def logits(self, model: Any, batch: Batch, slots: Slots) -> Tensor:
         alone = len(slots) == 1
         rows = batch["rows"][: self.labelled_inputs] if alone else batch["rows"]
-        words, owners, gaps, places = (batch["labelled_" * alone + key] for key in _KEYS)
+        prefix = "labelled_" if alone else ""
+        words, owners, gaps, places = (batch[prefix + key] for key in _KEYS)
         states = model.lstm(model.dropout(model.embedding(words)), gaps, places)
         pooled = states.new_zeros(rows.numel(), states.shape[1]).scatter_reduce(
             0, owners.unsqueeze(1).expand_as(states), states, "amax", include_self=False
         )
         return model.head(pooled.unflatten(0, rows.shape), slots)
 
-    def _table(self, texts: Sequence[Text], vocabulary: Sequence[str]) -> Table:
+    def _table(self, texts: Sequence[Text], vocabulary: Sequence[str]) -> Arrays:
         numbers = {word: number for number, word in enumerate(vocabulary, _FIRST_WORD)}
         length = self.options.max_length or _MAX_LENGTH
         sentences = {
             sentence: [numbers.get(word, _UNKNOWN) for word in _words(sentence)] or [_UNKNOWN]
             for sentence in dict.fromkeys(part for text in texts for part in _parts(text))
         }
-        too_long = sum(len(words) > length for words in sentences.values())
-        report_too_long(too_long, len(sentences), length, "truncated")
+        if too_long := sum(len(words) > length for words in sentences.values()):
+            message = "%d of %d texts are over %d tokens and were truncated"
+            logger.warning(message, too_long, len(sentences), length)
         words: list[int] = []
         offsets = [0]
         for text in texts:
             for index, sentence in enumerate(_parts(text)):
-                words += [_SEPARATOR] * index + sentences[sentence][:length]
+                if index > 0:
+                    words.append(_SEPARATOR)
+                words += sentences[sentence][:length]
             offsets.append(len(words))
         return {"words": np.array(words, np.int32), "offsets": np.array(offsets, np.int64)}
 
@@ -97,7 +105,6 @@ def _look_up(rows: Tensor, table: Batch) -> dict[str, Tensor]:
     starts = table["offsets"][rows]
     lengths = table["offsets"][rows + 1] - starts
     owners = torch.repeat_interleave(lengths)
-    words = table["words"][
-        torch.arange(len(owners)) + (starts - lengths.cumsum(0) + lengths)[owners]
-    ]
+    positions = torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
+    words = table["words"][starts[owners] + positions]
     return dict(zip(_KEYS, (words, owners, *lay_out(lengths)), strict=True))

@@ -60,8 +60,10 @@ class NLIOptions(Settings):
         elif self.finetune and self.pairing == "cross":
             unused = ["layer", "pooling", "hidden", "dropout"]
             case = "`finetune: true` and `pairing: cross`, which use the model's own classifier"
+        elif self.finetune:
+            unused, case = ["layer"], "`finetune: true`, which reads the last layer"
         else:
-            unused, case = ["layer"] * self.finetune, "`finetune: true`, which reads the last layer"
+            return self
         for key in unused:
             if (value := getattr(self, key)) != type(self).model_fields[key].default:
                 raise ValueError(f"`{key}: {value}` has no effect with {case}; remove it")

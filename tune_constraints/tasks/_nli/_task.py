@@ -21,13 +21,14 @@ from tune_constraints.data import (
     read_triples,
     read_unlabelled,
 )
-from tune_constraints.tasks._nli._encoding import Encoding, Info, Text
+from tune_constraints.models import Text
+from tune_constraints.tasks._nli._encoding import Encoding
 from tune_constraints.tasks._nli._finetuned import FineTunedCross, FineTunedSiamese
 from tune_constraints.tasks._nli._frozen import Frozen
 from tune_constraints.tasks._nli._lstm import Recurrent
 from tune_constraints.tasks._nli._options import LSTM, NLIOptions
 from tune_constraints.tasks._nli._rules import AB, kinds, make_rules
-from tune_constraints.training import Data, Split, Task
+from tune_constraints.training import Data, Info, Split, Task
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class NLI(Task):
     """
 
     Options = NLIOptions
+    options: NLIOptions
     model_options = ("hidden", "dropout")
 
     def __init__(self, options: Settings | None = None) -> None:
@@ -51,13 +53,14 @@ class NLI(Task):
         texts: dict[Text, int] = {}
         splits = {name: self._split(name, found, texts) for name, found in examples.items()}
         train = np.unique(splits["train"].arrays["pairs"][:, : self._encoding.labelled_inputs])
-        shared, info, identity = self._encoding.prepare(list(texts), train, context)
-        info["transitivity"] = any(isinstance(found, Triples) for found in examples.values())
-        if info["transitivity"] and "unlabelled_validation" not in splits:
+        prepared = self._encoding.prepare(list(texts), train, context)
+        transitivity = any(isinstance(found, Triples) for found in examples.values())
+        if transitivity and "unlabelled_validation" not in splits:
             logger.warning("Without task.data.validation_triples, the search ignores transitivity")
         digests = {name: found.digest for name, found in examples.items()}
-        digest = content_digest(digests, identity, self.options.pairing)
-        return Data(**splits, shared=shared, info=info, digest=digest)
+        digest = content_digest(digests, prepared.identity, self.options.pairing)
+        info = prepared.info | {"transitivity": transitivity}
+        return Data(**splits, shared=prepared.shared, info=info, digest=digest)
 
     def model(self, info: Info) -> nn.Module:
         return self._encoding.model(info)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune_constraints.core import InputError
-from tune_constraints.data import load_config
+from tune_constraints.models import load_config
 from tune_constraints.tasks._no_code._options import NoCodeOptions
+
+_MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -77,4 +79,5 @@ def _are_placeholders(names: list[str]) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"{name!r:.60}" for name in names[:20]) + ", ..." * (len(names) > 20)
+    shown = ", ".join(f"{name!r:.60}" for name in names[:_MOST_SHOWN])
+    return f"{shown}, ..." if len(names) > _MOST_SHOWN else shown

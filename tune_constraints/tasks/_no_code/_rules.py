@@ -1,7 +1,7 @@
 """From the `rules` option to rules."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,7 @@ from tune_constraints.core import InputError
 from tune_constraints.data import read_records
 from tune_constraints.tasks._no_code._labels import Labels
 from tune_constraints.tasks._no_code._options import RuleEntry
+from tune_constraints.training import Info
 
 logger = logging.getLogger(__name__)
 
@@ -70,8 +71,8 @@ def edges_among(parents: Parents, known: Labels, setting: str) -> list[tuple[str
     return sorted({(known.names[labels[a]], known.names[labels[b]]) for a, b in edges})
 
 
-def build_rules(entries: Sequence[RuleEntry], info: Mapping[str, Any]) -> list[Rule]:
-    """It reads `kind`, `labels` and `hierarchies` from `info`, and no file."""
+def build_rules(entries: Sequence[RuleEntry], info: Info) -> list[Rule]:
+    """A rule for each entry, from the `kind`, `labels` and `hierarchies` in `info`."""
     rules = []
     for at, entry in enumerate(entries):
         with _naming(f"task.rules.{at}"):
@@ -88,7 +89,7 @@ def check_early(rules: Sequence[Rule], lengths: Iterable[int], classes: int) -> 
         logger.info("These rules can be trained on, but not enforced by decoding: %s", reason)
 
 
-def _build(entry: RuleEntry, info: Mapping[str, Any], edges: Any) -> Rule:
+def _build(entry: RuleEntry, info: Info, edges: Any) -> Rule:
     labels, kind, text = info["labels"], info["kind"], (entry.rule or "").strip()
     if entry.hierarchy is not None:
         return hierarchy_rule(edges, labels, name=entry.name or "hierarchy", group=entry.group)

@@ -1,14 +1,14 @@
 """From sentences to one row for each predicate, and from rows to batches without padding."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints import PADDING, Batch
+from tune_constraints.constraints import Batch
 from tune_constraints.data import SRL_TAGS, Frame, Sentence
-from tune_constraints.models import lay_out
+from tune_constraints.models import gold_tags, word_batch, word_ranges
 
 MAX_DISTANCE = 32
 """Words further from the predicate than this share the embedding of this distance."""
@@ -18,6 +18,12 @@ Starts = Mapping[tuple[str, ...], int]
 
 def frames_of(sentences: Sequence[Sentence]) -> Iterator[tuple[list[str], Frame]]:
     return ((sentence.words, frame) for sentence in sentences for frame in sentence.frames)
+
+
+def table_starts(sentences: Iterable[Sentence]) -> Starts:
+    """The distinct sentences that have a frame, each with its first row in the features."""
+    distinct = list(dict.fromkeys(tuple(s.words) for s in sentences if s.frames))
+    return dict(zip(distinct, word_ranges(distinct)["start"].tolist(), strict=True))
 
 
 def frame_arrays(
@@ -32,33 +38,21 @@ def frame_arrays(
     rows = [(starts[tuple(words)], len(words), frame.predicate[0]) for words, frame in frames]
     arrays = {"frame": np.array(rows, np.int64)}
     if labelled:
-        labels = {tag: label for label, tag in enumerate(SRL_TAGS)}
-        arrays["y"] = np.full((len(rows), arrays["frame"][:, 1].max()), PADDING, np.int8)
-        for row, (words, frame) in enumerate(frames):
-            arrays["y"][row, : len(words)] = [labels[tag] for tag in frame.tags]
+        index = {tag: label for label, tag in enumerate(SRL_TAGS)}
+        arrays["y"] = gold_tags([frame.tags for _, frame in frames], index).astype(np.int8)
     return arrays
 
 
-def collate_frames(rows: Batch, features: Tensor, recurrent: bool) -> dict[str, Tensor]:
-    """A batch of B frames as their W real words, one frame after another.
+def collate_frames(rows: Batch, shared: Batch, recurrent: bool) -> dict[str, Tensor]:
+    """A `word_batch` of B frames, with what the tagger reads of their predicates.
 
-    `words` [W, D] and `predicates` [B, D] are features. For each word, `owners` is its frame,
-    `distances` its offset from the predicate (from 0), and `cells` its flat index in `mask` [B, N].
+    `predicates` [B, D] are features. `distances` [W] are the words' offsets from their predicate,
+    shifted to start at 0.
     """
-    starts, lengths, predicates = rows["frame"].numpy().T
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    owners, positions = mask.nonzero()
-    offsets = (positions - predicates[owners]).clip(-MAX_DISTANCE, MAX_DISTANCE)
-    batch = {
-        "words": features.index_select(0, torch.from_numpy(starts[owners] + positions)),
-        "predicates": features.index_select(0, torch.from_numpy(starts + predicates)),
-        "owners": torch.from_numpy(owners.copy()),
-        "distances": torch.from_numpy(offsets + MAX_DISTANCE),
-        "cells": torch.from_numpy(owners * mask.shape[1] + positions),
-        "mask": torch.from_numpy(mask),
-    }
-    if recurrent:
-        batch["gaps"], batch["places"] = lay_out(rows["frame"][:, 1])
-    if "y" in rows:
-        batch["y"] = rows["y"][:, : mask.shape[1]].long()
+    starts, lengths, predicates = rows["frame"].unbind(1)
+    batch = word_batch({**rows, "start": starts, "length": lengths}, shared, recurrent=recurrent)
+    positions = batch["cells"].numpy() % batch["mask"].shape[1]
+    offsets = positions - predicates.numpy()[batch["owners"].numpy()]
+    batch["distances"] = torch.from_numpy(offsets.clip(-MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE)
+    batch["predicates"] = shared["features"].index_select(0, starts + predicates)
     return batch

@@ -1,39 +1,43 @@
 """The SRL task: one example for each predicate, on word features stored once per sentence."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, Rule
 from tune_constraints.core import LoadContext
-from tune_constraints.data import (
-    SRL_TAGS,
-    Encoder,
-    Sentence,
-    Standardiser,
+from tune_constraints.data import SRL_TAGS, read_conll
+from tune_constraints.models import (
+    FrozenBackbone,
     content_digest,
-    read_conll,
+    count_spans,
+    describe_tags,
+    pack_json,
+    unpack_json,
+    word_loss,
+    word_output,
 )
-from tune_constraints.data._encoder import unchanged
-from tune_constraints.tasks._spans import count_spans
-from tune_constraints.tasks._srl._frames import Starts, collate_frames, frame_arrays
+from tune_constraints.tasks._srl._frames import (
+    collate_frames,
+    frame_arrays,
+    frames_of,
+    table_starts,
+)
 from tune_constraints.tasks._srl._head import Tagger
-from tune_constraints.tasks._srl._inputs import describe_frames, read_sentences, text_rows
+from tune_constraints.tasks._srl._inputs import read_frames
 from tune_constraints.tasks._srl._options import SRLOptions
 from tune_constraints.tasks._srl._rule import unique_roles
-from tune_constraints.training import Data, Predictions, Split, Task
-
-Info = Mapping[str, Any]
+from tune_constraints.training import Data, Info, Predictions, Split, Task
 
 
 class SRL(Task):
     """Tag the words of a sentence with one predicate's core roles, ARG0 to ARG3."""
 
     Options = SRLOptions
+    options: SRLOptions
     model_options = ("head", "hidden", "dropout")
 
     def load(self, context: LoadContext) -> Data:
@@ -47,28 +51,26 @@ class SRL(Task):
             for name, sources in data
             if sources is not None
         }
-        encoder = self._encoder(self.options.revision)
-        features, starts = _encode(
-            encoder, (s for part in sentences.values() for s in part), context
-        )
+        starts = table_starts(sentence for part in sentences.values() for sentence in part)
         splits: dict[str, Any] = {
             name: frame_arrays(part, starts, labelled=name != "unlabelled")
             for name, part in sentences.items()
         }
         # The training sentences come first in the table.
-        standardiser = Standardiser.fit(features[: splits["train"]["frame"][:, :2].sum(1).max()])
-        info = {
-            "width": encoder.width,
-            "revision": encoder.revision,
-            "encoder_identity": encoder.identity,
-            "standardiser": standardiser.to_json(),
-        }
-        shared = {"features": standardiser.apply(features)}
-        digest = content_digest(list(starts), encoder.identity)
-        return Data(**splits, shared=shared, info=info, digest=digest)
+        train_rows = sum(map(len, table_starts(sentences["train"])))
+        prepared = self._backbone().prepare(list(starts), context, train=slice(train_rows))
+        digest = content_digest(list(starts), prepared.identity)
+        return Data(**splits, shared=prepared.shared, info=prepared.info, digest=digest)
 
     def model(self, info: Info) -> nn.Module:
-        return Tagger(info["width"], self.options)
+        options = self.options
+        return Tagger(
+            info["width"],
+            len(SRL_TAGS),
+            hidden=options.hidden,
+            dropout=options.dropout,
+            recurrent=options.head == "bilstm",
+        )
 
     def constraints(self, info: Info) -> Sequence[Rule]:
         return [unique_roles()]
@@ -77,17 +79,13 @@ class SRL(Task):
         return [unique_roles()], Factorised(torch.zeros(1, 1, len(SRL_TAGS)))
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
-        return collate_frames(rows, shared["features"], self.options.head == "bilstm")
+        return collate_frames(rows, shared, self.options.head == "bilstm")
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
-        logits, mask = model(batch), batch["mask"]
-        padded = logits.new_zeros(mask.numel(), len(SRL_TAGS)).index_copy_(
-            0, batch["cells"], logits
-        )
-        return Factorised(padded.unflatten(0, mask.shape), mask)
+        return word_output(model(batch), batch)
 
     def supervised_loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        return nn.functional.cross_entropy(model(batch).float(), batch["y"].take(batch["cells"]))
+        return word_loss(model(batch), batch)
 
     def loss_denominator(self, batch: Batch) -> int:
         return len(batch["cells"])
@@ -106,24 +104,19 @@ class SRL(Task):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """CoNLL-2012, or JSON Lines with `words` and `predicate`."""
-        sentences = read_sentences(path)
-        encoder = unchanged(self._encoder(info["revision"]), info["encoder_identity"])
-        features, starts = _encode(encoder, sentences, context)
-        arrays = frame_arrays(sentences, starts, labelled=False) | {"text": text_rows(sentences)}
-        standardiser = Standardiser.from_json(info["standardiser"])
-        return Split(arrays), {"features": standardiser.apply(features)}
+        sentences = read_frames(path)
+        starts = table_starts(sentences)
+        shown = [{"words": w, "predicate": frame.predicate} for w, frame in frames_of(sentences)]
+        arrays = frame_arrays(sentences, starts, labelled=False) | {"text": pack_json(shown)}
+        return Split(arrays), self._backbone().table(list(starts), info, context)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        return describe_frames(labels, arrays["text"])
+        frames = unpack_json(arrays["text"])
+        tagged = describe_tags(labels, [frame["words"] for frame in frames], SRL_TAGS)
+        return [frame | tags for frame, tags in zip(frames, tagged, strict=True)]
 
-    def _encoder(self, revision: str | None) -> Encoder:
-        return Encoder(self.options.encoder, revision=revision, layer=self.options.layer)
-
-
-def _encode(
-    encoder: Encoder, sentences: Iterable[Sentence], context: LoadContext
-) -> tuple[np.ndarray, Starts]:
-    """Features [words, D] of the distinct sentences that have a frame, and where each starts."""
-    distinct = list(dict.fromkeys(tuple(s.words) for s in sentences if s.frames))
-    features, offsets = encoder.encode_words(distinct, context)
-    return features, dict(zip(distinct, offsets[:-1].tolist(), strict=True))
+    def _backbone(self) -> FrozenBackbone:
+        options = self.options
+        return FrozenBackbone(
+            options.encoder, revision=options.revision, layer=options.layer, words=True
+        )

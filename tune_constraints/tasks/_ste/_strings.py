@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tune_constraints._files import open_text
+from tune_constraints._files import numbered_lines, open_text
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
 
@@ -53,10 +53,10 @@ def encode(sources: Sequence[str], labelled: bool) -> dict[str, np.ndarray]:
 
 
 def read_sources(path: Path) -> list[str]:
-    """One source a line: bare, or as JSON with the key `source`."""
+    """One source a line: bare, or as JSON with the key `source`. A file may mix the two."""
     sources = []
-    with open_text(path) as lines:
-        for number, line in enumerate(lines, 1):
+    with open_text(path) as text:
+        for number, line in numbered_lines(text, path):
             source = line.strip()
             if source.startswith("{"):
                 try:

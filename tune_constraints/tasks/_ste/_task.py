@@ -27,6 +27,8 @@ from tune_constraints.training import Data, Info, Predictions, Split, Task, coun
 
 
 class STE(Task):
+    """Translate generated strings, keeping the count of b."""
+
     class Options(Settings):
         train_size: int = Field(6000, ge=1, le=10_000_000)
         eval_size: int = Field(1000, ge=1, le=10_000_000)
@@ -34,6 +36,7 @@ class STE(Task):
         data_seed: int = Field(0, ge=0)
         hidden: int = Field(32, ge=1)
 
+    options: Options
     model_options = ("hidden",)
 
     def load(self, context: LoadContext) -> Data:

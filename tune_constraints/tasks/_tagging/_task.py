@@ -1,36 +1,39 @@
 """The tagging task: one position for each word."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from tune_constraints.constraints import Batch, Factorised, Output
+from tune_constraints.constraints import Batch, Output
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Encoder, Source, read_tagged
-from tune_constraints.models import BiLSTM
-from tune_constraints.tasks._no_code._labels import choose_labels
-from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
-from tune_constraints.tasks._no_code._plain import pack, unpack
-from tune_constraints.tasks._no_code._rules import check_early
-from tune_constraints.tasks._no_code._task import TOKENS, Arrays, Info, NoCodeTask
-from tune_constraints.tasks._spans import SpanCounts, count_spans
-from tune_constraints.tasks._tagging._sentences import (
+from tune_constraints.data import Source, read_sentences, read_tagged
+from tune_constraints.models import (
+    SpanCounts,
+    WordHead,
     are_bio,
-    describe_sentences,
-    read_sentences,
-)
-from tune_constraints.tasks._tagging._words import (
-    collate_words,
+    count_spans,
+    describe_tags,
     gold_tags,
-    tokenise_windows,
+    model_inputs,
+    pack_json,
+    unpack_json,
+    word_batch,
+    word_loss,
+    word_output,
     word_ranges,
 )
-from tune_constraints.training import Data, Predictions, Split
+from tune_constraints.tasks._no_code._labels import choose_labels
+from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
+from tune_constraints.tasks._no_code._rules import check_early
+from tune_constraints.tasks._no_code._task import NoCodeTask
+from tune_constraints.training import Data, Info, Predictions, Split
+
+# A tagger has collapsed if it predicts under this share of the gold's number of I tags.
+_FEWEST_INSIDE_TAGS = 0.1
 
 
 class TaggingOptions(NoCodeOptions):
@@ -50,16 +53,19 @@ class Tagging(NoCodeTask):
     """Give each word of a sentence one tag."""
 
     Options = TaggingOptions
+    options: TaggingOptions
     model_options = ("head", "hidden", "dropout")
     auto_class = "AutoModelForTokenClassification"
-    tokenizer_options = {"add_prefix_space": True}
+    reads_words = True
 
     def load(self, context: LoadContext) -> Data:
         sources = self.options.sources(["tags"])
         words, tags = {}, {}
         for name, part in sources.items():
             if name == "unlabelled":
-                words[name] = read_sentences(part, "task.data.unlabelled", sources["train"])
+                words[name] = read_sentences(
+                    part, setting="task.data.unlabelled", after=sources["train"]
+                )
             else:
                 read = read_tagged(part, setting=f"task.data.{name}")
                 words[name], tags[name] = read.words, read.tags or []
@@ -79,18 +85,13 @@ class Tagging(NoCodeTask):
         return self._data(splits, sentences, sum(map(len, words["train"])), info, context)
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
-        return collate_words(rows, shared, self.options.head == "bilstm")
+        return word_batch(rows, shared, recurrent=self.options.head == "bilstm")
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
-        logits, mask = self._word_logits(model, batch), batch["mask"]
-        padded = logits.new_zeros(mask.numel(), logits.shape[1])
-        return Factorised(
-            padded.index_copy_(0, batch["cells"], logits).unflatten(0, mask.shape), mask
-        )
+        return word_output(self._word_logits(model, batch), batch)
 
     def supervised_loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        logits = self._word_logits(model, batch).float()
-        return nn.functional.cross_entropy(logits, batch["y"].take(batch["cells"]))
+        return word_loss(self._word_logits(model, batch), batch)
 
     def loss_denominator(self, batch: Batch) -> int:
         return len(batch["cells"])
@@ -110,7 +111,7 @@ class Tagging(NoCodeTask):
             return super().collapsed(predictions)
         inside = torch.tensor([tag.startswith("I-") for tag in predictions.info["labels"]])
         predicted, gold = (int(inside[labels].sum()) for labels in predictions.paired())
-        return spans.collapsed or predicted < 0.1 * gold
+        return spans.collapsed or predicted < _FEWEST_INSIDE_TAGS * gold
 
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path
@@ -118,52 +119,36 @@ class Tagging(NoCodeTask):
         """A plain file with a sentence on each line, a table or a CoNLL file."""
         source = Source.parse({"path": str(path)})
         try:
-            sentences = read_sentences([source], "input")
+            sentences = read_sentences([source], setting="input")
         except InputError:
             # The words may be in a column that the sweep file had to name.
             column = self.options.sources(())["train"][0].columns.get("words")
             if column is None:
                 raise
             named = source.model_copy(update={"columns": {"words": column}})
-            sentences = read_sentences([named], "input")
-        split = Split(word_ranges(sentences) | {"text": pack(sentences)})
+            sentences = read_sentences([named], setting="input")
+        split = Split(word_ranges(sentences) | {"text": pack_json(sentences)})
         return split, self._table(sentences, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        return describe_sentences(labels, unpack(arrays["text"]), info["labels"])
+        return describe_tags(labels, unpack_json(arrays["text"]), info["labels"])
 
     def _word_logits(self, model: nn.Module, batch: Batch) -> Tensor:
         """[W, tags] for the real words. A fine-tuned model tags each word's first token."""
         if self.options.model is None:
             return model(batch)
-        logits = model(**{key: batch[key] for key in TOKENS if key in batch}).logits
+        logits = model(**model_inputs(batch)).logits
         return logits.flatten(0, 1).index_select(0, batch["tokens"])
 
-    def _encode(self, encoder: Encoder, inputs: Sequence[Any], context: LoadContext) -> np.ndarray:
-        return encoder.encode_words(inputs, context)[0]
-
-    def _tokenise(self, name: str, revision: str | None, inputs: Sequence[Any]) -> Arrays:
-        return tokenise_windows(name, revision, inputs, self.options.max_length)
-
     def _head(self, width: int, labels: int) -> nn.Module:
-        return _Head(width, labels, self.options)
-
-
-class _Head(nn.Module):
-    """Two linear layers, with or without a BiLSTM between them."""
-
-    def __init__(self, width: int, labels: int, options: TaggingOptions) -> None:
-        super().__init__()
-        hidden = options.hidden
-        self.word = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(options.dropout))
-        self.lstm = BiLSTM(hidden, hidden // 2) if options.head == "bilstm" else None
-        self.output = nn.Linear(hidden // 2 * 2 if self.lstm else hidden, labels)
-
-    def forward(self, batch: Batch) -> Tensor:
-        states = self.word(batch["features"])
-        if self.lstm is not None:
-            states = self.lstm(states, batch["gaps"], batch["places"])
-        return self.output(states)
+        options = self.options
+        return WordHead(
+            width,
+            labels,
+            hidden=options.hidden,
+            dropout=options.dropout,
+            recurrent=options.head == "bilstm",
+        )
 
 
 def _spans(predictions: Predictions) -> SpanCounts | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune_constraints.data._tokens import Window, pad
+from tune_constraints.models._tokens import Window, pad
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 # Models whose output is their last layer's, with no normalisation after it.

@@ -13,7 +13,7 @@ from transformers import AutoModel, AutoTokenizer, GPT2Config, GPT2Model
 
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Encoder, Standardiser, _encoder, tokenise, tokenise_words
+from tune_constraints.models import Encoder, Standardiser, _encoder, tokenise, tokenise_words
 
 TEXTS = ["a dog runs", "the zebra sleeps outside", ("a man", "no cat eats"), "a dog runs", "x"]
 PLAIN = LoadContext()

@@ -1,17 +1,17 @@
 """The feature cache: immutable shards that are written atomically and checked when read."""
 
 import hashlib
+import io
 import json
 import logging
-import uuid
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tune_constraints._files import cache_folder
+from tune_constraints._files import cache_folder, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +67,10 @@ def read_shards(folder: Path, needed: Container[bytes], width: int) -> Iterator[
 def write_shard(folder: Path, shard: Shard) -> None:
     """Store a shard under a name that depends on its texts, so that racing writers agree."""
     name = hashlib.sha256(shard.keys.tobytes()).hexdigest()[:32]
-    _write(
-        folder / f"{name}.npz", lambda file: np.savez(file, allow_pickle=False, **shard._asdict())
-    )
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, **shard._asdict())
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / f"{name}.npz", archive.getvalue())
 
 
 def remembered(name: str, compute: Callable[[], list[int]], count: int) -> list[int]:
@@ -80,16 +81,6 @@ def remembered(name: str, compute: Callable[[], list[int]], count: int) -> list[
             return stored
     numbers = compute()
     with suppress(OSError):
-        _write(path, lambda file: file.write(json.dumps(numbers).encode()))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(numbers).encode())
     return numbers
-
-
-def _write(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            write(file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

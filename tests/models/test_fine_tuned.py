@@ -6,15 +6,8 @@ import torch
 import transformers
 
 from tests.tiny_encoder import make_tiny_encoder
-from tune_constraints.core import InputError
-from tune_constraints.data import tokenise
-from tune_constraints.tasks._pretrained import (
-    build_model,
-    load_weights,
-    model_inputs,
-    read_pretrained,
-)
-from tune_constraints.training._data import as_tensors
+from tune_constraints.core import InputError, LoadContext
+from tune_constraints.models import FineTunedBackbone, text_batch
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 
@@ -24,11 +17,13 @@ def test_a_model_is_rebuilt_without_its_folder(tmp_path):
     texts = ["a dog runs", "no"]
     tokens = transformers.AutoTokenizer.from_pretrained(name)(texts, padding=True)
     expected = transformers.AutoModel.from_pretrained(name)(**tokens.convert_to_tensors("pt"))[0]
-    inputs = model_inputs(as_tensors(tokenise(name, texts)))
-    pretrained = read_pretrained(name, CLASSIFIER, id2label=dict(enumerate("xyz")))
+    backbone = FineTunedBackbone(name, CLASSIFIER)
+    pretrained = backbone.prepare(texts, LoadContext(), id2label=dict(enumerate("xyz")))
     shutil.rmtree(name)
-    model = build_model(json.loads(json.dumps(pretrained.config)), CLASSIFIER).eval()
-    load_weights(model, as_tensors(pretrained.shared))
+    shared = {key: torch.tensor(array) for key, array in pretrained.shared.items()}
+    inputs = text_batch(torch.arange(2), shared)
+    model = backbone.model(json.loads(json.dumps(pretrained.info))).eval()
+    backbone.initialise(model, shared)
     assert pretrained.missing == ("classifier.bias", "classifier.weight")
     assert model.config.id2label == {0: "x", 1: "y", 2: "z"}
     assert torch.equal(model.base_model(**inputs)[0], expected)
@@ -39,4 +34,4 @@ def test_a_model_that_lacks_layers_is_refused(tmp_path):
     make_tiny_encoder(tmp_path)
     config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 3}))
     with pytest.raises(InputError, match="lacks 16 of the weights"):
-        read_pretrained(str(tmp_path), CLASSIFIER)
+        FineTunedBackbone(str(tmp_path), CLASSIFIER).prepare(["no"], LoadContext())

@@ -1,8 +1,8 @@
 """Loading Hugging Face models quietly, from the local cache first, without running their code."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,7 @@ def load_config(name: str, revision: str | None = None) -> Any:
 
 def load_tokenizer(name: str, revision: str | None = None, **options: Any) -> Any:
     """A model's tokenizer. `options` go to `from_pretrained`."""
-
-    def check(tokenizer: Any) -> None:
-        # Without its files, transformers builds a tokenizer that knows only its special tokens.
-        if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-            raise OSError("it has no vocabulary; save the tokenizer beside the model")
-
-    return _load("AutoTokenizer", "tokenizer", name, revision, options, check)
+    return _load("AutoTokenizer", "tokenizer", name, revision, options)
 
 
 def load_transformer(
@@ -34,21 +28,31 @@ def load_transformer(
     return _load(auto_class, "weights", name, revision, {"dtype": "float32", **options})
 
 
-def load_pretrained(name: str, revision: str | None) -> Any:
-    """The model without a head, refused if transformers had to invent weights that it uses."""
-    model, report = load_transformer(name, revision=revision, output_loading_info=True)
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+def load_checked(
+    name: str, auto_class: str, revision: str | None, **options: Any
+) -> tuple[Any, tuple[str, ...]]:
+    """The model, and the names of its weights that are random. Only a head's or pooler's may be."""
+    model, report = load_transformer(
+        name, auto_class, revision, output_loading_info=True, **options
+    )
+    resized = (key if isinstance(key, str) else key[0] for key in report["mismatched_keys"])
+    missing = sorted({*report["missing_keys"], *resized})
+    body = "" if model.base_model is model else f"{model.base_model_prefix}."
+    if lacking := [key for key in missing if key.startswith(body) and "pooler" not in key]:
         raise InputError(
-            f"the model {name!r} lacks {len(missing)} of the weights that its config.json "
-            f"describes, such as {missing[0]}"
+            f"the model {name!r} lacks {len(lacking)} of the weights that its config.json "
+            f"describes, such as {lacking[0]}"
         )
-    return model
+    return model, tuple(missing)
 
 
-def resolve_version(name: str, revision: str | None) -> str:
-    """A hub model's commit, or a hash of a folder's model files, without importing transformers."""
+def pin(name: str, revision: str | None) -> tuple[str, str | None]:
+    """A model's version, and the revision that loads it again, without importing transformers.
+
+    On the hub both are its commit. A folder's version is a hash of its files, with no revision.
+    """
     if Path(name).is_dir():
-        return _folder_hash(Path(name))
+        return _folder_hash(Path(name)), None
     import huggingface_hub as hub
 
     try:
@@ -58,7 +62,8 @@ def resolve_version(name: str, revision: str | None) -> str:
                 config = hub.hf_hub_download(name, "config.json", revision=revision)
     except Exception as error:  # The library has no common base for its failures.
         raise _unusable("configuration", name, revision, error) from error
-    return Path(config).parent.name
+    commit = Path(config).parent.name
+    return commit, commit
 
 
 def _folder_hash(folder: Path) -> str:
@@ -73,34 +78,32 @@ def _folder_hash(folder: Path) -> str:
 
 
 def _load(
-    auto_class: str,
-    part: str,
-    name: str,
-    revision: str | None,
-    options: dict[str, Any],
-    check: Callable[[Any], None] = lambda loaded: None,
+    auto_class: str, part: str, name: str, revision: str | None, options: dict[str, Any]
 ) -> Any:
     import transformers
 
     loader = getattr(transformers, auto_class)
 
-    def attempt(local: bool) -> Any:
+    def load(local_only: bool) -> Any:
         loaded = loader.from_pretrained(
-            name, revision=revision, trust_remote_code=False, local_files_only=local, **options
+            name, revision=revision, trust_remote_code=False, local_files_only=local_only, **options
         )
-        check(loaded)
+        # Without its files, transformers builds a tokenizer that knows only its special tokens.
+        if part == "tokenizer" and len(loaded) <= len(loaded.all_special_tokens) + 1:
+            raise OSError("it has no vocabulary; save the tokenizer beside the model")
         return loaded
 
-    with _quiet_transformers():
+    is_folder = Path(name).is_dir()
+    with quiet_transformers():
+        if not is_folder:
+            # `from_pretrained` has no "cache first" mode: if it may download, it asks the hub even
+            # about a cached model. Only loading shows whether the cache has every file.
+            with suppress(Exception):
+                return load(local_only=True)
+            pin(name, revision)  # Gives the clearer message for a wrong name or no network.
         try:
-            return attempt(local=True)
+            return load(local_only=is_folder)
         except Exception as error:  # Missing files surface as errors of many types.
-            if Path(name).is_dir():
-                raise _unusable(part, name, revision, error) from error
-        resolve_version(name, revision)
-        try:
-            return attempt(local=False)
-        except Exception as error:
             raise _unusable(part, name, revision, error) from error
 
 
@@ -135,7 +138,8 @@ def _quiet_downloads() -> Iterator[None]:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
+    """Hide the progress bars and warnings of transformers for a while."""
     from transformers.utils import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -3,7 +3,7 @@ import torch
 from seqeval.metrics import f1_score
 from seqeval.scheme import IOB2, Entities
 
-from tune_constraints.tasks._spans import Span, count_spans, list_spans
+from tune_constraints.models import Span, count_spans, list_spans
 
 TAGS = ["I-B-X", "O", "B-PER", "I-PER", "B-LOC", "I-LOC", "B-B-X"]
 

@@ -10,23 +10,11 @@ import numpy as np
 from tune_constraints._files import cache_folder
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import _cache
-from tune_constraints.data._cache import Shard
-from tune_constraints.data._models import (
-    load_config,
-    load_pretrained,
-    load_tokenizer,
-    resolve_version,
-)
-from tune_constraints.data._records import content_digest
-from tune_constraints.data._tokens import (
-    Text,
-    Tokens,
-    length_limit,
-    report_too_long,
-    text_tokens,
-    word_tokens,
-)
+from tune_constraints.models import _cache
+from tune_constraints.models._cache import Shard
+from tune_constraints.models._digest import content_digest
+from tune_constraints.models._hub import load_checked, load_config, pin
+from tune_constraints.models._tokens import Text, Tokenised, Tokeniser, report_too_long
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +36,11 @@ class Encoder:
         max_length: The most tokens in one input. The default is the model's own limit.
 
     Attributes:
+        name: As given.
+        revision: The commit of a model on the hub; None for a folder.
+        layer: The layer, counted from 0.
+        pooling: As given.
+        max_length: The most tokens in one input.
         width: The number of features, D.
         identity: A hash of the options and of the model's commit, or of its folder's content.
     """
@@ -63,13 +56,12 @@ class Encoder:
     ) -> None:
         if pooling not in ("mean", "cls"):
             raise InputError(unknown("pooling", pooling, ["mean", "cls"]))
-        version = resolve_version(name, revision)
+        version, self.revision = pin(name, revision)
         self.name = name
-        self.revision = None if Path(name).is_dir() else version
         self.pooling = pooling
-        self.width, layers, self.max_length = _cache.remembered(
-            content_digest(_CACHE_FORMAT, version, max_length), lambda: self._sizes(max_length), 3
-        )
+        sizes_name = content_digest(_CACHE_FORMAT, version, max_length)
+        sizes = _cache.remembered(sizes_name, lambda: self._sizes(max_length), count=3)
+        self.width, layers, self.max_length = sizes
         if not -layers - 1 <= layer <= layers:
             raise InputError(
                 f"layer: {name} has {layers} layers, so expected 0 (the embeddings) to {layers}, "
@@ -98,7 +90,7 @@ class Encoder:
         config = load_config(self.name, self.revision)
         if not (hasattr(config, "hidden_size") and hasattr(config, "num_hidden_layers")):
             raise InputError(f"the model {self.name!r} ({config.model_type}) is not a text encoder")
-        length = length_limit(config, load_tokenizer(self.name, self.revision), max_length)
+        length = Tokeniser(self.name, self.revision, max_length).max_length
         return [config.hidden_size, config.num_hidden_layers, length]
 
     def _features(
@@ -133,15 +125,12 @@ class Encoder:
     def _run(self, kind: _Kind, texts: dict[bytes, Any], context: LoadContext) -> Iterator[Shard]:
         description = f"Encoding with {Path(self.name).name}"
         context.progress(description, 0, len(texts))
-        from tune_constraints.data._job import EncodingJob
+        from tune_constraints.models._job import EncodingJob
 
-        options = {"add_prefix_space": True} if kind == "words" else {}
-        tokenizer = load_tokenizer(self.name, self.revision, **options)
-        to_tokens = word_tokens if kind == "words" else text_tokens
-        tokens = to_tokens(tokenizer, list(texts.values()), self.max_length)
-        groups = _by_length(dict(zip(texts, tokens, strict=True)))
-        model = load_pretrained(self.name, self.revision)
-        job = EncodingJob(model, self.layer, tokenizer.pad_token_id or 0, self.pooling == "cls")
+        tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=kind == "words")
+        groups = _by_length(dict(zip(texts, tokeniser(list(texts.values())), strict=True)))
+        model, _ = load_checked(self.name, "AutoModel", self.revision)
+        job = EncodingJob(model, self.layer, tokeniser.pad_id, self.pooling == "cls")
         shards = [[window for t in group.values() for window in t.windows] for group in groups]
         done = 0
         try:
@@ -155,17 +144,10 @@ class Encoder:
             job.release()
 
 
-def unchanged(encoder: Encoder, identity: str) -> Encoder:
-    """The encoder, if it still has the `identity` that an exported model was trained on."""
-    if encoder.identity != identity:
-        raise InputError(f"the encoder {encoder.name} has changed since this model was trained")
-    return encoder
-
-
-def _by_length(tokens: dict[bytes, Tokens]) -> list[dict[bytes, Tokens]]:
+def _by_length(tokens: dict[bytes, Tokenised]) -> list[dict[bytes, Tokenised]]:
     """Group texts into shards, the longest first so that a lack of memory shows at once."""
     sizes = {key: sum(len(window.ids) for window in t.windows) for key, t in tokens.items()}
-    groups: list[dict[bytes, Tokens]] = []
+    groups: list[dict[bytes, Tokenised]] = []
     used = SHARD_TOKENS
     for key in sorted(tokens, key=lambda key: (-sizes[key], key)):
         if used + sizes[key] > SHARD_TOKENS:

@@ -4,7 +4,7 @@ An I with no B opens no span. Labels are [n, N] indices into the tag names, with
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ _COLLAPSED_BELOW = 0.1
 
 
 class Span(NamedTuple):
-    """Positions `start` up to but not including `end`."""
+    """A `label` on the positions `start` up to but not including `end`."""
 
     label: str
     start: int
@@ -40,6 +40,12 @@ class SpanCounts(NamedTuple):
         return self.predicted < _COLLAPSED_BELOW * self.gold
 
 
+def are_bio(tags: Sequence[str]) -> bool:
+    """Whether the tag names mark spans with B- and I- alone, and not as in BIOES or BILOU."""
+    prefixes = {tag[:2] for tag in tags}
+    return "B-" in prefixes and prefixes.isdisjoint({"E-", "S-", "L-", "U-"})
+
+
 def count_spans(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> SpanCounts:
     """Compare predictions [n, N] with the gold [n, M]. Positions that lack gold count nowhere."""
     gold = gold.long()
@@ -53,7 +59,7 @@ def count_spans(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> SpanCou
 
 
 def list_spans(labels: Tensor, tags: Sequence[str]) -> list[list[Span]]:
-    """Each row's spans, from left to right."""
+    """The spans in each row of `labels` [n, N], from left to right."""
     ends = _ends(labels.long(), tags)
     spans: list[list[Span]] = [[] for _ in range(len(labels))]
     opens = ends > 0
@@ -61,6 +67,23 @@ def list_spans(labels: Tensor, tags: Sequence[str]) -> list[list[Span]]:
     for (row, start), label, end in found:
         spans[row].append(Span(tags[label][2:], start, end))
     return spans
+
+
+def describe_tags(
+    labels: Tensor, sentences: Sequence[Sequence[str]], tags: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Each sentence's `words`, `tags` and, for BIO tags, `spans`, for `Task.describe`."""
+    described: list[dict[str, Any]] = [
+        {"words": words, "tags": [tags[label] for label in row[: len(words)]]}
+        for words, row in zip(sentences, labels.tolist(), strict=True)
+    ]
+    if are_bio(tags):
+        for entry, spans in zip(described, list_spans(labels, tags), strict=True):
+            entry["spans"] = [
+                span._asdict() | {"text": " ".join(entry["words"][span.start : span.end])}
+                for span in spans
+            ]
+    return described
 
 
 def _ends(labels: Tensor, tags: Sequence[str]) -> Tensor:

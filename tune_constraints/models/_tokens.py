@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tune_constraints.core import InputError
-from tune_constraints.data._models import load_config, load_tokenizer
+from tune_constraints.core import InputError, LoadContext
+from tune_constraints.models._hub import load_config, load_tokenizer
 
 logger = logging.getLogger(__name__)
 
 Text = str | tuple[str, str]
+"""One input to a model: a text, or a pair of texts that are read together."""
 
 _CHUNK = 4096
 _USUAL_LENGTH = 512
+# A tokenizer with no limit of its own reports a huge number.
+_UNLIMITED_FROM = 10**7
 # These number their positions from 2, so their last two embeddings are out of reach.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
 
@@ -27,11 +30,64 @@ class Window(NamedTuple):
     spans: np.ndarray
 
 
-class Tokens(NamedTuple):
+class Tokenised(NamedTuple):
     """A text as consecutive windows, and whether it was too long for one."""
 
     windows: list[Window]
     too_long: bool
+
+
+class Tokeniser:
+    """A model's tokenizer with its length limit, for texts or, with `words`, lists of words."""
+
+    def __init__(
+        self, name: str, revision: str | None, max_length: int | None, words: bool = False
+    ) -> None:
+        options = {"add_prefix_space": True} if words else {}
+        self._tokenizer = load_tokenizer(name, revision, **options)
+        self._words = words
+        self.max_length = _length_limit(load_config(name, revision), self._tokenizer, max_length)
+        self.pad_id: int = self._tokenizer.pad_token_id or 0
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Tokenised]:
+        to_tokens = _word_tokens if self._words else _text_tokens
+        return to_tokens(self._tokenizer, inputs, self.max_length)
+
+    def truncated(self, inputs: Sequence[Any]) -> list[Window]:
+        """The first window of each input, with a warning if that loses anything."""
+        tokens = self(inputs)
+        report_too_long(sum(t.too_long for t in tokens), len(tokens), self.max_length, "truncated")
+        return [t.windows[0] for t in tokens]
+
+    def table(self, inputs: Sequence[Any], context: LoadContext) -> dict[str, np.ndarray]:
+        """All windows end to end, then one padding token. Window i starts at `offsets[i]`.
+
+        For each word, `word_window` is its window and `word_token` its first token there.
+        """
+        ids, types, first_tokens, lengths, too_long = [], [], [], [], 0
+        for start in range(0, len(inputs), _CHUNK):
+            tokens = self(inputs[start : start + _CHUNK])
+            windows = [window for t in tokens for window in t.windows]
+            ids.append(np.concatenate([window.ids for window in windows]))
+            if found := [window.types for window in windows if window.types is not None]:
+                types.append(np.concatenate(found))
+            if self._words:
+                first_tokens += [window.spans[:, 0] for window in windows]
+            lengths += [len(window.ids) for window in windows]
+            too_long += sum(t.too_long for t in tokens)
+            context.progress("Tokenising", start + len(tokens), len(inputs))
+        fate = "read in windows" if self._words else "truncated"
+        report_too_long(too_long, len(inputs), self.max_length, fate)
+        table = {
+            "input_ids": np.concatenate([*ids, np.array([self.pad_id], np.int32)]),
+            "offsets": np.cumsum([0, *lengths]),
+        }
+        if types:
+            table["token_type_ids"] = np.concatenate([*types, np.zeros(1, np.int8)])
+        if self._words:
+            table["word_window"] = np.arange(len(lengths)).repeat(list(map(len, first_tokens)))
+            table["word_token"] = np.concatenate(first_tokens)
+        return table
 
 
 def tokenise(
@@ -42,11 +98,8 @@ def tokenise(
     Returns int32 arrays: `input_ids` [N, L], padded on the right; `lengths` [N]; and
     `token_type_ids` [N, L] if the model takes them.
     """
-    tokenizer = load_tokenizer(name, revision)
-    length = length_limit(load_config(name, revision), tokenizer, max_length)
-    tokens = text_tokens(tokenizer, texts, length)
-    report_too_long(sum(t.too_long for t in tokens), len(tokens), length, "truncated")
-    return pad([t.windows[0] for t in tokens], tokenizer.pad_token_id or 0)
+    tokeniser = Tokeniser(name, revision, max_length)
+    return pad(tokeniser.truncated(texts), tokeniser.pad_id)
 
 
 def tokenise_words(
@@ -61,30 +114,30 @@ def tokenise_words(
     Also returns `word_counts` [N], before truncation, and `word_starts` [N, most words]: the
     index of each word's first token, or -1 for a word that was cut off and for padding.
     """
-    tokenizer = load_tokenizer(name, revision, add_prefix_space=True)
-    length = length_limit(load_config(name, revision), tokenizer, max_length)
-    tokens = word_tokens(tokenizer, sentences, length)
-    report_too_long(sum(t.too_long for t in tokens), len(tokens), length, "truncated")
-    windows = [t.windows[0] for t in tokens]
+    tokeniser = Tokeniser(name, revision, max_length, words=True)
+    windows = tokeniser.truncated(sentences)
     counts = np.array([len(words) for words in sentences], np.int32)
     starts = _padded([window.spans[:, 0] for window in windows], counts.max(initial=0), -1)
-    arrays = pad(windows, tokenizer.pad_token_id or 0)
-    return {**arrays, "word_starts": starts, "word_counts": counts}
+    return pad(windows, tokeniser.pad_id) | {"word_starts": starts, "word_counts": counts}
 
 
-def length_limit(config: Any, tokenizer: Any, asked: int | None) -> int:
+def _length_limit(config: Any, tokenizer: Any, asked: int | None) -> int:
     """The most tokens in one input: `asked`, if the model can take it, or else the model's own."""
     limits = [tokenizer.model_max_length]
     if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:
-        limits.append(positions - 2 * (config.model_type in _OFFSET_POSITIONS))
-    most = min(limits) if min(limits) < 10**7 else max(asked or 0, _USUAL_LENGTH)
+        unreachable = 2 if config.model_type in _OFFSET_POSITIONS else 0
+        limits.append(positions - unreachable)
+    most = min(limits)
+    if most >= _UNLIMITED_FROM:
+        most = max(asked or 0, _USUAL_LENGTH)
+    # Room for one token of each text in a pair.
     least = tokenizer.num_special_tokens_to_add(pair=True) + 2
     if asked is not None and not least <= asked <= most:
         raise InputError(f"max_length: expected {least} to {most} for this model, found {asked}")
     return asked or most
 
 
-def text_tokens(tokenizer: Any, texts: Sequence[Text], length: int) -> list[Tokens]:
+def _text_tokens(tokenizer: Any, texts: Sequence[Text], length: int) -> list[Tokenised]:
     """One window for each text or pair, with one span over all of it."""
     tokens = []
     for start in range(0, len(texts), _CHUNK):
@@ -100,11 +153,13 @@ def text_tokens(tokenizer: Any, texts: Sequence[Text], length: int) -> list[Toke
                 np.array(types[at] or [0], np.int8) if types else None,
                 np.array([[0, len(ids) or 1]], np.int32),
             )
-            tokens.append(Tokens([window], too_long))
+            tokens.append(Tokenised([window], too_long))
     return tokens
 
 
-def word_tokens(tokenizer: Any, sentences: Sequence[Sequence[str]], length: int) -> list[Tokens]:
+def _word_tokens(
+    tokenizer: Any, sentences: Sequence[Sequence[str]], length: int
+) -> list[Tokenised]:
     """As many windows as each sentence needs, with exactly one span for each word."""
     probe = tokenizer(["a"], is_split_into_words=True, return_special_tokens_mask=True)
     inner = [at for at, special in enumerate(probe["special_tokens_mask"]) if not special]
@@ -130,7 +185,7 @@ def word_tokens(tokenizer: Any, sentences: Sequence[Sequence[str]], length: int)
             groups[-1].append(ids)
             used += len(ids)
         too_long = sum(len(pieces[word]) for word in words) > room
-        tokens.append(Tokens([window(group) for group in groups], too_long))
+        tokens.append(Tokenised([window(group) for group in groups], too_long))
     return tokens
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+# Rows at a time, so that no float64 copy of all the features is made.
 _CHUNK = 8192
 _CONSTANT_BELOW = 1e-6
 

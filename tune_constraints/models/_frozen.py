@@ -1,0 +1,84 @@
+"""A frozen backbone: encode, standardise, store, and check the encoder again at prediction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tune_constraints.core import InputError, LoadContext
+from tune_constraints.models._encoder import Encoder
+from tune_constraints.models._prepared import Prepared
+from tune_constraints.models._standardiser import Standardiser
+
+
+@dataclass(frozen=True)
+class FrozenBackbone:
+    """A pretrained model that runs once, in `Task.load`, so that trials train only a head.
+
+    Its table is `features`, float32 [rows, D], standardised by the training rows. Creating a
+    backbone opens nothing.
+
+    Attributes:
+        name: The model's name on the hub, or its folder.
+        revision: A branch, tag or commit on the hub.
+        layer: 0 is the embeddings, 1 the first layer and -1 the last.
+        pooling: The mean over a text's or a word's tokens, or "cls" for the first of them.
+        max_length: The most tokens in one input. The default is the model's own limit.
+        words: Whether the inputs are lists of words, with a row for each word. Otherwise they are
+            texts or pairs of texts, with a row for each.
+    """
+
+    name: str
+    _: KW_ONLY
+    revision: str | None = None
+    layer: int = -1
+    pooling: Literal["mean", "cls"] = "mean"
+    max_length: int | None = None
+    words: bool = False
+
+    def prepare(
+        self, inputs: Sequence[Any], context: LoadContext, *, train: slice | np.ndarray
+    ) -> Prepared:
+        """Encode the inputs of all the splits. `train` picks the table's training rows.
+
+        The result's `info["width"]` is D.
+        """
+        encoder = self._encoder(self.revision)
+        features = self._encode(encoder, inputs, context)
+        standardiser = Standardiser.fit(features[train])
+        info = {
+            "width": encoder.width,
+            "revision": encoder.revision,
+            "encoder_identity": encoder.identity,
+            "standardiser": standardiser.to_json(),
+        }
+        return Prepared({"features": standardiser.apply(features)}, info, encoder.identity)
+
+    def table(
+        self, inputs: Sequence[Any], info: Mapping[str, Any], context: LoadContext
+    ) -> dict[str, np.ndarray]:
+        """The table of new inputs, for `Task.read_inputs`, scaled as it was in training.
+
+        Raises:
+            InputError: The pretrained model is not the one that `info` came from.
+        """
+        encoder = self._encoder(info["revision"])
+        if encoder.identity != info["encoder_identity"]:
+            raise InputError(f"the encoder {self.name} has changed since this model was trained")
+        standardiser = Standardiser.from_json(info["standardiser"])
+        return {"features": standardiser.apply(self._encode(encoder, inputs, context))}
+
+    def _encoder(self, revision: str | None) -> Encoder:
+        return Encoder(
+            self.name,
+            revision=revision,
+            layer=self.layer,
+            pooling=self.pooling,
+            max_length=self.max_length,
+        )
+
+    def _encode(self, encoder: Encoder, inputs: Sequence[Any], context: LoadContext) -> np.ndarray:
+        if self.words:
+            return encoder.encode_words(inputs, context)[0]
+        return encoder.encode(inputs, context)

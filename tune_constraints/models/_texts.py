@@ -1,0 +1,29 @@
+"""From rows of a backbone's table to a batch of whole texts."""
+
+import torch
+from torch import Tensor
+
+from tune_constraints.constraints import Batch
+
+_TOKEN_ARRAYS = ("input_ids", "token_type_ids")
+
+
+def text_batch(rows: Tensor, shared: Batch) -> dict[str, Tensor]:
+    """Look up `rows` [B] of a backbone's table, for `Task.collate`.
+
+    A frozen backbone gives `features` [B, D]. A fine-tuned one gives `input_ids`, `attention_mask`
+    and, if the model takes them, `token_type_ids`, each [B, longest] and padded on the right.
+    """
+    if "features" in shared:
+        return {"features": shared["features"].index_select(0, rows)}
+    starts, ends = shared["offsets"][rows, None], shared["offsets"][rows + 1, None]
+    places = starts + torch.arange(int((ends - starts).max()))
+    mask = places < ends
+    places = places.where(mask, -1)  # The table's last token is padding.
+    tokens = {key: shared[key][places].long() for key in _TOKEN_ARRAYS if key in shared}
+    return tokens | {"attention_mask": mask.long()}
+
+
+def model_inputs(batch: Batch) -> dict[str, Tensor]:
+    """The part of a batch that a Hugging Face model takes: `model(**model_inputs(batch))`."""
+    return {key: batch[key] for key in (*_TOKEN_ARRAYS, "attention_mask") if key in batch}

@@ -1,0 +1,72 @@
+"""From sentences to rows of a backbone's table, and from rows to batches without padding."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tune_constraints.constraints import PADDING, Batch, Factorised
+from tune_constraints.models._bilstm import lay_out
+from tune_constraints.models._texts import text_batch
+
+
+def word_ranges(sentences: Sequence[Sequence[str]], first: int = 0) -> dict[str, np.ndarray]:
+    """A split's `start` and `length`, each [n], for sentences from word `first` of the table on."""
+    lengths = np.array([len(words) for words in sentences], np.int64)
+    return {"start": first + lengths.cumsum() - lengths, "length": lengths}
+
+
+def gold_tags(tags: Sequence[Sequence[str]], index: Mapping[str, int]) -> np.ndarray:
+    """A split's `y`, int32 [n, longest]: the `index` of each tag, and -1 on padding."""
+    gold = np.full((len(tags), max(map(len, tags))), PADDING, np.int32)
+    for row, names in zip(gold, tags, strict=True):
+        row[: len(names)] = [index[name] for name in names]
+    return gold
+
+
+def word_batch(rows: Batch, shared: Batch, *, recurrent: bool = False) -> dict[str, Tensor]:
+    """A batch of B sentences as their W real words, one sentence after another.
+
+    Args:
+        rows: Some rows of `word_ranges`, and of `y` if the split has it.
+        shared: The table of a backbone with `words=True`.
+        recurrent: Whether to add the `gaps` and `places` that a `BiLSTM` takes.
+
+    Returns:
+        `mask` and `y`, [B, N]. For each word, `owners` is its sentence and `cells` its flat index
+        in `mask`. A frozen backbone adds `features` [W, D]. A fine-tuned one adds the model's
+        inputs, and `tokens` [W], the flat index in them of each word's first token.
+    """
+    starts, lengths = rows["start"].numpy(), rows["length"].numpy()
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    owners, positions = mask.nonzero()
+    words = torch.from_numpy(starts[owners] + positions)
+    batch = {
+        "mask": torch.from_numpy(mask),
+        "owners": torch.from_numpy(owners.copy()),
+        "cells": torch.from_numpy(owners * mask.shape[1] + positions),
+    }
+    if "features" in shared:
+        batch |= text_batch(words, shared)
+    else:
+        windows, window_of_word = shared["word_window"][words].unique(return_inverse=True)
+        batch |= text_batch(windows, shared)
+        batch["tokens"] = window_of_word * batch["input_ids"].shape[1] + shared["word_token"][words]
+    if recurrent:
+        batch["gaps"], batch["places"] = lay_out(rows["length"])
+    if "y" in rows:
+        batch["y"] = rows["y"][:, : mask.shape[1]].long()
+    return batch
+
+
+def word_output(logits: Tensor, batch: Batch) -> Factorised:
+    """From the logits [W, tags] of a `word_batch` to an output [B, N, tags], for `Task.forward`."""
+    mask = batch["mask"]
+    padded = logits.new_zeros(mask.numel(), logits.shape[1]).index_copy_(0, batch["cells"], logits)
+    return Factorised(padded.unflatten(0, mask.shape), mask)
+
+
+def word_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """The mean cross-entropy of a `word_batch`'s logits [W, tags], for `Task.supervised_loss`."""
+    return nn.functional.cross_entropy(logits.float(), batch["y"].take(batch["cells"]))
