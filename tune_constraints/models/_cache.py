@@ -1,7 +1,6 @@
 """The feature cache: immutable shards that are written atomically and checked when read."""
 
 import hashlib
-import io
 import json
 import logging
 from collections.abc import Callable, Container, Iterator
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tune_constraints._files import cache_folder, write_atomically
+from tune_constraints._files import atomic_path, cache_folder, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +66,9 @@ def read_shards(folder: Path, needed: Container[bytes], width: int) -> Iterator[
 def write_shard(folder: Path, shard: Shard) -> None:
     """Store a shard under a name that depends on its texts, so that racing writers agree."""
     name = hashlib.sha256(shard.keys.tobytes()).hexdigest()[:32]
-    archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, **shard._asdict())
     folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / f"{name}.npz", archive.getvalue())
+    with atomic_path(folder / f"{name}.npz") as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **shard._asdict())
 
 
 def remembered(name: str, compute: Callable[[], list[int]], count: int) -> list[int]:
