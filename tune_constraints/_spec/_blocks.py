@@ -1,7 +1,7 @@
 """The blocks of a sweep file. `task` and `space` are checked by the code that they name."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -26,12 +26,20 @@ Duration = Annotated[float, BeforeValidator(_read_duration)]
 class SearchBlock(Settings):
     """The `search` block: how trials are proposed, and how many."""
 
-    algorithm: Literal["optuna", "random", "grid"] = "optuna"
+    algorithm: Literal["optuna", "tpe", "random", "grid"] = "optuna"
+    goal: Literal["winner", "axes"] = "winner"
+    start_with: list[dict[str, Any]] = []
     trials: int | None = Field(None, ge=1, le=1_000_000)
     per_cell: int = Field(1, ge=1, le=10_000)
     seed: int = Field(0, ge=0, lt=2**31)
     concurrency: int | None = Field(None, ge=1)
     time_limit: Duration | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _refuse_a_goal_without_effect(self) -> Self:
+        if self.goal == "axes" and self.algorithm != "optuna":
+            raise ValueError(f"`goal: axes` needs `algorithm: optuna`, found {self.algorithm!r}")
+        return self
 
 
 class Scheduler(Settings):
