@@ -108,7 +108,7 @@ class _Parser:
 
     def _call(self, function: Token) -> Formula:
         if function.text not in _FUNCTIONS[self._kind]:
-            message = unknown("function", function.text, _FUNCTIONS[self._kind])
+            message = unknown("function", function.text, _FUNCTIONS[self._kind], brief=True)
             raise self._tokens.error(function, message)
         members = self._over_words(function) if self._kind == "tagging" else self._label_list()
         if function.text in _SHIFTS:
@@ -152,7 +152,7 @@ class _Parser:
         if token.kind not in ("word", "quoted"):
             raise self._tokens.error(token, f"expected a label, found {token}")
         if token.text not in self._labels:
-            message = unknown("label", token.text, self._labels)
+            message = unknown("label", token.text, self._labels, brief=True)
             if spaced := [name for name in self._labels if name.startswith(f"{token.text} ")]:
                 message = f'unknown label {token}. A name with spaces needs quotes: "{spaced[0]}"'
             raise self._tokens.error(token, message)
