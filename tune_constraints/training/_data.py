@@ -49,7 +49,8 @@ class Data:
 
     Args:
         unlabelled: Examples on which only the constraint loss is computed.
-        unlabelled_validation, unlabelled_test: Examples that count toward violation only.
+        unlabelled_validation: Validation examples that count toward violation only.
+        unlabelled_test: Test examples that count toward violation only.
         shared: Arrays that are not one row per example, such as a table of features that the
             splits index, or pretrained weights.
         info: JSON values from which the model and the constraints are built, such as sizes and
