@@ -28,7 +28,7 @@ MASKED = """
 PADDED, HOLED = MASKED.format(at=1), MASKED.format(at=0)
 BILSTM = """
     def model(self, info):
-        from tune_constraints.tasks._bilstm import BiLSTM
+        from tune_constraints.models import BiLSTM
         model = super().model(info)
         model[0].recurrent = BiLSTM(2, 2)
         return model
