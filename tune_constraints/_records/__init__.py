@@ -8,6 +8,7 @@ from tune_constraints._records._record import Report, Stage, TrialRecord, digest
 from tune_constraints._records._schema import (
     CELL,
     COMMON_SETTINGS,
+    CONDITION_COLUMNS,
     IDENTITY,
     MEASURED,
     OBJECTIVE,
@@ -26,6 +27,7 @@ __all__ = [
     "BASELINE",
     "CELL",
     "COMMON_SETTINGS",
+    "CONDITION_COLUMNS",
     "IDENTITY",
     "MEASURED",
     "OBJECTIVE",

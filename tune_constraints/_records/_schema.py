@@ -46,7 +46,10 @@ OBJECTIVE = {
 SETTING_COLUMNS = "setting_columns"
 """The column that names a row's settings, as a JSON list."""
 
-PROVENANCE = ("sweep", "setup", *OBJECTIVE, SETTING_COLUMNS)
+CONDITION_COLUMNS = "condition_columns"
+"""The column that names the keys of `ablate`, as a JSON list. A plain sweep has none."""
+
+PROVENANCE = ("sweep", "setup", *OBJECTIVE, SETTING_COLUMNS, CONDITION_COLUMNS)
 
 REFERENCE_METRICS = tuple(
     f"{prefix}{name}"
