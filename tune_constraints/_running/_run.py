@@ -180,16 +180,15 @@ class TrialRun:
         return {}
 
     def _finish(self, validation: Metrics) -> Metrics:
-        """Measure on test data; the baseline also with enforced decoding."""
+        """Measure on test data, and on both splits with the rules enforced where they can be."""
         trainer = self.trainer
         measured: dict[Literal["validation", "test"], Metrics] = {"validation": validation}
         if "test" in self._data.splits:
             measured["test"] = trainer.evaluate("test")
-        if trainer.algorithm is None:
+        with suppress(CannotEnforce):
             for split, metrics in measured.items():
-                with suppress(CannotEnforce):
-                    enforced = trainer.evaluate(split, enforce=True)
-                    metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
+                enforced = trainer.evaluate(split, enforce=True)
+                metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
         return measured.get("test", {})
 
     def _write(self, name: str, content: bytes) -> dict[str, str]:
