@@ -58,7 +58,7 @@ SAVES = {
 def read(tmp_path):
     def read(content, **options):
         content = content if isinstance(content, bytes) else content.encode()
-        path = tmp_path / ("data.txt.gz" if content.startswith(b"\x1f\x8b") else "data.txt")
+        path = tmp_path / "data.txt"
         path.write_bytes(content)
         return read_table(path, wanted=WANTED, **options)
 
@@ -192,25 +192,22 @@ def test_an_undecodable_byte_far_into_a_file_is_named_by_line(read):
         read(b"text,label\n" + b"a,b\n" * 50_000 + b"caf\xe9,c\n" + b"a,b\n" * 5000)
 
 
-@pytest.mark.parametrize(("ending", "module"), [("GZ", gzip), ("bz2", bz2), ("xz", lzma)])
-def test_the_name_decides_the_compression(tmp_path, ending, module):
-    packed = module.compress(JSONL.encode())
-    assert text_of(tmp_path / f"a[1]*.{ending}", packed) == JSONL
-    with pytest.raises(InputError, match="cut short"):
-        text_of(tmp_path / f"a.{ending}", packed[:-12])
+def test_the_content_decides_whether_a_file_is_gzipped(tmp_path):
+    assert text_of(tmp_path / "a[1]*.jsonl", gzip.compress(JSONL.encode())) == JSONL
+    assert text_of(tmp_path / "a.jsonl.gz", JSONL.encode()) == JSONL
 
 
-@pytest.mark.parametrize("encoding", [None, "latin-1"])
-def test_gzip_under_another_name_is_refused(tmp_path, encoding):
-    with pytest.raises(InputError, match=r"name with \.gz"):
-        text_of(tmp_path / "a.jsonl", gzip.compress(JSONL.encode(), mtime=0), encoding)
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_other_compression_is_refused(tmp_path, module):
+    with pytest.raises(InputError, match="is not"):
+        text_of(tmp_path / "a", module.compress(JSONL.encode()))
 
 
 def test_a_zip_archive_is_not_read_in_part(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("first.csv", delimited())
         archive.writestr("second.csv", delimited())
-    with pytest.raises(InputError, match="zip archive"):
+    with pytest.raises(InputError, match="unpack any archive"):
         read_table(tmp_path / "a.zip", wanted=WANTED)
 
 

@@ -1,7 +1,6 @@
 """Opening a text file whatever its compression and Unicode encoding, within size limits."""
 
 import io
-import lzma
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,15 +17,16 @@ RATIO_FREE_BYTES = 32 * 2**20
 
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _SAMPLE_BYTES = 256  # The start of a file, from which its encoding is told.
-_NOT_TEXT_ADVICE = "Save an Excel workbook as CSV, and end a gzipped file's name with .gz"
+_NOT_TEXT_ADVICE = "Save an Excel workbook as CSV, and unpack any archive but gzip"
+_GZIP = b"\x1f\x8b"
 
 
 @contextmanager
 def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]:
     """Open a file as text with "\\n" line ends and no byte-order mark.
 
-    The name's ending decides the compression. A byte-order mark decides the encoding, then
-    `encoding`. Every failure, also one while reading, becomes an `InputError` that names the file.
+    It may be gzipped. A byte-order mark decides the encoding, then `encoding`.
+    Every failure, also one while reading, becomes an `InputError` that names the file.
     """
     path = Path(path)
     try:
@@ -45,7 +45,7 @@ def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]
                     "as UTF-8, or set `encoding` (Excel on Windows writes `encoding: cp1252` in "
                     "western Europe and America)"
                 ) from None
-    except (EOFError, zlib.error, lzma.LZMAError) as error:
+    except (EOFError, zlib.error) as error:
         raise InputError(f"{path}: the compressed file is cut short or damaged ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror or error})") from None
@@ -104,13 +104,12 @@ class _Content(io.RawIOBase):
 @contextmanager
 def _open_bytes(path: Path) -> Iterator[_Content]:
     from fsspec.compression import compr
-    from fsspec.utils import infer_compression
 
-    compression = infer_compression(path.name)
-    if compression == "zip":  # fsspec would read the first member and drop the others in silence.
-        raise InputError(f"{path}: is a zip archive; unpack it")
-    with path.open("rb") as stored, compr[compression](stored, mode="rb") as expanded:
-        yield _Content(path, stored, expanded)
+    with path.open("rb") as stored:
+        # By content, not by name: a browser unpacks a download and leaves it named .gz.
+        compression = "gzip" if stored.peek(2).startswith(_GZIP) else None
+        with compr[compression](stored, mode="rb") as expanded:
+            yield _Content(path, stored, expanded)
 
 
 def _codec(path: Path, start: bytes, encoding: str | None) -> str:

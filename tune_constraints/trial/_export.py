@@ -4,12 +4,12 @@ import json
 import logging
 import os
 import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
+from tune_constraints._files import atomic_path
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
 from tune_constraints._records import Measured, TrialRecord, digest
 from tune_constraints._running import unpack
@@ -74,19 +74,16 @@ def export_model(
         "info": measured.info,
         "code": measured.code,
     }
-    partial = out.with_name(f".{out.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.mkdir(parents=True)
-        task.export(model.eval(), measured.info, partial)
-        (partial / WEIGHTS).write_bytes(weights)
-        (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
-        for written in partial.glob("*.safetensors"):  # safetensors makes them private.
-            shutil.copymode(partial / DESCRIPTION, written)
-        partial.replace(out)
+        with atomic_path(out) as partial:
+            partial.mkdir(parents=True)
+            task.export(model.eval(), measured.info, partial)
+            (partial / WEIGHTS).write_bytes(weights)
+            (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+            for written in partial.glob("*.safetensors"):  # safetensors makes them private.
+                shutil.copymode(partial / DESCRIPTION, written)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     _describe(record, objective, out)
     return out
 
