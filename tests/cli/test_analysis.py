@@ -123,7 +123,7 @@ def test_the_summary_fits_80_columns_and_shows_text_as_it_is(tmp_path, trials, e
     text = console.file.getvalue()
     assert expected in text
     assert "\x1b" not in text and "…" not in text
-    lines = [line for line in text.splitlines() if not line.startswith("tune-constraints run ")]
+    lines = [line for line in text.splitlines() if not line.startswith("tune-constraints ")]
     assert max(map(len, lines)) <= 80
 
 

@@ -20,11 +20,19 @@ from tune_constraints._presentation.views._effects import effects_views
 from tune_constraints._presentation.views._top import top_views
 from tune_constraints._presentation.views._tradeoffs import beta_span, ranges_view
 from tune_constraints._presentation.views._trials import trials_view, trouble_view
-from tune_constraints._presentation.views._verdict import confirm_view, describe, verdict_view
+from tune_constraints._presentation.views._verdict import (
+    choice_lines,
+    confirm_view,
+    describe,
+    next_steps,
+    plain_notes,
+    verdict_view,
+)
 
 __all__ = [
     "beta_span",
     "cells_of",
+    "choice_lines",
     "compare_views",
     "confirm_view",
     "describe",
@@ -33,7 +41,9 @@ __all__ = [
     "latex_text",
     "markdown_table",
     "markdown_text",
+    "next_steps",
     "one_line",
+    "plain_notes",
     "ranges_view",
     "to_csv",
     "to_json",

@@ -148,8 +148,8 @@ def test_a_collapsed_baseline_is_shown_but_never_named_best(tmp_path):
     assert any("baseline diverged or collapsed" in note for note in answer.notes)
 
 
-@pytest.mark.parametrize(("enforced", "noted"), [(0.8, True), (0.6, False)])
-def test_the_verdict_says_when_decoding_alone_does_better(tmp_path, enforced, noted):
+@pytest.mark.parametrize(("enforced", "advice"), [(0.8, "enforce"), (0.6, "train")])
+def test_the_verdict_says_when_decoding_alone_does_better(tmp_path, enforced, advice):
     baseline = trial(BASELINE, 0.8, 0.4, enforced_performance=enforced, enforced_violation=0.0)
     (answer,) = verdict(load_results(write_sweep(tmp_path / "s", [baseline, trial(params())])))
-    assert any("Decoding alone" in note for note in answer.notes) == noted
+    assert answer.advice == advice

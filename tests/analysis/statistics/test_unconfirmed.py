@@ -150,7 +150,7 @@ def test_the_command_confirms_the_leader_of_a_real_sweep(tmp_path, caplog):
     sweep_in_process(folder, write_spec(project, spec | {"objective": {"max_violation": 0.5}}))
     shutil.rmtree(project)
     leader = verdict(load_results(folder), beta=3)[0].best
-    (words,) = commands(run("best", folder, "--beta", 3))
+    words = commands(run("best", folder, "--beta", 3))[0]  # Another may widen a range.
     command(*words[1:])
     records = SweepFolder(folder).trials()
     confirming = [r for r in records if r.config == leader.config and r.stage == "confirm"]

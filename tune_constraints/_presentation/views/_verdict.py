@@ -5,16 +5,22 @@ This package lies below `analysis`, so protocols name what it reads of that pack
 
 import math
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import pandas as pd
 
 from tune_constraints._presentation._text import shown
 from tune_constraints._presentation.views._intervals import interval
-from tune_constraints._records import CELL, Params
+from tune_constraints._records import BASELINE, CELL, Params
 from tune_constraints.core import Objective
 
 _FIGURES = {"performance": "perf.", "violation": "viol.", "h_beta": "H-beta"}
+_ROLES = {
+    "neither": "baseline",
+    "enforce": "baseline, enforced",
+    "train": "constrained",
+    "both": "constrained, enforced",
+}
 
 
 class Estimate(Protocol):
@@ -30,6 +36,14 @@ class Estimate(Protocol):
 
 class Choice(Protocol):
     @property
+    def cell(self) -> str: ...
+    @property
+    def config(self) -> str: ...
+    @property
+    def trial(self) -> str: ...
+    @property
+    def params(self) -> Params: ...
+    @property
     def lost(self) -> int: ...
     @property
     def metrics(self) -> Mapping[str, Estimate]: ...
@@ -44,6 +58,12 @@ class Verdict(Protocol):
     def baseline(self) -> Choice | None: ...
     @property
     def difference(self) -> Mapping[str, Estimate]: ...
+    @property
+    def approaches(self) -> Mapping[Any, Choice | None]: ...
+    @property
+    def notes(self) -> list[str]: ...
+    @property
+    def commands(self) -> list[str]: ...
 
 
 def describe(params: Params) -> str:
@@ -55,14 +75,49 @@ def describe(params: Params) -> str:
     )
 
 
+def _by_role(answer: Verdict) -> dict[str, Choice]:
+    """Each approach's configuration, under its name in tables. A collapsed baseline is shown."""
+    choices = {role: answer.approaches.get(approach) for approach, role in _ROLES.items()}
+    choices["baseline"] = choices["baseline"] or answer.baseline
+    return {role: choice for role, choice in choices.items() if choice}
+
+
+def choice_lines(answer: Verdict) -> list[str]:
+    """The configuration and the trial behind each row of `verdict_view`."""
+    lines = []
+    first_role: dict[str, str] = {}
+    for role, choice in _by_role(answer).items():
+        if choice.config in first_role:
+            parts = [f"as {first_role[choice.config]}"]
+        else:
+            first_role[choice.config] = role
+            parts = [choice.cell, describe(choice.params)]
+        mark = " (best)" if _is_best(answer, role) else ""
+        lines.append(f"{role}{mark}: {', '.join(filter(None, parts))}, trial {choice.trial}")
+    return lines
+
+
+def _is_best(answer: Verdict, role: str) -> bool:
+    assert answer.best is not None
+    return role == ("baseline" if answer.best.cell == BASELINE else "constrained")
+
+
+def plain_notes(answer: Verdict) -> list[str]:
+    """The notes that have no command. The others are among the `next_steps`."""
+    return [note for note in answer.notes if "\n" not in note]
+
+
+def next_steps(answer: Verdict) -> tuple[list[str], list[str]]:
+    """The notes that end with a command, and the verdict's other commands."""
+    notes = [note for note in answer.notes if "\n" in note]
+    return notes, answer.commands[len(notes) :]
+
+
 def verdict_view(answer: Verdict) -> pd.DataFrame:
-    """The best, the baseline, and where known the baseline enforced and the untrained model."""
-    entries = (
-        ("best", answer.best, ""),
-        ("baseline", answer.baseline, ""),
-        ("baseline, enforced", answer.baseline, "enforced_"),
-        ("untrained", answer.best, "untrained_"),
-    )
+    """Each approach that was measured, and where known the untrained model."""
+    entries = [(role, choice, "") for role, choice in _by_role(answer).items()]
+    if answer.best:
+        entries.append(("untrained", answer.best, "untrained_"))
     rows = [
         {"": role}
         | {
@@ -71,7 +126,7 @@ def verdict_view(answer: Verdict) -> pd.DataFrame:
             for metric, label in _FIGURES.items()
         }
         for role, choice, prefix in entries
-        if choice and f"{prefix}performance" in choice.metrics
+        if f"{prefix}performance" in choice.metrics
     ]
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
 

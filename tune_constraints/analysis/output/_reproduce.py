@@ -1,18 +1,73 @@
 """The sweep file that trains one configuration again."""
 
 import ast
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+import pandas as pd
+
 from tune_constraints._records import AXES, BASELINE
 from tune_constraints._store import Manifest
+from tune_constraints.analysis.reading._results import PathLike
+from tune_constraints.analysis.statistics._choice import Choice, choose, row_of
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of
+from tune_constraints.core import InputError
+
+# The new sweep needs storage of its own, and `ablate` and `confirm` would train other models too.
+_LEFT_OUT = ("storage", "ablate", "confirm")
+
+
+def best_sweep_file(
+    results: pd.DataFrame, *, sources: Iterable[PathLike], beta: float | None = None
+) -> str:
+    """The sweep file, as YAML, that trains the best configuration and nothing else.
+
+    Args:
+        sources: The paths that `results` was loaded from.
+
+    Raises:
+        InputError: If the results hold several tasks or conditions, or have no best, or it does
+            not come from a sweep folder.
+    """
+    found = rankings(results, beta, quiet=True)
+    if len(found) > 1:
+        raise InputError(
+            f"a sweep file trains one winner, and there are {len(found)}: "
+            f"{'; '.join(ranking.task for ranking in found)}. Keep the trials of one with --query, "
+            "or query= in Python"
+        )
+    if not found or found[0].winner is None:
+        raise InputError("no trial completed without collapsing, so there is no winner to train")
+    (ranking,) = found
+    text = sweep_file_of(ranking, choose(ranking, ranking.ranked.index[0], {}), folders_of(sources))
+    if text is None:
+        raise InputError("a results table does not hold its sweep file; give the sweep's folder")
+    return text
+
+
+def sweep_file_of(ranking: Ranking, choice: Choice, folders: Folders) -> str | None:
+    """The sweep file that trains the choice again; None if it comes from a table."""
+    row = row_of(ranking, choice)
+    folder = folders.get(row["sweep"])
+    if folder is None:
+        return None
+    # From the ledger, because a table's column cannot keep 64 apart from 64.0.
+    record = next(record for record in folder.trials() if record.trial == row["trial"])
+    manifest = folder.manifest()
+    later = [*manifest.earlier, manifest][record.provenance + 1 :]
+    if any(provenance.accepted for provenance in later):  # The last run trained differently.
+        own = manifest.provenance_of(record)
+        manifest = manifest.model_copy(update={"spec": own.spec, "code": own.code})
+    return sweep_file_for(manifest, record.params)
 
 
 def sweep_file_for(manifest: Manifest, params: dict[str, Any]) -> str:
     """The manifest's sweep file as YAML, with its space fixed to `params`."""
     import yaml
 
-    spec = {key: value for key, value in manifest.spec.items() if key != "storage"}
+    spec = {key: value for key, value in manifest.spec.items() if key not in _LEFT_OUT}
     axes = {axis: _reference(axis, params[axis], manifest) for axis in AXES if axis in params}
     spec["space"] = _nested(params | axes)
     spec["search"] = {"algorithm": "grid", "seed": spec.get("search", {}).get("seed", 0)}
@@ -20,9 +75,12 @@ def sweep_file_for(manifest: Manifest, params: dict[str, Any]) -> str:
         spec["task"] = spec["task"] | {"data": _without_unset(spec["task"]["data"])}
     spec["scheduler"] = {"name": "none"}
     spec = {key: value for key, value in spec.items() if value is not None}
-    return yaml.safe_dump(
+    text = yaml.safe_dump(
         spec, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
     )
+    if manifest.code:
+        return f"# Save this beside the original sweep file, whose Python files it names.\n{text}"
+    return text
 
 
 def _without_unset(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from tune_constraints._presentation import one_line
@@ -9,7 +10,16 @@ from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._ranking import Ranking
 
-Folders = dict[str, ConfirmAdvice]
+
+class Folder(SweepFolder):
+    """A sweep folder among the sources, which reads its ledger once for all its advice."""
+
+    @cached_property
+    def confirming(self) -> ConfirmAdvice:
+        return ConfirmAdvice(self)
+
+
+Folders = dict[str, Folder]
 
 
 def folders_of(sources: Iterable[PathLike]) -> Folders:
@@ -20,7 +30,7 @@ def folders_of(sources: Iterable[PathLike]) -> Folders:
     for source in sources:
         path = Path(source).expanduser().resolve()
         if path.is_dir():
-            found[path.name] = found[str(path)] = ConfirmAdvice(SweepFolder(path))
+            found[path.name] = found[str(path)] = Folder(path)
     return found
 
 
@@ -33,11 +43,26 @@ def lead_note(ranking: Ranking, folders: Folders) -> str | None:
     if config is None:
         return None
     row, objective = ranking.configs.loc[config], ranking.objective
-    advice = folders.get(ranking.rows(config)["sweep"].iloc[0])
-    if advice is None and not ranking.configs["confirmed"].any():
+    folder = folders.get(ranking.rows(config)["sweep"].iloc[0])
+    if folder is None and not ranking.configs["confirmed"].any():
         return None
     is_best = config == ranking.ranked.index[0]
     text = one_line(lead_text(row["cell"], row["trial"], row["score"], objective, is_best))
-    if advice is None:
+    if folder is None:
         return f"{text} `best`, given the sweep's folder, prints the command that confirms it."
-    return f"{text} {advice.how(config, objective)}"
+    return f"{text} {folder.confirming.how(config, objective)}"
+
+
+def enforced_lead_note(enforced: Ranking, plain: Ranking) -> str | None:
+    """Names an unconfirmed configuration that leads only when the rules are enforced.
+
+    There is no command for it, since the confirm stage chooses by the figures without enforcement.
+    """
+    config = enforced.unconfirmed_leader
+    if config in (None, plain.unconfirmed_leader, enforced.ranked.index[0]):
+        return None
+    row = enforced.configs.loc[config]
+    return one_line(
+        f"With the rules enforced, {row['cell']} (trial {row['trial']}) did better in the search "
+        f"than the configuration advised. It scores {row['score']:.4f}, but is not confirmed."
+    )

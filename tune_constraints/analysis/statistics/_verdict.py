@@ -1,66 +1,59 @@
-"""The answer of a sweep: its best configuration beside the baseline."""
+"""The answer of a sweep: what to do, and its best configuration beside the baseline."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE, Params
+from tune_constraints._records import BASELINE
 from tune_constraints.analysis.reading._results import PathLike
-from tune_constraints.analysis.statistics._intervals import (
-    TOO_CLOSE,
-    Estimate,
-    Sample,
-    difference,
-    estimate,
-    held_out,
+from tune_constraints.analysis.statistics._advice import advice_sentences, warnings_of
+from tune_constraints.analysis.statistics._approaches import (
+    ENFORCED,
+    Approach,
+    advise,
+    candidates,
+    margin,
 )
+from tune_constraints.analysis.statistics._choice import Choice, choose, without_luck
+from tune_constraints.analysis.statistics._commands import use_commands
+from tune_constraints.analysis.statistics._edges import edge_note
+from tune_constraints.analysis.statistics._intervals import Estimate, difference
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of, lead_note
+from tune_constraints.analysis.statistics._unconfirmed import (
+    Folders,
+    enforced_lead_note,
+    folders_of,
+    lead_note,
+)
 from tune_constraints.core import Objective
-
-_MEASURES = ("performance", "violation")
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A configuration that was chosen on validation data, and what it measured.
-
-    Attributes:
-        cell: Its values on the three axes, as in `soft/sampling-10/static`.
-        config: Its id in the `config` column.
-        trial: Its best trial.
-        params: Its axis values and settings.
-        confirmed: Whether the figures come from fresh seeds rather than from the search.
-        seeds: The number of seeds behind its figures.
-        lost: How many of its `seeds` diverged or collapsed. They count as 0 in the scores.
-        metrics: By column, such as `violation` or `test_h_beta`.
-    """
-
-    cell: str
-    config: str
-    trial: str
-    params: Params
-    confirmed: bool
-    seeds: int
-    lost: int
-    metrics: dict[str, Estimate]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One task's answer. `str` gives the recommendation in a sentence or two.
+    """One task's answer. `str` gives the advice and its reasons in a few sentences.
 
     Attributes:
         task: The task's name.
         objective: What the configurations were ranked by.
-        best: None if no trial completed without collapsing. It may be the baseline.
+        best: The ranking's winner, with no rule enforced, which `export` takes by default. None if
+            no trial completed without collapsing. It may be the baseline.
         baseline: The best configuration with the loss `none`.
         difference: The best minus the baseline for each metric, paired by seed.
         meets_limit: Whether the best is within `max_violation`; None without a limit.
         left_out: The number of trials that could not be named best, for each reason.
         notes: What a reader must know before quoting the figures. A note's second line, if it has
             one, is a command.
+        advice: `train` with constraints, `enforce` them at prediction, `both` or `neither`,
+            chosen on validation data. None if `best` is.
+        approaches: The best configuration for each of those four that was measured, or None if all
+            its trials collapsed or diverged. The metrics of `enforce` and `both` are those with
+            the rules enforced.
+        margins: The advised approach's validation score minus that of each other one.
+        advice_meets_limit: Whether the advised approach is within `max_violation`, if there is one.
+        warnings: Reasons not to use the advised model, or the best, at all.
+        commands: The shell commands to run next, for the sweep folders among the sources. Those
+            of `notes` come first.
     """
 
     task: str
@@ -71,48 +64,43 @@ class Verdict:
     meets_limit: bool | None
     left_out: dict[str, int]
     notes: list[str]
+    advice: Approach | None = None
+    approaches: dict[Approach, Choice | None] = field(default_factory=dict)
+    margins: dict[Approach, Estimate] = field(default_factory=dict)
+    advice_meets_limit: bool | None = None
+    warnings: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The advice, then any warnings, then the figures behind it."""
+        if self.best is None:
+            return [
+                f"On {self.task}, no trial completed without collapsing, so none can be advised."
+            ]
+        # A verdict that a program builds from the first eight fields advises its best.
+        advice = self.advice or ("neither" if self.best.cell == BASELINE else "train")
+        first, *reasons = advice_sentences(
+            advice,
+            self.approaches or {advice: self.best},
+            self.margins,
+            self.objective,
+            meets_limit=self.advice_meets_limit is not False,
+        )
+        return [f"On {self.task}, for {self.objective}, {first}", *self.warnings, *reasons]
 
     def __str__(self) -> str:
-        if self.best is None:
-            return f"On {self.task}, no trial completed without collapsing, so none can be advised."
-        prefix = "test_" if "test_score" in self.best.metrics else ""
-        performance, violation = (self.best.metrics[prefix + m].mean for m in _MEASURES)
-        name = "the unconstrained baseline" if self.best.cell == BASELINE else self.best.cell
-        advice = f"use {name}" if self.meets_limit is not False else f"{name} comes closest"
-        sentence = (
-            f"On {self.task}, for {self.objective}, {advice}: {prefix.replace('_', ' ')}"
-            f"performance {performance:.3f} and violation {violation:.3f}"
-        )
-        gain = self.difference.get(f"{prefix}score")
-        if self.baseline is None or gain is None:
-            return sentence + "."
-        performance, violation = (self.baseline.metrics[prefix + m].mean for m in _MEASURES)
-        sentence += f", against the baseline's {performance:.3f} and {violation:.3f}."
-        lost = self.best.lost + self.baseline.lost
-        figure = "H-beta" if self.objective.max_violation is None and lost == 0 else "score"
-        sentence += f" The difference in {figure} is {gain.mean:+.3f}"
-        if not gain.has_interval:
-            return sentence + ", on one seed and so of unknown certainty."
-        if gain.low > 0:
-            call = "a gain"
-        elif gain.high < 0:
-            call = "a loss"
-        else:
-            call = TOO_CLOSE
-        return (
-            f"{sentence} (95% interval {gain.low:+.3f} to {gain.high:+.3f}, {gain.n} seeds), "
-            f"which is {call}."
-        )
+        return " ".join(self.sentences)
 
 
 def verdict(
     results: pd.DataFrame, *, beta: float | None = None, sources: Iterable[PathLike] = ()
 ) -> list[Verdict]:
-    """For each task, the configuration that is best on validation data beside the baseline.
+    """For each task, what to do, and the configuration that is best beside the baseline.
 
     Args:
-        sources: The paths that `results` was loaded from. For a sweep folder among them, the note
-            on an unconfirmed leader ends with the command that confirms it.
+        sources: The paths that `results` was loaded from. Commands, and the note on a range's
+            edge, are given only for a sweep folder among them.
     """
     folders = folders_of(sources)
     return [verdict_of(ranking, folders) for ranking in rankings(results, beta, quiet=True)]
@@ -122,11 +110,11 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
     best = baseline = meets_limit = None
     differences = {}
     if ranking.baseline is not None:
-        baseline = _choose(ranking, ranking.baseline, {})
+        baseline = choose(ranking, ranking.baseline, {})
     if ranking.winner:
         config = ranking.winner.config
-        fair = {} if config == ranking.baseline else _without_luck(ranking)
-        best = _choose(ranking, config, fair)
+        fair = {} if config == ranking.baseline else without_luck(ranking)
+        best = choose(ranking, config, fair)
         if ranking.objective.max_violation is not None:
             meets_limit = ranking.winner.meets_limit
     if best and baseline and best.config != baseline.config:
@@ -136,7 +124,7 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
                 difference(fair[metric], other) if metric in fair else None
             )
     notes = _notes(ranking, best, baseline, lead_note(ranking, folders))
-    return Verdict(
+    answer = Verdict(
         ranking.task,
         ranking.objective,
         best,
@@ -146,43 +134,32 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
         ranking.left_out,
         notes,
     )
+    if best is None:
+        return answer
+    return _with_advice(answer, best, ranking, folders)
 
 
-def _metrics(ranking: Ranking) -> list[str]:
-    numeric = ranking.counted.select_dtypes("number").columns
-    skipped = {*ranking.settings, "seed", "seeds", "samples", "epochs", "items", "test_items"}
-    return [
-        name
-        for name in map(str, numeric)
-        if name not in skipped and not name.startswith("objective_") and not name.endswith("_std")
-    ]
-
-
-def _without_luck(ranking: Ranking) -> dict[str, Sample]:
-    """Each metric of the winner, were it chosen without the seed on which it is measured."""
-    ranked = ranking.ranked
-    rivals = ranked[(ranked["confirmed"] == ranked["confirmed"].iloc[0]) & (ranked["seeds"] > 1)]
-    configs = rivals.index[rivals["loss"] != BASELINE] if ranked["seeds"].iloc[0] > 1 else []
-    scores = [ranking.sample(config, "score") for config in configs]
-    samples = {
-        metric: held_out(scores, [ranking.sample(config, metric) for config in configs])
-        for metric in _metrics(ranking)
-    }
-    return {metric: sample for metric, sample in samples.items() if sample}
-
-
-def _choose(ranking: Ranking, config: str, fair: dict[str, Sample]) -> Choice:
-    row = ranking.configs.loc[config]
-    metrics = {
-        metric: estimate(sample).widened(estimate(fair[metric]) if metric in fair else None)
-        for metric in _metrics(ranking)
-        if (sample := ranking.sample(config, metric)).n
-    }
-    if "test_performance" not in metrics or "test_violation" not in metrics:
-        metrics.pop("test_score", None)
-    seeds, params = metrics["score"].n, ranking.params(config)
-    confirmed, lost = bool(row["confirmed"]), int(row["lost"])
-    return Choice(row["cell"], config, row["trial"], params, confirmed, seeds, lost, metrics)
+def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folders) -> Verdict:
+    measured = candidates(ranking)
+    usable = {approach: found for approach, found in measured.items() if found}
+    advice = advise(usable)
+    advised = usable[advice]
+    further = [edge_note(ranking, [advised.choice, best], folders)]
+    if advice in ENFORCED:
+        further.append(enforced_lead_note(advised.ranking, ranking))
+    notes = answer.notes + [note for note in further if note]
+    commands = [note.partition("\n")[2] for note in notes if "\n" in note]
+    commands += use_commands(advised.ranking, advised.choice, advice in ENFORCED, folders)
+    return replace(
+        answer,
+        notes=notes,
+        advice=advice,
+        approaches={key: found.choice if found else None for key, found in measured.items()},
+        margins={key: margin(advised, other) for key, other in usable.items() if key != advice},
+        advice_meets_limit=None if answer.meets_limit is None else advised.standing.meets_limit,
+        warnings=warnings_of(advised.choice, best, answer.baseline, ranking.objective),
+        commands=commands,
+    )
 
 
 def _notes(
@@ -202,14 +179,6 @@ def _notes(
         if test > limit:
             notes.append(f"On test data its violation, {test:.4f}, is above {limit:g}.")
     notes.append(lead)
-    if best and baseline and "enforced_h_beta" in baseline.metrics and not baseline.lost:
-        enforced = (baseline.metrics[f"enforced_{name}"].mean for name in _MEASURES)
-        if (score := ranking.objective.score(*enforced)) > best.metrics["score"].mean:
-            notes.append(
-                f"Decoding alone may be the answer: the baseline, enforced, scores {score:.4f} on "
-                f"validation data, against the best's {best.metrics['score'].mean:.4f}. To use "
-                f"it, run `export --trial {baseline.trial}` and then `predict --enforce`."
-            )
     if best and best.seeds == 1 and len(ranking.ranked) > 1 and not lead:
         notes.append(
             f"The best of {len(ranking.ranked)} configurations on one seed is an overestimate. "

@@ -1,0 +1,79 @@
+"""A chosen configuration's figures, with intervals that allow for its having been chosen."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tune_constraints._records import BASELINE, Params
+from tune_constraints.analysis.statistics._intervals import Estimate, Sample, estimate, held_out
+from tune_constraints.analysis.statistics._ranking import Ranking
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A configuration that was chosen on validation data, and what it measured.
+
+    Attributes:
+        cell: Its values on the three axes, as in `soft/sampling-10/static`.
+        config: Its id in the `config` column.
+        trial: Its best trial.
+        params: Its axis values and settings.
+        confirmed: Whether the figures come from fresh seeds rather than from the search.
+        seeds: The number of seeds behind its figures.
+        lost: How many of its `seeds` diverged or collapsed. They count as 0 in the scores.
+        metrics: By column, such as `violation` or `test_h_beta`.
+    """
+
+    cell: str
+    config: str
+    trial: str
+    params: Params
+    confirmed: bool
+    seeds: int
+    lost: int
+    metrics: dict[str, Estimate]
+
+
+def _metrics(ranking: Ranking) -> list[str]:
+    numeric = ranking.counted.select_dtypes("number").columns
+    skipped = {*ranking.settings, "seed", "seeds", "samples", "epochs", "items", "test_items"}
+    return [
+        name
+        for name in map(str, numeric)
+        if name not in skipped and not name.startswith("objective_") and not name.endswith("_std")
+    ]
+
+
+def without_luck(ranking: Ranking) -> dict[str, Sample]:
+    """Each metric of the winner, were it chosen without the seed on which it is measured."""
+    ranked = ranking.ranked
+    rivals = ranked[(ranked["confirmed"] == ranked["confirmed"].iloc[0]) & (ranked["seeds"] > 1)]
+    configs = rivals.index[rivals["loss"] != BASELINE] if ranked["seeds"].iloc[0] > 1 else []
+    scores = [ranking.sample(config, "score") for config in configs]
+    samples = {
+        metric: held_out(scores, [ranking.sample(config, metric) for config in configs])
+        for metric in _metrics(ranking)
+    }
+    return {metric: sample for metric, sample in samples.items() if sample}
+
+
+def choose(ranking: Ranking, config: str, fair: dict[str, Sample]) -> Choice:
+    """The configuration's figures. Each interval also spans that of its sample in `fair`."""
+    row = ranking.configs.loc[config]
+    metrics = {
+        metric: estimate(sample).widened(estimate(fair[metric]) if metric in fair else None)
+        for metric in _metrics(ranking)
+        if (sample := ranking.sample(config, metric)).n
+    }
+    if "test_performance" not in metrics or "test_violation" not in metrics:
+        metrics.pop("test_score", None)
+    seeds, params = metrics["score"].n, ranking.params(config)
+    confirmed, lost = bool(row["confirmed"]), int(row["lost"])
+    return Choice(row["cell"], config, row["trial"], params, confirmed, seeds, lost, metrics)
+
+
+def row_of(ranking: Ranking, choice: Choice) -> pd.Series:
+    """The row of the choice's trial. Sweeps that are pooled may each have a trial of that id."""
+    rows = ranking.rows(choice.config)
+    rows = rows[rows["trial"] == choice.trial]
+    return rows.sort_values(["usable", "score"], ascending=False, kind="stable").iloc[0]
