@@ -2,6 +2,7 @@
 
 from tune_constraints.analysis.output._figures import paper_figures, save_figures
 from tune_constraints.analysis.output._paper_table import paper_table
+from tune_constraints.analysis.output._reproduce import best_sweep_file
 from tune_constraints.analysis.output._study import export_study
 from tune_constraints.analysis.output.report._page import write_report
 from tune_constraints.analysis.reading._results import load_results
@@ -20,6 +21,7 @@ __all__ = [
     "Estimate",
     "Summary",
     "Verdict",
+    "best_sweep_file",
     "beta_ranges",
     "compare",
     "effects",

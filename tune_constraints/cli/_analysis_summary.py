@@ -4,14 +4,14 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tune_constraints.cli._analysis_verdict import print_verdict
+from tune_constraints.cli._analysis_verdict import print_next_steps, print_verdict
 from tune_constraints.cli._formats import print_notes, print_table, say
 
 _ERROR_LENGTH = 500  # A few lines of a terminal. `results` has the whole message.
 
 
 def print_summary(folder: Path, console: Console) -> None:
-    """The best configuration beside the baseline, then the per-axis top-k tables."""
+    """The verdict, then the per-axis top-k tables, and last the commands to run next."""
     from tune_constraints import _presentation, analysis
 
     tasks = analysis.summary(folder)
@@ -26,3 +26,4 @@ def print_summary(folder: Path, console: Console) -> None:
             message, count = next(iter(task.errors.items()))
             share = f"{count} of {task.trials} trials"
             say(console, f"The commonest error, in {share}: {message[:_ERROR_LENGTH]}", "red")
+    print_next_steps([task.verdict for task in tasks], console)

@@ -75,9 +75,6 @@ def run(
         logger.info(INTERRUPTED)
         raise
     print_summary(folder.path, Console())
-    typer.echo(
-        f"\nThe results are in {folder.path}; `tune-constraints report` makes a page of them."
-    )
     records = folder.trials()
     if failed := sum(record.status == "failed" for record in records):
         logger.warning(
