@@ -95,11 +95,8 @@ def test_what_a_stored_sweep_lacks_is_called_not_measured(tmp_path):
 def test_enforcing_can_meet_a_limit_that_no_trial_meets(tmp_path):
     trials = [enforced(BASELINE, 0.9, 0.3, 0.7), trial(SOFT, 0.9, 0.1)]
     answer = answer_of(tmp_path, trials, spec={"objective": {"max_violation": 0.05}})
-    assert (answer.advice, answer.advice_meets_limit, answer.meets_limit) == (
-        "enforce",
-        True,
-        False,
-    )
+    assert answer.advice == "enforce"
+    assert (answer.advice_meets_limit, answer.meets_limit) == (True, False)
     assert str(answer).count("it misses the limit") == 2
 
 

@@ -22,8 +22,8 @@ ENFORCED: tuple[Approach, ...] = ("enforce", "both")
 LEAST_GAIN = 0.005
 """Without an interval, a smaller gain in score is too close to call: 5 items in 1,000."""
 
-_MEASURES = ("performance", "violation", "test_performance", "test_violation")
-_FIGURES = (*_MEASURES, "h_beta", "score", "test_h_beta", "test_score")
+_MEASURES = ("performance", "violation")
+_FIGURES = [split + name for split in ("", "test_") for name in (*_MEASURES, "h_beta", "score")]
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,10 @@ def _enforced_trials(ranking: Ranking) -> pd.DataFrame:
 
     A trial that diverged stays, since it counts as 0 with or without enforcement.
     """
-    names = [
-        f"{split}enforced_{name}"
-        for split in ("", "test_")
-        for name in ("performance", "violation")
-    ]
-    figures = ranking.trials.reindex(columns=names).astype(float)
-    measured = figures[names[:2]].notna().all(axis="columns")
-    trials = ranking.trials.assign(
-        **{name.replace("enforced_", ""): figures[name] for name in names}
-    )
+    names = {f"{split}enforced_{m}": split + m for split in ("", "test_") for m in _MEASURES}
+    figures = ranking.trials.reindex(columns=list(names)).astype(float).rename(columns=names)
+    measured = figures["performance"].notna() & figures["violation"].notna()
+    trials = ranking.trials.assign(**{name: figures[name] for name in figures})
     return with_scores(trials[measured | (trials["status"] == "diverged")], ranking.objective)
 
 

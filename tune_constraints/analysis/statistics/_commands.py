@@ -26,12 +26,13 @@ def use_commands(ranking: Ranking, choice: Choice, enforce: bool, folders: Folde
     if folder is None:
         return []
     manifest = folder.manifest()
-    model = _unused(f"model-{folder.path.name}-{choice.trial}")
+    name = "-".join(folder.path.relative_to(folder.source.parent).parts)
+    model = _unused(f"model-{name}-{choice.trial}")
     export = [_PROGRAM, "export", str(folder.path), "--trial", choice.trial, "-o", model]
     predict = [_PROGRAM, "predict", model, _example_inputs(manifest.spec["task"])]
     if enforce:
         predict.append("--enforce")
-    paths = dict.fromkeys(str(each.path) for each in folders.values())
+    paths = dict.fromkeys(str(each.source) for each in folders.values())
     report = [_PROGRAM, "report", *paths]
     if any(str(each.manifest().objective) != str(ranking.objective) for each in folders.values()):
         report += ["--beta", repr(float(ranking.objective.beta)).removesuffix(".0")]

@@ -12,7 +12,15 @@ from tune_constraints.analysis.statistics._ranking import Ranking
 
 
 class Folder(SweepFolder):
-    """A sweep folder among the sources, which reads its ledger once for all its advice."""
+    """A sweep folder among the sources, which reads its ledger once for all its advice.
+
+    Attributes:
+        source: The path that was given: its own, or that of the sweep whose condition it is.
+    """
+
+    def __init__(self, path: Path, source: Path) -> None:
+        super().__init__(path)
+        self.source = source
 
     @cached_property
     def confirming(self) -> ConfirmAdvice:
@@ -29,8 +37,12 @@ def folders_of(sources: Iterable[PathLike]) -> Folders:
     found = {}
     for source in sources:
         path = Path(source).expanduser().resolve()
-        if path.is_dir():
-            found[path.name] = found[str(path)] = Folder(path)
+        if (path / "ledger.jsonl").exists():
+            found[path.name] = found[str(path)] = Folder(path, path)
+        else:  # A sweep with `ablate` has a folder for each condition.
+            for ledger in sorted(path.glob("*/ledger.jsonl")):
+                own = ledger.parent
+                found[f"{path.name}/{own.name}"] = found[str(own)] = Folder(own, path)
     return found
 
 
