@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from tune_constraints._spec._file import read_spec
+from tune_constraints._spec._file import SpecFile, read_spec
 from tune_constraints._store._folder import SweepFolder
 from tune_constraints.core import LoadContext
 
@@ -65,7 +65,10 @@ def command(*arguments, expect=0, **options):
 
 
 def trials(folder):
+    """The folder's trials; with `ablate`, those of one condition after another."""
     sweep = SweepFolder(folder)
+    if ablation := sweep.ablation():
+        return [record for _, own in sweep.conditions(ablation) for record in own.trials()]
     return sweep.trials() if sweep.exists() else []
 
 
@@ -98,29 +101,26 @@ def run_alone(plan, data, record):
 
 
 def sweep_in_process(folder, spec, *, accept_changes=False, epochs=math.inf):
-    """A whole sweep by the real conductor and trials, one after another with no Ray.
+    """A whole sweep by the real conductors and trials, one after another with no Ray.
 
-    It is interrupted once it has recorded `epochs` epochs.
+    `spec` may be a `SpecFile`. The sweep is interrupted once it has recorded `epochs` epochs.
     """
-    from tune_constraints._planning._plan import Plan
+    from tune_constraints._planning import plan_conditions
     from tune_constraints._running._run import TrialRun
-    from tune_constraints._search._conductor import Conductor
-    from tune_constraints._search._opening import close_sweep, open_sweep
+    from tune_constraints._search import Rota
 
-    plan, sweep = Plan(read_spec(spec)), SweepFolder(folder)
-    with sweep.drive() as ledger:
-        loaded, search, store = open_sweep(
-            plan, sweep, ledger, LoadContext(), False, accept_changes
-        )
-        conductor = Conductor(plan.recipe, search, ledger, store)
-        while record := conductor.next_trial(1):
-            parts = plan.recipe, loaded.data, record.params, record.seed
-            known = {"recorded": record.epochs, "checksums": conductor.checksums(record)}
-            run = TrialRun(*parts, store=store, device="cpu", **known)
+    plans = plan_conditions(spec if isinstance(spec, SpecFile) else read_spec(spec))
+    with Rota(SweepFolder(folder), accept_changes=accept_changes) as rota:
+        data = dict(rota.open(plans, LoadContext()))
+        while found := rota.next_trial(1):
+            sweep, record = found
+            parts = sweep.plan.recipe, data[sweep], record.params, record.seed
+            known = {"recorded": record.epochs, "checksums": sweep.conductor.checksums(record)}
+            run = TrialRun(*parts, store=sweep.store, device="cpu", **known)
             while not record.finished:
-                conductor.report(record.trial, run.step())
+                rota.report(sweep.name, record.trial, run.step())
                 epochs -= 1
                 if not epochs:
-                    return sweep.trials()
-        close_sweep(sweep, ledger, store, search.planned)
-    return sweep.trials()
+                    return trials(folder)
+        rota.close_finished()
+    return trials(folder)

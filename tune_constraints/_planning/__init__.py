@@ -1,5 +1,6 @@
 """From a sweep file to its space, its recipe and what makes trials comparable."""
 
+from tune_constraints._planning._conditions import plan_conditions
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._recipe import Recipe
@@ -32,6 +33,7 @@ __all__ = [
     "corrections_lacking",
     "library_versions",
     "new_manifest",
+    "plan_conditions",
     "refuse_changes",
     "refuse_other_storage",
     "rule_fingerprints",

@@ -39,6 +39,7 @@ class Plan:
 
     @keeping_generators()
     def __init__(self, file: SpecFile) -> None:
+        self.file = file
         self.name, self.label = file.name, task_label(file.spec.task["name"])
         self.code = UserCode.unpack(file.code) if file.code else UserCode(file.base)
         cls = task_class(file.spec.task["name"], self.code)

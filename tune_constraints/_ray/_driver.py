@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import ray
 from ray import tune
 
 from tune_constraints._planning import Plan
@@ -15,10 +16,9 @@ from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
 from tune_constraints._ray._signals import Interrupts
 from tune_constraints._ray._tensorboard import TensorBoard
-from tune_constraints._ray._trainable import TrialActor
+from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
-from tune_constraints._records import TrialRecord
-from tune_constraints._search import Conductor, Observer, close_sweep, confirm_bound, open_sweep
+from tune_constraints._search import Observer, Rota
 from tune_constraints._store import SweepFolder
 from tune_constraints.core import LoadContext
 
@@ -30,7 +30,7 @@ class _TimeIsUp(Exception):
 
 
 def drive(
-    plan: Plan,
+    plans: Sequence[Plan],
     folder: SweepFolder,
     *,
     address: str | None = None,
@@ -39,54 +39,62 @@ def drive(
     accept_changes: bool = False,
     observer: Observer | None = None,
 ) -> bool:
-    """Run or resume the sweep. Returns False if its time limit came before its end."""
+    """Run or resume the sweep, given a plan for each condition.
+
+    Returns False if its time limit came before its end.
+    """
     observer = observer or Observer()
-    deadline = time.monotonic() + (plan.spec.search.time_limit or math.inf)
-    with Interrupts() as interrupts, folder.drive() as ledger, Runtime(address) as runtime:
-        context = LoadContext(ClusterMap(runtime, plan.spec.resources), observer.progress)
-        loaded, search, store = open_sweep(
-            plan, folder, ledger, context, retry_failed, accept_changes
-        )
-        conductor = Conductor(plan.recipe, search, ledger, store)
-        if conductor.done:
-            close_sweep(folder, ledger, store, search.planned)
+    spec = plans[0].spec  # Only for the settings that all conditions share.
+    deadline = time.monotonic() + (spec.search.time_limit or math.inf)
+    rota = Rota(folder, retry_failed, accept_changes)
+    with Interrupts() as interrupts, rota, Runtime(address) as runtime:
+        context = LoadContext(ClusterMap(runtime, spec.resources), observer.progress)
+        supplies = _open(rota, plans, context, runtime)
+        if rota.done:
+            rota.close_finished()
             return True
-        most_to_confirm = confirm_bound(plan.spec, loaded.space)
-
-        def finished(record: TrialRecord) -> None:
-            observer.expect(conductor.total(most_to_confirm))
-            observer.finished(record)
-
-        conductor.on_finish = finished
-        observer.begin(list(ledger.trials.values()), conductor.total(most_to_confirm))
-        runtime.connect()
-        demand = wait_for_room(plan.spec.resources)
+        rota.on_finish = observer.finished
+        observer.begin(rota)
+        demand = wait_for_room(spec.resources)
         trainable = tune.with_resources(
-            tune.with_parameters(TrialActor, recipe=plan.recipe, data=loaded.data, store=store),
+            tune.with_parameters(TrialActor, supplies=supplies, cpus=spec.resources.cpus),
             demand.bundle(),
         )
-        del loaded  # The object store's copy of the features is now the node's only one.
         logs = folder.path / "ray" if callbacks else None
-        if plan.spec.tensorboard:
+        if spec.tensorboard:
             callbacks = [*callbacks, TensorBoard(folder.path / "tensorboard")]
-        nodes = NodeWatch(demand, store, list(plan.code.installed), check=not runtime.is_embedded)
+        modules = list(dict.fromkeys(name for plan in plans for name in plan.code.installed))
+        store = next(iter(supplies.values())).store  # The conditions' stores lie side by side.
+        nodes = NodeWatch(demand, store, modules, check=not runtime.is_embedded)
 
         def room() -> int:
-            return min(nodes.room, plan.spec.search.concurrency or nodes.room)
+            return min(nodes.room, spec.search.concurrency or nodes.room)
 
         def tick() -> None:
             interrupts.check()
-            ledger.check_in_place()
+            rota.check_in_place()
             nodes.poll()
-            observer.running(list(conductor.running.values()))
-            if time.monotonic() > deadline and not conductor.done:
+            observer.running(rota)
+            if time.monotonic() > deadline and not rota.done:
                 raise _TimeIsUp
 
         try:
             with nodes, interrupts.deferred():
-                run_tuner(trainable, Bridge(conductor, room, tick), callbacks, logs)
+                run_tuner(trainable, Bridge(rota, room, tick), callbacks, logs)
         except _TimeIsUp:
             logger.warning("search.time_limit was reached. Run the same command to continue.")
-            return False
-        close_sweep(folder, ledger, store, search.planned)
-    return True
+        rota.close_finished()
+        return rota.done
+
+
+def _open(
+    rota: Rota, plans: Sequence[Plan], context: LoadContext, runtime: Runtime
+) -> dict[str, Supplies]:
+    """Open every sweep, and move the data of those with work to do into Ray's object store."""
+    supplies = {}
+    for sweep, data in rota.open(plans, context):
+        if not sweep.conductor.done:
+            runtime.connect()
+            supplies[sweep.name] = Supplies(sweep.plan.recipe, ray.put(data), sweep.store)
+        del data  # Or the driver would hold it while it loads the next.
+    return supplies

@@ -18,23 +18,21 @@ def stock_trainable(
     """A Trainable that asks for the sweep's resources, and keeps final weights in `store`."""
     resources = recipe.spec.resources
     trainable = tune.with_parameters(
-        _StockTrialActor, recipe=recipe, data=data, store=store, space=space
+        _StockTrialActor, recipe=recipe, data=data, store=store, space=space, cpus=resources.cpus
     )
     return tune.with_resources(trainable, {"CPU": resources.cpus, "GPU": resources.gpus or 0})
 
 
 class _StockTrialActor(TrialActor):
-    def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self._space: FlatSpace = shared["space"]
-        super().setup(config, **shared)
-
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
+        recipe: Recipe = self._shared["recipe"]
+        space: FlatSpace = self._shared["space"]
         return TrialRun(
-            self._recipe,
-            self._data,
-            self._space.params(config),
-            self._recipe.spec.search.seed,
-            store=self._store,
+            recipe,
+            self._shared["data"],
+            space.params(config),
+            recipe.spec.search.seed,
+            store=self._shared["store"],
             resumable=False,
             device=self._device,
         )

@@ -6,7 +6,7 @@ from typing import Any
 from ray import tune
 from tensorboardX import SummaryWriter
 
-from tune_constraints._ray._trainable import figures, report_of
+from tune_constraints._ray._trainable import CONDITION, figures, report_of
 from tune_constraints._records import Cell
 
 
@@ -27,7 +27,8 @@ class TensorBoard(tune.Callback):
         if "epoch" not in result:
             return
         if trial.trial_id not in self._writers:
-            self._writers[trial.trial_id] = SummaryWriter(str(self._folder / name), flush_secs=10)
+            path = self._folder / trial.config.get(CONDITION, "") / name
+            self._writers[trial.trial_id] = SummaryWriter(str(path), flush_secs=10)
         for key, value in {"score": result["score"], **figures(report_of(result))}.items():
             self._writers[trial.trial_id].add_scalar(key, float(value), result["epoch"])
 

@@ -4,7 +4,7 @@ import gc
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 import torch
@@ -15,7 +15,6 @@ from tune_constraints._records import Report, score_of
 from tune_constraints._running import TrialRun
 from tune_constraints._store import CheckpointStore
 from tune_constraints.core import SweepError
-from tune_constraints.training import Data
 
 REPORT = "ledger_report"
 """The key of a result that holds its `Report`, as JSON so that Tune does not flatten it."""
@@ -26,8 +25,19 @@ HALT = "halt_sweep"
 CHECKSUMS = "ledger_checksums"
 """The key of a config that holds `Conductor.checksums`, as JSON."""
 
-_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS)
+CONDITION = "ledger_condition"
+"""The key of a config that holds the name of its condition, if the sweep has `ablate`."""
+
+_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS, CONDITION)
 _SNAPSHOT = "trial.safetensors"
+
+
+class Supplies(NamedTuple):
+    """What the trials of one sweep or condition need. A worker fetches `data` only to use it."""
+
+    recipe: Recipe
+    data: ray.ObjectRef
+    store: CheckpointStore
 
 
 class TrialActor(tune.Trainable):
@@ -38,11 +48,9 @@ class TrialActor(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
-        self._recipe: Recipe = shared["recipe"]
-        self._data: Data = shared["data"]
-        self._store: CheckpointStore | None = shared["store"]
+        self._shared = shared
         self._gpu_is_broken = False
-        torch.set_num_threads(self._recipe.spec.resources.cpus)
+        torch.set_num_threads(shared["cpus"])
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
         self._node = ray.get_runtime_context().get_node_id()[:8]
         self._run = self._new_run(config)
@@ -76,12 +84,13 @@ class TrialActor(tune.Trainable):
 
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}
+        supplies: Supplies = self._shared["supplies"][config.get(CONDITION, "")]
         return TrialRun(
-            self._recipe,
-            self._data,
+            supplies.recipe,
+            ray.get(supplies.data),
             params,
             config["seed"],
-            store=self._store,
+            store=supplies.store,
             recorded=config["first_epoch"] - 1,
             checksums=json.loads(config.get(CHECKSUMS, "{}")),
             device=self._device,
@@ -95,7 +104,7 @@ class TrialActor(tune.Trainable):
         }
         if "metrics" in report:
             result |= figures(report)
-            result["score"] = score_of(report["metrics"], self._recipe.spec.objective)
+            result["score"] = score_of(report["metrics"], self._run.objective)
             result["epoch"] = report["epoch"]
         return result
 

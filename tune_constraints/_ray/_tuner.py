@@ -1,4 +1,4 @@
-"""A fresh `Tuner` that carries out a conductor's decisions."""
+"""A fresh `Tuner` that carries out a rota's decisions."""
 
 import json
 import tempfile
@@ -12,9 +12,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tune_constraints._ray._internals import kill_actor_of
-from tune_constraints._ray._trainable import CHECKSUMS, HALT, report_of
+from tune_constraints._ray._trainable import CHECKSUMS, CONDITION, HALT, report_of
 from tune_constraints._running import MAX_TRACEBACK
-from tune_constraints._search import Conductor
+from tune_constraints._search import Rota
 from tune_constraints.core import SweepError
 
 
@@ -29,8 +29,8 @@ class Bridge:
         tick: Called at each turn of Tune's loop. It stops the run by raising.
     """
 
-    def __init__(self, conductor: Conductor, room: Callable[[], int], tick: Callable[[], None]):
-        self.conductor, self.room, self.tick = conductor, room, tick
+    def __init__(self, rota: Rota, room: Callable[[], int], tick: Callable[[], None]):
+        self.rota, self.room, self.tick = rota, room, tick
         self.error: BaseException | None = None
         self.live: dict[str, Any] = {}
 
@@ -55,14 +55,15 @@ class _Searcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         bridge = self._bridge
-        record = bridge.guarded(bridge.conductor.next_trial, bridge.room())
-        if record is None:
+        found = bridge.guarded(bridge.rota.next_trial, bridge.room())
+        if found is None:
             # While any trial runs, it may yet be lost and need a new start.
-            return Searcher.FINISHED if bridge.error or not bridge.conductor.running else None
+            return Searcher.FINISHED if bridge.error or not bridge.rota.running else None
+        sweep, record = found
         identity = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
-        return (
-            record.params | identity | {CHECKSUMS: json.dumps(bridge.conductor.checksums(record))}
-        )
+        if sweep.name:
+            identity[CONDITION] = sweep.name
+        return record.params | identity | {CHECKSUMS: json.dumps(sweep.conductor.checksums(record))}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -101,11 +102,12 @@ class _Recorder(tune.Callback):
         self._bridge.live.pop(trial.trial_id, None)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        bridge, ours = self._bridge, trial.config["trial"]
-        if bridge.live.pop(trial.trial_id, None) and ours in bridge.conductor.running:
+        bridge, (name, ours) = self._bridge, _identity(trial)
+        running = bridge.rota.sweeps[name].conductor.running
+        if bridge.live.pop(trial.trial_id, None) and ours in running:
             bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
             bridge.guarded(
-                bridge.conductor.worker_died, ours, str(trial.get_error())[-MAX_TRACEBACK:]
+                bridge.rota.worker_died, name, ours, str(trial.get_error())[-MAX_TRACEBACK:]
             )
 
 
@@ -126,8 +128,8 @@ class _Stopper(tune.Stopper):
                 f"{result[HALT]}. Everything recorded so far is kept; mend that and run the same "
                 "command again."
             )
-        ours = self._bridge.live[trial_id].config["trial"]
-        return self._bridge.conductor.report(ours, report_of(result))
+        name, ours = _identity(self._bridge.live[trial_id])
+        return self._bridge.rota.report(name, ours, report_of(result))
 
     def stop_all(self) -> bool:
         if self._bridge.error is None:
@@ -138,7 +140,7 @@ class _Stopper(tune.Stopper):
 
 
 def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Path | None) -> None:
-    """Run until the conductor has nothing left. Tune's own files go to `logs`, or are dropped."""
+    """Run until the rota has nothing left. Tune's own files go to `logs`, or are dropped."""
     with ExitStack() as stack:
         folder = logs or stack.enter_context(
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -173,9 +175,14 @@ def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Pa
         raise bridge.error
 
 
+def _identity(trial: Any) -> tuple[str, str]:
+    """The name of a Tune trial's sweep, and its id there."""
+    return trial.config.get(CONDITION, ""), trial.config["trial"]
+
+
 def _name(trial: Any) -> str:
-    return trial.config["trial"]
+    return "-".join(filter(None, _identity(trial)))
 
 
 def _folder_name(trial: Any) -> str:
-    return f"{trial.config['trial']}-{trial.trial_id}"
+    return f"{_name(trial)}-{trial.trial_id}"

@@ -21,7 +21,7 @@ from tune_constraints._store import (
     stage_checkpoint,
 )
 from tune_constraints.constraints import CannotEnforce
-from tune_constraints.core import SweepError
+from tune_constraints.core import Objective, SweepError
 from tune_constraints.training import Data, Diverged, Trainer
 
 MAX_TRACEBACK = 20_000
@@ -64,6 +64,11 @@ class TrialRun:
         self._config, self._checksums = digest(params), checksums or {}
         self._trainer: Trainer | None = None
         self._history: list[Metrics] = []
+
+    @property
+    def objective(self) -> Objective:
+        """The objective of the trial's sweep."""
+        return self._recipe.spec.objective
 
     def step(self) -> Report:
         """The next epoch's report. A mistake in the trial ends it, with a `status`.

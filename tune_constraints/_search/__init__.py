@@ -3,7 +3,6 @@
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
 from tune_constraints._search._continuing import (
-    check_resumable,
     continued_manifest,
     forget_training_states,
 )
@@ -13,13 +12,17 @@ from tune_constraints._search._opening import (
     open_sweep,
     sweep_folder,
 )
+from tune_constraints._search._placing import check_folder
+from tune_constraints._search._rota import OpenSweep, Rota
 from tune_constraints._search._search import Search
 
 __all__ = [
     "Conductor",
     "Observer",
+    "OpenSweep",
+    "Rota",
     "Search",
-    "check_resumable",
+    "check_folder",
     "close_sweep",
     "confirm_bound",
     "continued_manifest",

@@ -1,8 +1,7 @@
 """What a sweep tells whoever is watching it."""
 
-from collections.abc import Sequence
-
 from tune_constraints._records import TrialRecord
+from tune_constraints._search._rota import OpenSweep, Rota
 
 
 class Observer:
@@ -11,14 +10,11 @@ class Observer:
     def progress(self, description: str, done: int, total: int) -> None:
         """Loading or encoding has advanced."""
 
-    def begin(self, records: Sequence[TrialRecord], total: int) -> None:
-        """Trials are about to run: `records` are those so far, and `total` counts them too."""
+    def begin(self, rota: Rota) -> None:
+        """Trials are about to run."""
 
-    def expect(self, total: int) -> None:
-        """The total as it stands. It may fall once the confirm stage's trials are known."""
+    def running(self, rota: Rota) -> None:
+        """Called often, while trials are under way."""
 
-    def running(self, records: Sequence[TrialRecord]) -> None:
-        """Called often, with the trials that are under way."""
-
-    def finished(self, record: TrialRecord) -> None:
+    def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
         """A trial has ended."""

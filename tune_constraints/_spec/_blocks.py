@@ -77,6 +77,8 @@ class SweepSpec(Settings):
 
     task: dict[str, Any]
     space: dict[str, Any] = {}
+    # Never stored: a condition's sweep file has its own values in their places.
+    ablate: dict[str, list[Any]] = Field({}, exclude=True)
     objective: Objective = Field(default_factory=Objective)
     search: SearchBlock = Field(default_factory=SearchBlock)
     scheduler: Scheduler = Field(default_factory=Scheduler)

@@ -1,12 +1,14 @@
 """Finding and reading a sweep file, and applying `--set` to it."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tune_constraints._spec._ablate import combinations, in_condition
 from tune_constraints._spec._blocks import SweepSpec
 from tune_constraints._spec._presets import presets
 from tune_constraints._spec._yaml import parse_yaml
@@ -22,18 +24,37 @@ class SpecFile:
     """A sweep file, its name, and the folder that its paths are relative to.
 
     Attributes:
+        spec: With `ablate`, that of one condition: as read, the first.
         code: The user's Python files, if they come from a sweep's folder and not from `base`.
+        written: The keys as they were written, with `--set` applied.
+        values: The condition's value of each key of `ablate`.
     """
 
     spec: SweepSpec
     name: str
     base: Path
     code: Mapping[str, str] = field(default_factory=dict)
+    written: Mapping[str, Any] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def conditions(self) -> list["SpecFile"]:
+        """The file as each condition has it. Without `ablate` there is one, the file itself."""
+        if not self.values:
+            return [self]
+        return [
+            replace(self, spec=_condition(self.written, values), values=values)
+            for values in combinations(self.spec.ablate)
+        ]
 
 
-def read_spec(source: SpecSource, settings: Sequence[str] = ()) -> SpecFile:
-    """Read a path, a preset's name or a dict. `settings` are `KEY=VALUE` with dotted keys."""
-    name, base = None, Path.cwd()
+def read_spec(
+    source: SpecSource, settings: Sequence[str] = (), base: Path | None = None
+) -> SpecFile:
+    """Read a path, a preset's name or a dict. `settings` are `KEY=VALUE` with dotted keys.
+
+    The paths in a preset or a dict are relative to `base`, by default the current folder.
+    """
+    name, base = None, base or Path.cwd()
     if isinstance(source, Mapping):
         values = source
     else:
@@ -52,13 +73,22 @@ def read_spec(source: SpecSource, settings: Sequence[str] = ()) -> SpecFile:
     plain = _plain(values)
     for setting in settings:
         _apply(plain, setting, base)
-    spec = SweepSpec.parse(plain)
-    return SpecFile(spec, name or task_label(spec.task["name"]), base)
+    first = combinations(plain.get("ablate"))[0]
+    spec = _condition(plain, first)
+    return SpecFile(spec, name or task_label(spec.task["name"]), base, {}, plain, first)
 
 
 def task_label(reference: str) -> str:
     """What results call a task: its built-in name, or the name of the user's class."""
     return reference.rpartition(":")[2]
+
+
+def _condition(written: Mapping[str, Any], values: Mapping[str, Any]) -> SweepSpec:
+    whole = copy.deepcopy(dict(written))
+    for dotted in sorted(values):  # A key comes before those within it.
+        _put(whole, dotted, copy.deepcopy(values[dotted]), f"ablate.{dotted}")
+    with in_condition(values):
+        return SweepSpec.parse(whole)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -92,16 +122,35 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _apply(values: dict[str, Any], setting: str, base: Path) -> None:
     dotted, equals, text = setting.partition("=")
-    *parents, last = keys = dotted.strip().split(".")
-    if not equals or not all(keys):
+    dotted = dotted.strip()
+    if not equals or not all(dotted.split(".")):
         raise InputError(f"--set takes KEY=VALUE, such as train.epochs=4, found {setting!r}")
     value = _plain({"value": parse_yaml(text, f"--set {dotted}")})["value"]
-    if keys[0] == "task" and isinstance(value, str) and any(mark in value for mark in "./"):
-        value = _from_current_folder(value, base)
+    ablate = values["ablate"] if isinstance(values.get("ablate"), dict) else {}
+    if dotted.startswith("ablate."):
+        key = dotted.removeprefix("ablate.")
+        if isinstance(value, list):
+            value = [_from_current_folder(key, item, base) for item in value]
+        values["ablate"] = ablate | {key: value}
+        if value is None:
+            del values["ablate"][key]
+    elif dotted in ablate:  # The conditions would replace the value, so it narrows them.
+        ablate[dotted] = [_from_current_folder(dotted, value, base)]
+    elif whole := next((key for key in ablate if dotted.startswith(f"{key}.")), None):
+        raise InputError(f"--set {dotted} would have no effect, as ablate.{whole} replaces it")
+    else:
+        _put(values, dotted, _from_current_folder(dotted, value, base), f"--set {dotted}")
+
+
+def _put(values: dict[str, Any], dotted: str, value: Any, where: str) -> None:
+    *parents, last = keys = dotted.split(".")
     target: Any = values
     for depth, key in enumerate(parents):
-        slot = _slot(target, key, dotted)
+        slot = _slot(target, key, where)
         inner = target[slot] if isinstance(target, list) else target.get(slot)
+        if _is_one_mapping(inner) and not keys[depth + 1].isdecimal():
+            target = inner[0]  # A stored sweep file has each data source in a list.
+            continue
         if isinstance(inner, str) and keys[0] == "task":
             inner = {"path" if depth else "name": inner}
         if not isinstance(inner, dict) and not (isinstance(inner, list) and keys[0] == "task"):
@@ -112,19 +161,26 @@ def _apply(values: dict[str, Any], setting: str, base: Path) -> None:
         target.clear()  # One kind of range replaces another.
     if parents == ["space"] and last in ("weight", "lambda"):  # Two names for one key.
         target.pop("lambda" if last == "weight" else "weight", None)
-    target[_slot(target, last, dotted)] = value
+    target[_slot(target, last, where)] = value
 
 
-def _slot(target: Any, key: str, dotted: str) -> Any:
+def _is_one_mapping(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict)
+
+
+def _slot(target: Any, key: str, where: str) -> Any:
     if not isinstance(target, list):
         return key
     if not key.isdecimal() or int(key) >= len(target):
-        raise InputError(f"--set {dotted}: {key!r} must be an index from 0 to {len(target) - 1}")
+        raise InputError(f"{where}: {key!r} must be an index from 0 to {len(target) - 1}")
     return int(key)
 
 
-def _from_current_folder(value: str, base: Path) -> str:
+def _from_current_folder(dotted: str, value: Any, base: Path) -> Any:
     """A path typed in a shell may be relative to the shell's folder, not to the sweep file."""
+    in_task = dotted.partition(".")[0] == "task"
+    if not in_task or not isinstance(value, str) or not any(mark in value for mark in "./"):
+        return value
     path = value.rpartition(":")[0] if ".py:" in value else value
     if os.path.exists(path) and not os.path.exists(base / path):  # noqa: PTH110 (never raises)
         return str(Path.cwd() / value)

@@ -1,5 +1,6 @@
 """A sweep's folder: manifest, ledger, checkpoints and lock."""
 
+from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import (
     CheckpointStore,
     checksum,
@@ -28,7 +29,9 @@ from tune_constraints._store._stored_spec import read_spec_or_folder
 
 __all__ = [
     "MIXED_FORMAT_VERSION",
+    "Ablation",
     "CheckpointStore",
+    "Condition",
     "ConfirmAdvice",
     "Ledger",
     "Manifest",

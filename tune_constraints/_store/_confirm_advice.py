@@ -1,12 +1,13 @@
 """Saying that an unconfirmed configuration leads, with the command that confirms it."""
 
 import shlex
+from contextlib import suppress
 from functools import cached_property
 
 from tune_constraints._records import TrialRecord, rank
 from tune_constraints._spec import Confirm
 from tune_constraints._store._folder import SweepFolder
-from tune_constraints.core import Objective
+from tune_constraints.core import InputError, Objective
 
 
 def lead_text(cell: str, trial: str, score: float, objective: Objective, is_best: bool) -> str:
@@ -49,13 +50,26 @@ class ConfirmAdvice:
             settings.append(f"confirm.seeds={confirm.seeds}")
         if place > confirm.top:
             settings.append(f"confirm.top={place}")
-        path = str(self._folder.path)
+        path = str(self._folder_to_run(settings).path)
         words = ["tune-constraints", "run", path, "--out", path]
         for setting in settings:
             words += ["--set", setting]
         if any(r.config == config and r.status == "failed" for r in self._records):
             words.append("--retry-failed")
         return f"To confirm it, run:\n{shlex.join(words)}"
+
+    def _folder_to_run(self, settings: list[str]) -> SweepFolder:
+        """A condition is confirmed by itself, unless that would part its objective from others'."""
+        if not any(setting.startswith("objective.") for setting in settings):
+            return self._folder
+        root = SweepFolder(self._folder.path.parent)
+        with suppress(InputError):  # The folder above may have a manifest.json of any kind.
+            ablation = root.ablation()
+            if ablation and not ablation.varies("objective"):
+                current = [c.name for c in ablation.conditions if not c.dropped]
+                if self._folder.path.name in current:
+                    return root
+        return self._folder
 
 
 def _objective_settings(own: Objective, wanted: Objective) -> list[str]:

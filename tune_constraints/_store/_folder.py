@@ -1,5 +1,6 @@
 """A sweep's folder."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -8,15 +9,21 @@ from pathlib import Path
 
 from tune_constraints._files import write_atomically
 from tune_constraints._records import TrialRecord
+from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import CheckpointStore
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._ledger import Ledger, read_ledger
 from tune_constraints._store._manifest import Manifest, read_manifest
 from tune_constraints.core import InputError, SweepError
 
+logger = logging.getLogger(__name__)
+
 
 class SweepFolder:
-    """`manifest.json`, `ledger.jsonl` and `checkpoints/`. Reading it runs no code."""
+    """`manifest.json`, `ledger.jsonl` and `checkpoints/`. Reading it runs no code.
+
+    With `ablate` it has only a manifest, which lists a sub-folder of this kind for each condition.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -32,7 +39,34 @@ class SweepFolder:
     def manifest(self) -> Manifest:
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no manifest.json")
-        return read_manifest(self._manifest)
+        manifest = read_manifest(self._manifest)
+        if isinstance(manifest, Ablation):
+            raise InputError(
+                f"{self.path} holds the conditions of an ablation, and this takes one sweep, such "
+                f"as {self.of(manifest.conditions[0]).path}"
+            )
+        return manifest
+
+    def ablation(self) -> Ablation | None:
+        """The folder's list of conditions, or None if it holds a plain sweep or nothing."""
+        manifest = read_manifest(self._manifest) if self.exists() else None
+        return manifest if isinstance(manifest, Ablation) else None
+
+    def of(self, condition: Condition) -> "SweepFolder":
+        """The folder of one of this folder's conditions."""
+        return SweepFolder(self.path / condition.name)
+
+    def conditions(self, ablation: Ablation) -> list[tuple[Condition, "SweepFolder"]]:
+        """Each condition with its folder, leaving out with a warning any that was deleted."""
+        found = []
+        for condition in ablation.conditions:
+            if self.of(condition).path.exists():
+                found.append((condition, self.of(condition)))
+            else:
+                logger.warning("%s has lost the folder of its condition %s", self.path, condition)
+        if not found:
+            raise InputError(f"{self.path} has lost the folders of all its conditions")
+        return found
 
     def trials(self) -> list[TrialRecord]:
         self._require_ledger()
@@ -74,7 +108,7 @@ class SweepFolder:
         except OSError:
             return False
 
-    def write_manifest(self, manifest: Manifest) -> None:
+    def write_manifest(self, manifest: Manifest | Ablation) -> None:
         if self._driven:
             self._claim.check()
         try:
@@ -85,9 +119,55 @@ class SweepFolder:
     @contextmanager
     def drive(self) -> Iterator[Ledger]:
         """Become the folder's one writer. The system frees the lock if this process dies."""
+        self._refuse_other_folders()
+        with self._locked(), closing(Ledger(self._ledger)) as ledger:
+            try:
+                self._stake_claim()
+                yield ledger
+            finally:
+                self._driven = False
+                if ledger.is_in_place() and not self.exists() and not ledger.trials:
+                    self._remove_unused()  # Bad input ended the run before the sweep began.
+
+    @contextmanager
+    def drive_conditions(self) -> Iterator[None]:
+        """Become the one writer of a folder of conditions. Each is then driven in its own right."""
+        if self.ablation() is None:
+            self._refuse_other_folders()
+        with self._locked():
+            try:
+                self._stake_claim()
+                yield
+            finally:
+                self._driven = False
+                with suppress(SweepError):  # The folder is another's.
+                    self._claim.check()
+                    if not self.exists():
+                        self._remove_unused()
+
+    def move_into_first_condition(self, ablation: Ablation) -> None:
+        """If the folder holds a plain sweep, make it the first condition of `ablation`.
+
+        Replacing the manifest is the step that counts. A call after a kill does what was left.
+        """
+        first = self.of(ablation.conditions[0]).path
+        try:
+            if self.ablation() is None:
+                first.mkdir(exist_ok=True)
+                for path in (self._ledger, self._manifest):
+                    write_atomically(first / path.name, path.read_bytes())
+                self.write_manifest(ablation)
+            if self._ledger.exists():
+                if (self.path / "checkpoints").exists():
+                    (self.path / "checkpoints").rename(first / "checkpoints")
+                self._ledger.unlink()
+        except OSError as error:
+            raise SweepError(f"cannot move the sweep to {first}: {error.strerror}") from error
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        self._refuse_other_folders()
         lock = FileLock(self._lock)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -100,14 +180,7 @@ class SweepFolder:
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
-            with closing(Ledger(self._ledger)) as ledger:
-                try:
-                    self._stake_claim()
-                    yield ledger
-                finally:
-                    self._driven = False
-                    if ledger.is_in_place() and not self.exists() and not ledger.trials:
-                        self._remove_unused()  # Bad input ended the run before the sweep began.
+            yield
         finally:
             lock.release()
 
@@ -136,3 +209,5 @@ class SweepFolder:
             self._require_ledger()
         elif self._ledger.exists() and self._ledger.stat().st_size:
             raise InputError(f"{self.path} has a ledger but has lost its manifest.json")
+        elif any(path.stat().st_size for path in self.path.glob("c[0-9]*/ledger.jsonl")):
+            raise InputError(f"{self.path} has conditions but has lost its manifest.json")

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from tune_constraints._records import TrialRecord, digest
+from tune_constraints._store._ablation import ABLATION_FORMAT_VERSION, Ablation
 from tune_constraints._store._fingerprints import code_fingerprint, with_info
 from tune_constraints._wording import explain
 from tune_constraints.core import InputError, Objective
@@ -139,12 +140,15 @@ def read_versioned(path: Path, supported: int) -> dict[str, Any]:
     return content
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest | Ablation:
+    content = read_versioned(path, ABLATION_FORMAT_VERSION)
+    has_conditions = content["format_version"] == ABLATION_FORMAT_VERSION
+    model: type[Manifest | Ablation] = Ablation if has_conditions else Manifest
     try:
-        manifest = Manifest.model_validate(read_versioned(path, MIXED_FORMAT_VERSION))
+        manifest = model.model_validate(content)
     except ValidationError as error:
-        raise InputError(f"{path} is damaged: {explain(error, Manifest)}") from None
-    if not manifest.since:
+        raise InputError(f"{path} is damaged: {explain(error, model)}") from None
+    if isinstance(manifest, Manifest) and not manifest.since:
         manifest.comparable = _fingerprinted_afresh(manifest)
     return manifest
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from tune_constraints._spec import SpecFile, presets, read_spec
 from tune_constraints._store._folder import SweepFolder
@@ -12,5 +13,8 @@ def read_spec_or_folder(source: str, settings: Sequence[str] = ()) -> SpecFile:
     folder = SweepFolder(source)
     if source in presets() or not folder.exists():
         return read_spec(source, settings)
+    if ablation := folder.ablation():
+        file = read_spec(ablation.spec, settings, Path(ablation.base))
+        return replace(file, name=ablation.name, code=ablation.code)
     manifest = folder.manifest()
     return replace(read_spec(manifest.spec, settings), name=manifest.name, code=manifest.code)

@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any, Self
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.markup import escape
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -19,8 +19,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tune_constraints._records import Measured, TrialRecord, is_ranked, score_of
-from tune_constraints._search import Observer
-from tune_constraints._spec import SweepSpec
+from tune_constraints._search import Observer, OpenSweep, Rota
+from tune_constraints._spec import condition_label, value_text
+from tune_constraints.cli._terminal import printable
 
 _LEADERS_SHOWN = 5
 _RUNNING_SHOWN = 6
@@ -28,16 +29,16 @@ _QUIET_SECONDS = 10
 
 
 class Display(Observer):
-    """Shows a sweep while it is entered. Without a `spec` it shows only the loading."""
+    """Shows the loading, and then the trials, while it is entered."""
 
-    def __init__(self, spec: SweepSpec | None = None) -> None:
-        self._spec, self._console = spec, Console(stderr=True)
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
         self._bars = Progress(*columns, TimeElapsedColumn(), console=self._console)
         self._tasks: dict[str, TaskID] = {}
         self._counts: Counter[str] = Counter()
-        self._leaders: list[tuple[float, TrialRecord]] = []
-        self._running: Sequence[TrialRecord] = ()
+        self._leaders: dict[OpenSweep, list[TrialRecord]] = {}
+        self._running: list[tuple[OpenSweep, TrialRecord]] = []
         self._total, self._last_line_at = 0, 0.0
         self._live = Live(
             console=self._console,
@@ -60,43 +61,43 @@ class Display(Observer):
         if done == total or time.monotonic() - self._last_line_at > _QUIET_SECONDS:
             self._plain(f"{description}: {done:,} of {total:,}")
 
-    def begin(self, records: Sequence[TrialRecord], total: int) -> None:
-        self._total = total
-        for record in records:
-            if record.finished:
-                self._count(record)
-        self._advance("Trials", self._counts.total(), total)
-        self._plain(f"Running {total - self._counts.total()} trials")
+    def begin(self, rota: Rota) -> None:
+        self._leaders = {sweep: [] for sweep in rota.sweeps.values()}
+        for sweep in rota.sweeps.values():
+            if sweep.name:
+                self._plain(printable(f"{sweep.name}: {condition_label(sweep.values)}"))
+            for record in sweep.ledger.trials.values():
+                if record.finished:
+                    self._count(sweep, record)
+        self._advance_trials()
+        self._plain(f"Running {self._total - self._counts.total()} trials")
 
-    def expect(self, total: int) -> None:
-        self._total = total
+    def running(self, rota: Rota) -> None:
+        self._running = rota.running
 
-    def running(self, records: Sequence[TrialRecord]) -> None:
-        self._running = records
-
-    def finished(self, record: TrialRecord) -> None:
-        self._count(record)
-        self._advance("Trials", self._counts.total(), self._total)
-        line = (
-            f"[{self._counts.total()}/{self._total}] {record.trial} {record.cell}: {record.status}"
-        )
+    def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
+        self._count(sweep, record)
+        self._advance_trials()
+        line = f"[{self._counts.total()}/{self._total}] {sweep.name_of(record)} {record.cell}"
+        line += f": {record.status}"
         if record.error:
             line += f" ({record.error.splitlines()[0][:200]!r})"
         elif record.history:
-            line += f" at epoch {record.epochs}, score {self._score(record):.4f}"
-        if self._leaders:
-            line += f"; best {self._leaders[0][0]:.4f} ({self._leaders[0][1].trial})"
+            line += f" at epoch {record.epochs}, score {_score(sweep, record):.4f}"
+        if leaders := self._leaders[sweep]:
+            line += f"; best {_score(sweep, leaders[0]):.4f} ({sweep.name_of(leaders[0])})"
         self._plain(line)
 
-    def _score(self, record: TrialRecord) -> float:
-        assert self._spec is not None
-        return score_of(record.history[-1], self._spec.objective)
-
-    def _count(self, record: TrialRecord) -> None:
+    def _count(self, sweep: OpenSweep, record: TrialRecord) -> None:
         self._counts[record.status] += 1
         if is_ranked(record) and record.stage == "search":
-            entries = [*self._leaders, (self._score(record), record)]
-            self._leaders = sorted(entries, key=lambda entry: -entry[0])[:_LEADERS_SHOWN]
+            ranked = sorted([*self._leaders[sweep], record], key=lambda r: -_score(sweep, r))
+            # Conditions do not compete with each other, so each shows only its own leader.
+            self._leaders[sweep] = ranked[: _LEADERS_SHOWN if len(self._leaders) == 1 else 1]
+
+    def _advance_trials(self) -> None:
+        self._total = sum(sweep.total for sweep in self._leaders)
+        self._advance("Trials", self._counts.total(), self._total)
 
     def _advance(self, description: str, done: int, total: int) -> None:
         if description not in self._tasks:
@@ -110,17 +111,28 @@ class Display(Observer):
 
     def _render(self) -> Group:
         parts: list[Any] = [self._bars]
-        if self._spec is not None and self._total:
+        if self._total:
             counts = [f"{count} {status}" for status, count in list(self._counts.items())]
             parts.append(Text(", ".join([f"{len(self._running)} running", *counts])))
-            for r in self._running[:_RUNNING_SHOWN]:
-                epochs = f"{r.epochs} of {self._spec.train.epochs} epochs"
-                parts.append(Text(f"  {r.trial} {r.cell}: {epochs}", style="dim"))
-        if self._leaders:
-            table = Table("Leaders", "cell", "score", "performance", "violation", box=None)
-            for score, record in self._leaders:
-                last = Measured.of(record.history[-1])
-                figures = score, last.performance, last.violation
-                table.add_row(record.trial, Text(str(record.cell)), *(f"{f:.4f}" for f in figures))
-            parts += [Text(), table]
+            for sweep, r in self._running[:_RUNNING_SHOWN]:
+                epochs = f"{r.epochs} of {sweep.plan.spec.train.epochs} epochs"
+                parts.append(Text(f"  {sweep.name_of(r)} {r.cell}: {epochs}", style="dim"))
+        if any(self._leaders.values()):
+            parts += [Text(), self._leaders_table()]
         return Group(*parts)
+
+    def _leaders_table(self) -> Table:
+        keys = [escape(key) for key in next(iter(self._leaders)).values]
+        table = Table("Leaders", *keys, "cell", "score", "performance", "violation", box=None)
+        for sweep, leaders in self._leaders.items():
+            values = [Text(printable(value_text(value))) for value in sweep.values.values()]
+            for record in leaders:
+                last = Measured.of(record.history[-1])
+                figures = _score(sweep, record), last.performance, last.violation
+                cells = [Text(str(record.cell)), *(f"{figure:.4f}" for figure in figures)]
+                table.add_row(sweep.name_of(record), *values, *cells)
+        return table
+
+
+def _score(sweep: OpenSweep, record: TrialRecord) -> float:
+    return score_of(record.history[-1], sweep.plan.spec.objective)

@@ -2,13 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
-from tune_constraints._planning import Space
+from tune_constraints._planning import Plan, Space
 from tune_constraints._records import Cell
 from tune_constraints._search import Search, confirm_bound
-from tune_constraints._spec import SweepSpec
+from tune_constraints._spec import SweepSpec, condition_label
+from tune_constraints.cli._terminal import printable
 
 
-def describe(spec: SweepSpec, space: Space) -> str:
+def describe(plans: Sequence[Plan], spaces: Sequence[Space]) -> str:
+    """Each condition's cells and trials. Conditions that agree in them are described together."""
+    if not plans[0].file.values:
+        return _describe(plans[0].spec, spaces[0])
+    alike: dict[str, list[str]] = {}
+    searched = confirmed = 0
+    for plan, space in zip(plans, spaces, strict=True):
+        labels = alike.setdefault(_describe(plan.spec, space), [])
+        labels.append(f"  {condition_label(plan.file.values)}")
+        searched += Search(plan.spec, space).planned
+        confirmed += confirm_bound(plan.spec, space)
+    parts = ["\n".join(["In each of:", *labels, "", text]) for text, labels in alike.items()]
+    total = f"Conditions: {len(plans)}. Trials in all: {searched}"
+    if confirmed:
+        total += f", then up to {confirmed} to confirm"
+    return printable("\n\n".join([*parts, total]))
+
+
+def _describe(spec: SweepSpec, space: Space) -> str:
     constrained = sum(not cell.is_baseline for cell in space.cells)
     heading = f"Legal cells: {constrained}"
     if constrained < len(space.cells):

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tune_constraints.cli._terminal import printable
+
+if TYPE_CHECKING:
+    from tune_constraints._store import SweepFolder
 
 _UNFINISHED_SHOWN = 10
 _FAILURES_SHOWN = 3
@@ -16,22 +19,41 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")],
 ) -> None:
     """Show how far a sweep has come, also while it runs."""
-    from tune_constraints._records import is_ranked, rank
     from tune_constraints._store import SweepFolder
 
     sweep = SweepFolder(folder)
+    ablation = sweep.ablation()
+    if ablation is None:
+        manifest = sweep.manifest()
+        lines = [f"{manifest.name} ({manifest.task}): {_state(sweep, manifest.finished)}"]
+        lines += _details(sweep)
+    else:
+        conditions = sweep.conditions(ablation)
+        current = [sweep.of(c) for c in ablation.conditions if not c.dropped]
+        finished = sum(each.exists() and each.manifest().finished for each in current)
+        state = _state(sweep, finished == len(current))
+        lines = [f"{ablation.name} ({len(current)} conditions): {state}"]
+        lines += [f"Accepted between conditions: {change}" for change in ablation.accepted]
+        for condition, own in conditions:
+            dropped = ": no longer in the sweep file" if condition.dropped else ""
+            lines += ["", f"{condition}{dropped}", *_details(own)]
+    typer.echo(printable("\n".join(lines)))
+
+
+def _state(sweep: "SweepFolder", finished: bool) -> str:
+    if sweep.is_running():
+        return "running"
+    return "finished" if finished else "stopped; run the same command to continue"
+
+
+def _details(sweep: "SweepFolder") -> list[str]:
+    from tune_constraints._records import is_ranked, rank
+
     manifest, records = sweep.manifest(), sweep.trials()
     searched = sum(record.finished for record in records if record.stage == "search")
     unfinished = [record for record in records if not record.finished]
-    if sweep.is_running():
-        state = "running"
-    elif manifest.finished:
-        state = "finished"
-    else:
-        state = "stopped; run the same command to continue"
-    lines = [f"{manifest.name} ({manifest.task}): {state}"]
     planned = max(manifest.planned, sum(record.stage == "search" for record in records))
-    lines.append(f"Search trials finished: {searched} of {planned}")
+    lines = [f"Search trials finished: {searched} of {planned}"]
     for stage in ("search", "confirm"):
         if counts := Counter(record.status for record in records if record.stage == stage):
             lines.append(
@@ -55,4 +77,4 @@ def status(
     for error, count in failures.most_common(_FAILURES_SHOWN):
         first = next(record for record in records if record.error == error)
         lines += ["", f"{count} failed like {first.trial}: {error}", first.traceback or ""]
-    typer.echo(printable("\n".join(lines)))
+    return lines

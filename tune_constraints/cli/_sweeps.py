@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tune_constraints.cli._terminal import printable
+
 if TYPE_CHECKING:
-    from tune_constraints._planning import Loaded, Plan
+    from tune_constraints._planning import Loaded, Plan, Space
 
 logger = logging.getLogger(__name__)
 
@@ -48,23 +50,23 @@ def run(
     from tune_constraints.cli._analysis_summary import print_summary
     from tune_constraints.cli._display import Display
 
-    plan = _plan(spec, settings)
-    from tune_constraints._search import check_resumable, sweep_folder
+    plans = _plans(spec, settings)
+    from tune_constraints._search import check_folder, sweep_folder
 
-    folder = sweep_folder(plan, out)
+    folder = sweep_folder(plans[0], out)
     if dry_run:
         from tune_constraints.cli._dry_run import describe
 
-        check_resumable(plan, folder, folder.trials() if folder.exists() else (), accept_changes)
-        typer.echo(describe(plan.spec, plan.outline() or _load(plan).space))
+        check_folder(plans, folder, accept_changes)
+        typer.echo(describe(plans, [_space(plan) for plan in plans]))
         return
     from tune_constraints._ray import drive
     from tune_constraints.cli._watchdog import INTERRUPTED, exit_soon_after_a_signal
 
     try:
-        with exit_soon_after_a_signal(), Display(plan.spec) as display:
+        with exit_soon_after_a_signal(), Display() as display:
             done = drive(
-                plan,
+                plans,
                 folder,
                 address=address,
                 retry_failed=retry_failed,
@@ -74,13 +76,17 @@ def run(
     except KeyboardInterrupt:
         logger.info(INTERRUPTED)
         raise
-    print_summary(folder.path, Console())
-    records = folder.trials()
-    if failed := sum(record.status == "failed" for record in records):
+    ablation = folder.ablation()
+    folders = [folder.of(c) for c in ablation.conditions if not c.dropped] if ablation else [folder]
+    # One summary ranks by one objective.
+    for summarised in folders if ablation and ablation.varies("objective") else [folder]:
+        print_summary(summarised.path, Console())
+    statuses = [[record.status for record in each.trials()] for each in folders]
+    if failed := sum(each.count("failed") for each in statuses):
         logger.warning(
             "%d trials failed. `status` shows why, and --retry-failed reruns them.", failed
         )
-    if not done or not any(record.status == "completed" for record in records):
+    if not done or not all("completed" in each for each in statuses):
         raise typer.Exit(1)
 
 
@@ -88,17 +94,20 @@ def train(spec: Spec, settings: Sets = None) -> None:
     """Train one configuration in this process, without Ray: for debugging.
 
     It takes the first cell with a constraint loss, the first of each list and the middle of each
-    range; choose others with --set. It prints one JSON line for each epoch.
+    range, in the first condition; choose others with --set. It prints one JSON line for each epoch.
     """
     import json
 
     import torch
 
     from tune_constraints._running import TrialRun
+    from tune_constraints._spec import condition_label
     from tune_constraints.core import SweepError
     from tune_constraints.training import Diverged
 
-    plan = _plan(spec, settings)
+    plan = _plans(spec, settings)[0]
+    if plan.file.values:
+        logger.info("In the condition %s", condition_label(plan.file.values))
     loaded = _load(plan)
     plan.untrained_metrics(loaded.data)  # It logs them.
     cell = next((c for c in loaded.space.cells if not c.is_baseline), loaded.space.cells[0])
@@ -122,9 +131,12 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
 def prepare(spec: Spec, settings: Sets = None) -> None:
     """Download and encode now, so that `run` needs no network."""
-    splits = _load(_plan(spec, settings)).data.splits
-    sizes = (f"{name} {len(split):,}" for name, split in splits.items())
-    typer.echo(f"Ready. Examples: {', '.join(sizes)}.")
+    from tune_constraints._spec import condition_label
+
+    for plan in _plans(spec, settings):
+        sizes = [f"{name} {len(split):,}" for name, split in _load(plan).data.splits.items()]
+        ready = f"Ready for {condition_label(plan.file.values)}" if plan.file.values else "Ready"
+        typer.echo(printable(f"{ready}. Examples: {', '.join(sizes)}."))
 
 
 def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
@@ -140,19 +152,28 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         typer.echo(f"{each:<{max(map(len, found))}}  {summary}")
 
 
-def _plan(spec: str, settings: list[str] | None) -> "Plan":
+def _plans(spec: str, settings: list[str] | None) -> list["Plan"]:
     from tune_constraints._store import read_spec_or_folder
 
     file = read_spec_or_folder(spec, settings or ())
     # Imported after reading, so that a mistake in the file is reported without waiting for torch.
-    from tune_constraints._planning import Plan
+    from tune_constraints._planning import plan_conditions
 
-    return Plan(file)
+    return plan_conditions(file)
+
+
+def _space(plan: "Plan") -> "Space":
+    from tune_constraints._spec import in_condition
+
+    with in_condition(plan.file.values):
+        outline = plan.outline()
+    return outline or _load(plan).space
 
 
 def _load(plan: "Plan") -> "Loaded":
+    from tune_constraints._spec import in_condition
     from tune_constraints.cli._display import Display
     from tune_constraints.core import LoadContext
 
-    with Display() as display:
+    with in_condition(plan.file.values), Display() as display:
         return plan.load(LoadContext(progress=display.progress))

@@ -33,7 +33,13 @@ class TunePieces:
         out: str | os.PathLike[str] | None = None,
         accept_changes: bool = False,
     ) -> None:
-        self._plan = Plan(read_spec(spec))
+        file = read_spec(spec)
+        if file.values:
+            raise InputError(
+                "TunePieces makes one search, and `ablate` asks for one in each condition. Use "
+                "run_sweep, or remove `ablate` and make TunePieces for each condition."
+            )
+        self._plan = Plan(file)
         self._loaded = self._plan.load(LoadContext())
         self._flat = FlatSpace(self._loaded.space)
         self._folder = folder = None if out is None else SweepFolder(out)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._planning import Plan
+from tune_constraints._planning import plan_conditions
 from tune_constraints._ray import drive
 from tune_constraints._search import sweep_folder
 from tune_constraints._spec import SpecSource, read_spec
@@ -38,10 +38,10 @@ def run_sweep(
         InputError: For bad input, before any trial.
         SweepError: If the sweep had to stop, as on a full disk. Calling again resumes it.
     """
-    plan = Plan(read_spec(spec))
-    folder = sweep_folder(plan, out)
+    plans = plan_conditions(read_spec(spec))
+    folder = sweep_folder(plans[0], out)
     drive(
-        plan,
+        plans,
         folder,
         address=address,
         callbacks=callbacks,

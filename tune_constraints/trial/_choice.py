@@ -1,12 +1,23 @@
 """Which of a sweep's trials to export."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from tune_constraints._records import TrialRecord, is_ranked, rank, score_of
 from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
 from tune_constraints.core import InputError, Objective, SweepError
 
 logger = logging.getLogger(__name__)
+
+
+def choose_folder(folder: SweepFolder, condition: str | Mapping[str, Any] | None) -> SweepFolder:
+    """The folder itself, or that of the condition that is meant if its sweep has `ablate`."""
+    if ablation := folder.ablation():
+        return folder.of(ablation.choose(condition))
+    if condition and folder.exists():
+        raise InputError(f"a condition was named, but the sweep in {folder.path} has no `ablate`")
+    return folder
 
 
 def choose_trial(

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from tune_constraints._store import (
     model_checkpoint,
 )
 from tune_constraints.core import InputError, Objective
-from tune_constraints.trial._choice import choose_trial
+from tune_constraints.trial._choice import choose_folder, choose_trial
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +41,17 @@ def export_model(
     *,
     trial: str | int | None = None,
     beta: float | None = None,
+    condition: str | Mapping[str, Any] | None = None,
 ) -> Path:
     """Write the model of a sweep's best trial, or of `trial`, to the new folder `out`.
 
     The best trial is chosen on validation data by the sweep's objective, or by H-beta at `beta`.
     If the sweep has a task of the user's own, this runs the copy of its code that the trial ran.
+
+    A sweep with `ablate` needs a `condition`: its name, such as "c2", or enough of its values to
+    tell it from the others, such as `{"task.rules": "li"}`.
     """
-    folder, out = SweepFolder(sweep), Path(out).expanduser().absolute()
+    folder, out = choose_folder(SweepFolder(sweep), condition), Path(out).expanduser().absolute()
     manifest = folder.manifest()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists; remove it or choose another folder")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from tune_constraints._records import digest
+from tune_constraints._records import OBJECTIVE, digest
 from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints.analysis.reading._ablations import ConditionLabels, conditions_in
 from tune_constraints.analysis.reading._columns import arrange, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._query import select
@@ -24,11 +25,15 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class LoadedSource:
-    """The rows of one sweep folder or table. Only a folder has a manifest."""
+    """The rows of one sweep folder or table. Only a folder has a manifest.
+
+    Each condition of an ablation is a source, with the path and the manifest of its own folder.
+    """
 
     path: Path
     rows: pd.DataFrame
     manifest: Manifest | None
+    condition: ConditionLabels | None = None
 
 
 def load_results(
@@ -43,6 +48,7 @@ def load_results(
             Unlike `DataFrame.query`, it cannot run code.
 
     Sources that do not compare get different values in `setup`, and rankings keep them apart.
+    So do the conditions of a sweep with `ablate`, each of whose keys is a column.
     """
     results = join(read_sources(sources, history), beta)
     return results if query is None else select(results, query)
@@ -56,7 +62,12 @@ def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[Loa
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a source is the path of a folder or a table, found {path!r:.200}")
     distinct = dict.fromkeys(Path(path).expanduser().resolve() for path in paths)
-    sources = [_read(path, history) for path in distinct]
+    by_path: dict[Path, LoadedSource] = {}
+    for path in distinct:
+        for source in _read(path, history):
+            if source.condition or source.path not in by_path:  # It may also be named by itself.
+                by_path[source.path] = source
+    sources = list(by_path.values())
     uses = Counter(name for source in sources for name in source.rows["sweep"].unique())
     for source in sources:
         shared = source.rows["sweep"].isin([name for name, count in uses.items() if count > 1])
@@ -88,43 +99,70 @@ def _differences(first: LoadedSource, second: LoadedSource) -> list[str]:
     rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
     if len(rules) == 2 and rules[0] != rules[1]:  # The first release stored none.
         found.append("rules")
+    values = [s.condition.columns if s.condition else None for s in (first, second)]
+    if values[0] != values[1]:
+        found.append("ablate")
     return found
 
 
 def join(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
-    """The rows of all the sources in one table, scored by one objective."""
+    """The rows of all the sources in one table, scored by one objective.
+
+    Conditions that differ in their objective each keep their own.
+    """
     names = [name for source in sources for name in settings(source.rows)]
     frames = [source.rows for source in sources if len(source.rows)] or [sources[0].rows]
     results = arrange(pd.concat(frames, ignore_index=True), names)
     if len(sources) > 1:
         _warn_of_different_setups(sources)
-    return with_scores(results, objective_of(results, beta))
+    return _scored(results, sources, beta)
+
+
+def _scored(rows: pd.DataFrame, sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
+    keys = [key for source in sources if source.condition for key in source.condition.columns]
+    if rows.empty or not any(key.partition(".")[0] == "objective" for key in keys):
+        return with_scores(rows, objective_of(rows, beta))
+    groups = rows.groupby(list(OBJECTIVE), dropna=False, sort=False)
+    return pd.concat(with_scores(own, objective_of(own, beta)) for _, own in groups).sort_index()
 
 
 def read_history(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
     """The epochs of those sources that are sweep folders. It may have no rows."""
-    frames = [
-        _read(source.path, history=True).rows.assign(sweep=source.rows["sweep"].iloc[0])
-        for source in sources
-        if source.manifest and len(source.rows)
-    ]
+    frames = []
+    for source in sources:
+        if source.manifest and len(source.rows):
+            folder = SweepFolder(source.path)
+            epochs = _sweep_rows(folder, source.manifest, source.condition, history=True)
+            frames.append(epochs.assign(sweep=source.rows["sweep"].iloc[0]))
     rows = pd.concat(frames or [sources[0].rows.head(0).assign(epoch=0)], ignore_index=True)
-    return with_scores(rows, objective_of(rows, beta))
+    return _scored(rows, sources, beta)
 
 
-def _read(path: Path, history: bool) -> LoadedSource:
+def _read(path: Path, history: bool) -> list[LoadedSource]:
     if not path.exists():
         raise InputError(f"no such sweep folder or results table: {path}")
     if path.is_dir():
         folder = SweepFolder(path)
+        if ablation := folder.ablation():
+            return [
+                LoadedSource(own.path, _sweep_rows(own, manifest, which, history), manifest, which)
+                for own, manifest, which in conditions_in(folder, ablation)
+            ]
         manifest = folder.manifest()
-        return LoadedSource(path, complete(read_sweep(folder, manifest, history)), manifest)
+        return [LoadedSource(path, _sweep_rows(folder, manifest, None, history), manifest)]
     from tune_constraints.analysis.reading._foreign import read_results_table
 
     rows = read_results_table(path)
     if history and "epoch" not in rows:
         raise InputError(f"{path} has no epoch column, so it holds no history. Give a sweep folder")
-    return LoadedSource(path, rows if history else last_epochs(rows), None)
+    return [LoadedSource(path, rows if history else last_epochs(rows), None)]
+
+
+def _sweep_rows(
+    folder: SweepFolder, manifest: Manifest, condition: ConditionLabels | None, history: bool
+) -> pd.DataFrame:
+    rows = read_sweep(folder, manifest, history)
+    return complete(condition.add_to(rows, folder.path) if condition else rows)
 
 
 def last_epochs(results: pd.DataFrame) -> pd.DataFrame:
@@ -143,6 +181,8 @@ def _warn_of_different_setups(sources: list[LoadedSource]) -> None:
             known, other = first.setdefault(task, (setup, source))
             if known == setup or other is source:
                 continue
+            if source.condition and other.condition and source.path.parent == other.path.parent:
+                continue  # The conditions of one ablation are meant to differ.
             reason = "nothing shows that they were measured alike"
             if source.manifest and other.manifest:
                 reason = f"they differ in {', '.join(_differences(source, other))}"

@@ -70,11 +70,11 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
         del records, rows
     # The first release let names clash. Each part gives way to those before it.
     where = folder.path
-    params = _set_apart(params, STANDARD - set(CELL), "option_", where)
+    params = set_apart(params, STANDARD - set(CELL), "option_", where)
     names = [*COMMON_SETTINGS, *params.columns]
-    test = _set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
+    test = set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
     taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
-    metrics = _without_impossible(_set_apart(metrics, taken, "logged_", where), where)
+    metrics = _without_impossible(set_apart(metrics, taken, "logged_", where), where)
     frame = pd.concat([identity, params, metrics, test], axis="columns")
     frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
     objective = manifest.objective
@@ -114,7 +114,7 @@ def _test(record: TrialRecord, epoch: int) -> dict[str, Any]:
     return record.test if epoch == record.epochs and record.status == "completed" else {}
 
 
-def _set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:
+def set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:
     """Put `prefix` before each column whose name is taken."""
     for name in part.columns:
         if name in taken:

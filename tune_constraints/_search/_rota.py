@@ -1,0 +1,143 @@
+"""The sweeps of one run, taking turns on the cluster: a plain one, or an ablation's conditions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from tune_constraints._planning import Plan
+from tune_constraints._records import Report, TrialRecord
+from tune_constraints._search._conductor import Conductor
+from tune_constraints._search._confirm import confirm_bound
+from tune_constraints._search._opening import close_sweep, open_sweep
+from tune_constraints._search._placing import is_ablation, place
+from tune_constraints._search._search import Search
+from tune_constraints._spec import in_condition
+from tune_constraints._store import CheckpointStore, Condition, Ledger, SweepFolder
+from tune_constraints.core import LoadContext
+from tune_constraints.training import Data
+
+
+@dataclass(frozen=True, eq=False)
+class OpenSweep:
+    """A sweep that this driver holds.
+
+    Attributes:
+        name: The condition's name, or "" for a plain sweep.
+        values: The condition's values; none for a plain sweep.
+    """
+
+    name: str
+    values: dict[str, Any]
+    plan: Plan
+    folder: SweepFolder
+    ledger: Ledger
+    store: CheckpointStore
+    search: Search
+    conductor: Conductor
+    most_to_confirm: int
+
+    @property
+    def total(self) -> int:
+        """How many trials it will have; at most, until its search has ended."""
+        return self.conductor.total(self.most_to_confirm)
+
+    def name_of(self, record: TrialRecord) -> str:
+        """A trial's name within the whole run, such as `c2/t0007`."""
+        return f"{self.name}/{record.trial}" if self.name else record.trial
+
+
+class Rota(ExitStack):
+    """Holds the folders while it is entered, and shares the cluster's room among their sweeps.
+
+    Attributes:
+        sweeps: The open sweeps, by name.
+        on_finish: Called with each trial that ends, and its sweep.
+    """
+
+    def __init__(
+        self, folder: SweepFolder, retry_failed: bool = False, accept_changes: bool = False
+    ) -> None:
+        super().__init__()
+        self._root, self._retry_failed, self._accept_changes = folder, retry_failed, accept_changes
+        self.sweeps: dict[str, OpenSweep] = {}
+        self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
+
+    def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
+        """Open each sweep in turn, so that the caller need not hold all their data at once."""
+        root = self._root
+        if not is_ablation(plans, root):
+            yield self._open(plans[0], None, context)
+            return
+        self.enter_context(root.drive_conditions())
+        placement = place(plans, root, self._accept_changes)
+        if placement.before:
+            root.move_into_first_condition(placement.before)
+        # Old conditions come first, so that a refusal of theirs leaves no new folder behind.
+        pairs = zip(plans, placement.conditions, strict=True)
+        for plan, condition in sorted(pairs, key=lambda pair: not root.of(pair[1]).exists()):
+            yield self._open(plan, condition, context)
+        root.write_manifest(placement.ablation)
+
+    @property
+    def done(self) -> bool:
+        return all(sweep.conductor.done for sweep in self.sweeps.values())
+
+    @property
+    def running(self) -> list[tuple[OpenSweep, TrialRecord]]:
+        """The trials that have been handed out."""
+        sweeps = self.sweeps.values()
+        return [(sweep, record) for sweep in sweeps for record in sweep.conductor.running.values()]
+
+    def next_trial(self, room: int) -> tuple[OpenSweep, TrialRecord] | None:
+        """A trial to run now, from the first of the sweeps that have the fewest under way.
+
+        Each search thus sees as many of its results as it can before it proposes again, and no
+        more conditions' data is in use than there are trials under way.
+        """
+        free = room - len(self.running)
+        for sweep in sorted(self.sweeps.values(), key=lambda each: len(each.conductor.running)):
+            if record := sweep.conductor.next_trial(len(sweep.conductor.running) + free):
+                return sweep, record
+        return None
+
+    def report(self, name: str, trial: str, report: Report) -> bool:
+        """Record a worker's report on a trial of the named sweep, and say whether it has ended."""
+        sweep = self.sweeps[name]
+        with in_condition(sweep.values):
+            return sweep.conductor.report(trial, report)
+
+    def worker_died(self, name: str, trial: str, cause: str) -> None:
+        sweep = self.sweeps[name]
+        with in_condition(sweep.values):
+            sweep.conductor.worker_died(trial, cause)
+
+    def check_in_place(self) -> None:
+        """Raise `SweepError` if a folder with trials under way was deleted, moved or replaced."""
+        for sweep in self.sweeps.values():
+            if sweep.conductor.running:
+                sweep.ledger.check_in_place()
+
+    def close_finished(self) -> None:
+        """Mark the sweeps that have nothing left to do."""
+        for sweep in self.sweeps.values():
+            if sweep.conductor.done:
+                close_sweep(sweep.folder, sweep.ledger, sweep.store, sweep.search.planned)
+
+    def _open(
+        self, plan: Plan, condition: Condition | None, context: LoadContext
+    ) -> tuple[OpenSweep, Data]:
+        name, values, folder = "", {}, self._root
+        if condition:
+            name, values, folder = condition.name, condition.values, self._root.of(condition)
+        with in_condition(values):
+            ledger = self.enter_context(folder.drive())
+            loaded, search, store = open_sweep(
+                plan, folder, ledger, context, self._retry_failed, self._accept_changes
+            )
+        conductor = Conductor(plan.recipe, search, ledger, store)
+        bound = confirm_bound(plan.spec, loaded.space)
+        sweep = OpenSweep(name, values, plan, folder, ledger, store, search, conductor, bound)
+        conductor.on_finish = lambda record: self.on_finish(sweep, record)
+        self.sweeps[name] = sweep
+        return sweep, loaded.data
