@@ -92,7 +92,7 @@ def choice_lines(answer: Verdict) -> list[str]:
         else:
             first_role[choice.config] = role
             parts = [choice.cell, describe(choice.params)]
-        mark = " (best)" if _is_best(answer, role) else ""
+        mark = " (best unenforced)" if _is_best(answer, role) else ""
         lines.append(f"{role}{mark}: {', '.join(filter(None, parts))}, trial {choice.trial}")
     return lines
 
