@@ -2,14 +2,26 @@
 
 import random
 from collections import Counter
+from itertools import repeat
 
+from benchmarks import bare
 from benchmarks.figures import Figure
 from benchmarks.searchers import final_score
+from benchmarks.workloads import at_random, load
 from tune_constraints._records._record import TrialRecord, digest
 from tune_constraints._search._pruning import Pruner
 
-ORDERS, TOP = 200, 5
+CONFIGURATIONS, ORDERS, TOP = 120, 200, 5
 SETTINGS = (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (2, 4), (4, 2)
+
+
+def run(setup):
+    workload = setup.snli()
+    plan, loaded = load(workload)
+    configurations = at_random(loaded.space, CONFIGURATIONS, random.Random(0))
+    with bare.processes(workload) as pool:
+        curves = list(pool.map(bare.train, configurations, repeat(plan.spec.train.epochs)))
+    yield from figures(plan.spec, configurations, curves)
 
 
 def figures(spec, configurations, curves):

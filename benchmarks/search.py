@@ -1,63 +1,149 @@
-"""How many epochs a search spends to match the best of 120 fully trained random configurations."""
+"""How well a search answers its question, replayed on reference tables.
+
+The method and its constants were chosen on `snli` and `ste`. `snips` was held out.
+"""
 
 import math
-import random
-from itertools import islice, product, repeat
-from statistics import median
+import tempfile
+from itertools import islice, permutations
+from pathlib import Path
+from statistics import fmean, median
 
-from benchmarks import bare, pruning, searchers
+from benchmarks import searchers
 from benchmarks.figures import Figure
-from benchmarks.workloads import at_random, load
+from benchmarks.reference_table import ReferenceTable
+from tune_constraints import load_results, top_k
 
-CONFIGURATIONS, SEEDS = 120, range(5)
-TARGET, GIVE_UP = 0.1, 1 / 3
+TABLES, SEEDS = ("snli", "ste", "snips"), range(12)
+TRIALS = 96
+"""The budget is the median epochs that TPE spends on this many trials."""
+
+UNLIMITED = 10_000  # A search that ends by its epochs, not by its trials.
+APART, CLEAR_LEAD, NEAR_BEST = 0.005, 0.01, 0.005
+GIVE_UP = 3  # Budgets, after which a search for the winner counts as having failed.
 
 
 def run(setup):
-    workload = setup.snli(search={"trials": 1000})  # A search ends by its epochs, not its trials.
-    plan, loaded = load(workload)
-    spec, budget = plan.spec, CONFIGURATIONS * plan.spec.train.epochs
-    configurations = at_random(loaded.space, CONFIGURATIONS, random.Random(0))
-    with bare.processes(workload) as pool:
-        curves = list(pool.map(bare.train, configurations, repeat(spec.train.epochs)))
-        finals = [searchers.final_score(curve[-1], spec) for curve in curves]
-        yield from pruning.figures(spec, configurations, curves)
-        best, limit = max(finals), int(GIVE_UP * budget)
-        jobs = {
-            (search, seed): pool.submit(_until_matched, search, seed, best, limit)
-            for search, seed in product((searchers.ours, searchers.stock), SEEDS)
-        }
-        ours = [jobs[searchers.ours, seed].result() for seed in SEEDS]
-        stock = [jobs[searchers.stock, seed].result() for seed in SEEDS]
-    shuffled = [_in_any_order(finals, spec.train.epochs, seed) for seed in SEEDS]
-    sides = ("our search", ours), ("stock OptunaSearch and ASHA", stock), ("random", shuffled)
-    for name, runs in sides:
-        spent = sorted(len(scores) if scores[-1] >= best else math.inf for scores in runs)
-        early = median(max(scores[: int(TARGET * budget)]) for scores in runs)
-        each = ", ".join(str(count) if count < math.inf else f"over {limit}" for count in spent)
-        gave_up = median(spent) == math.inf
+    for name in TABLES:
+        yield from figures(ReferenceTable(name))
+
+
+def figures(table, seeds=SEEDS):
+    tpe = [sweep(table, seed, algorithm="tpe", trials=TRIALS) for seed in seeds]
+    budget = int(median(results["epochs"].sum() for results in tpe))
+    axes = [sweep(table, seed, budget, goal="axes", trials=UNLIMITED) for seed in seeds]
+    yield from axes_figures(table, "`goal: axes`, estimated", axes, "estimate", targets=True)
+    yield from axes_figures(table, "TPE, observed", tpe, "score")
+    yield from axes_figures(table, "TPE, estimated", tpe, "estimate")
+    for draws in 1, 4:
+        grids = [sweep(table, seed, algorithm="grid", per_cell=draws) for seed in seeds]
+        yield from axes_figures(table, f"a grid of {draws} to a cell, observed", grids, "score")
+    yield from winner_figures(table, seeds, budget)
+
+
+def sweep(table, seed, epochs=None, **search):
+    """The results of our search, stopped after `epochs`."""
+    with tempfile.TemporaryDirectory() as folder:
+        spec = searchers.variant(table.spec, seed=seed, **search)
+        for _ in islice(searchers.ours(spec, table.space, table.start, Path(folder)), epochs):
+            pass
+        return load_results(folder)
+
+
+def axes_figures(table, side, sweeps, column, targets=False):
+    truth = table.top_means()
+    tops = [top_k(results).set_index(["axis", "value"]).dropna(subset=column) for results in sweeps]
+    found = [top[column].to_dict() for top in tops]
+    name = f"{table.name}, {side}"
+    errors = [fmean(abs(means[key] - truth[key]) for key in means) for means in found]
+    epochs = median(results["epochs"].sum() for results in sweeps)
+    yield Figure(
+        f"{name}: error of the top-5 means",
+        median(errors),
+        f"{min(errors):.4f} to {max(errors):.4f} over {len(errors)} seeds; {epochs:.0f} epochs",
+        "{:.4f}",
+        at_most=0.008 if targets else None,
+    )
+    integrations = sorted((k for k in truth if k[0] == "integration"), key=truth.get, reverse=True)
+    lead = truth[integrations[0]] - truth[integrations[1]]
+    named = sum(max(integrations, key=lambda k: m.get(k, 0)) == integrations[0] for m in found)
+    yield Figure(
+        f"{name}: best integration named",
+        named / len(found),
+        f"{named} of {len(found)}; {integrations[0][1]} leads by {lead:.4f}",
+        "{:.0%}",
+        at_least=5 / 6 if targets and lead >= CLEAR_LEAD else None,
+    )
+    pairs = [
+        (a, b) for a, b in permutations(truth, 2) if a[0] == b[0] and truth[a] - truth[b] >= APART
+    ]
+    yield Figure(
+        f"{name}: pairs in the right order",
+        fmean(means.get(a, 0) > means.get(b, 0) for means in found for a, b in pairs),
+        f"{len(pairs)} pairs differ by {APART} or more",
+        "{:.0%}",
+        at_least=0.85 if targets else None,
+    )
+    if column == "estimate":
+        ends = [row for top in tops for row in top[["estimate_low", "estimate_high"]].itertuples()]
         yield Figure(
-            f"Epochs to match the best of {CONFIGURATIONS}: {name}",
-            (limit if gave_up else median(spent)) / budget,
-            f"{each} of {budget}. H1 after {TARGET:.0%} of them: {early:.4f} against {best:.4f}",
+            f"{name}: intervals that cover the reference",
+            fmean(low <= truth[key] <= high for key, low, high in ends),
+            f"median width {median(high - low for _, low, high in ends):.3f}",
             "{:.0%}",
-            at_most=TARGET if runs is ours else None,
-            cut_short=gave_up,
+            at_least=0.85 if targets else None,
         )
 
 
-def _until_matched(search, seed, best, limit):
-    plan, loaded = bare.sweep()
-    scores = []
-    for score in islice(search(plan.spec, loaded.space, seed, bare.trial), limit):
-        scores.append(score)
-        if score >= best:
-            break
-    return scores
+def winner_figures(table, seeds, budget):
+    """The goal is a completed trial within `NEAR_BEST` of the best cell's reference score."""
+    goal = max(table.tuned.values()) - NEAR_BEST
+
+    def ours(**search):
+        return lambda seed, folder: searchers.ours(
+            searchers.variant(table.spec, seed=seed, trials=UNLIMITED, **search),
+            table.space,
+            table.start,
+            folder,
+        )
+
+    def stock(seed, folder):
+        spec = searchers.variant(table.spec, seed=seed, trials=UNLIMITED)
+        return searchers.stock(spec, table.space, table.start)
+
+    sides = {"`goal: winner`": ours(), "TPE": ours(algorithm="tpe"), "stock": stock}
+    spent = {}
+    for side, search in sides.items():
+        runs = [_until(goal, budget, search, seed) for seed in seeds]
+        spent[side] = sorted(epochs for epochs, _ in runs)
+        reached = sum(epochs <= budget for epochs in spent[side])
+        gaps = [max(table.tuned.values()) - table.tuned.get(cell, 0) for _, cell in runs]
+        yield Figure(
+            f"{table.name}, {side}: within {NEAR_BEST} of the best cell in {budget} epochs",
+            reached / len(runs),
+            f"{reached} of {len(runs)}, after a median of {median(spent[side]):.0f} epochs. On "
+            f"fresh seeds the winner's cell is a median of {median(gaps):.4f} below the best",
+            "{:.0%}",
+            at_least=5 / 6 if side == "`goal: winner`" else None,
+        )
+    ours_epochs, stock_epochs = (median(spent[side]) for side in ("`goal: winner`", "stock"))
+    yield Figure(
+        f"{table.name}: epochs to get there, against stock OptunaSearch and ASHA",
+        ours_epochs / min(stock_epochs, GIVE_UP * budget),
+        f"{ours_epochs:.0f} against {stock_epochs:.0f}",
+        at_most=0.5,
+    )
 
 
-def _in_any_order(finals, epochs, seed):
-    """Random search, as the same configurations in another order."""
-    order = random.Random(seed).sample(finals, len(finals))
-    order = order[: order.index(max(finals)) + 1]
-    return [score for final in order for score in [0.0] * (epochs - 1) + [final]]
+def _until(goal, budget, search, seed):
+    """The epochs until a trial reached `goal`, and the cell of the best trial within `budget`."""
+    reached, best, winner = math.inf, -1, None
+    with tempfile.TemporaryDirectory() as folder:
+        for epochs, (cell, score) in enumerate(search(seed, Path(folder)), 1):
+            if score >= goal:
+                reached = min(reached, epochs)
+            if epochs <= budget and score > best:
+                best, winner = score, cell
+            if epochs >= (GIVE_UP * budget if reached == math.inf else budget):
+                break
+    return reached, winner

@@ -1,54 +1,59 @@
 """Two searches over one space, a trial at a time, as generators of each epoch's outcome.
 
-An epoch yields its trial's final score if it completes that trial, and otherwise 0. `start` takes a
-configuration and returns its run, so the training seed does not change with the search's.
+An epoch yields its trial's cell, and the final score if it completes the trial or otherwise 0.
+`start` takes a configuration and returns its run, so the training seed is not the search's.
 """
 
-import tempfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from tune_constraints._planning._recipe import Recipe
-from tune_constraints._records._cell import Cell
-from tune_constraints._records._ranking import score_of
-from tune_constraints._search._conductor import Conductor
-from tune_constraints._search._search import Search
-from tune_constraints._store._checkpoints import CheckpointStore
-from tune_constraints._store._ledger import Ledger
+from tune_constraints._planning import Recipe
+from tune_constraints._records import Cell, score_of
+from tune_constraints._search import Conductor, Search
+from tune_constraints._spec import SweepSpec
+from tune_constraints._store import CheckpointStore, Manifest, SweepFolder
 
 
-def ours(spec, space, seed, start):
-    spec = spec.model_copy(update={"search": spec.search.model_copy(update={"seed": seed})})
-    with tempfile.TemporaryDirectory() as folder:
-        ledger, store = Ledger(Path(folder, "ledger.jsonl")), CheckpointStore(folder)
+def variant(spec, **search):
+    """`spec` with another `search` block, and the scheduler that goes with it by default."""
+    return SweepSpec.parse(spec.model_dump(exclude={"scheduler"}) | {"search": search})
+
+
+def ours(spec, space, start, path):
+    """It leaves a sweep folder at `path`."""
+    folder = SweepFolder(path)
+    with folder.drive() as ledger:
+        stored = spec.model_dump(mode="json")
+        folder.write_manifest(Manifest(id="", name="", task="replay", created="", spec=stored))
+        store = CheckpointStore(str(path))
         conductor = Conductor(Recipe(spec, {}), Search(spec, space), ledger, store)
         while record := conductor.next_trial(1):
             run = start(record.params)
             while not record.finished:
                 report = run.step()
                 conductor.report(record.trial, report)
-                yield final_score(report, spec)
+                yield record.cell, final_score(report, spec)
 
 
-def stock(spec, space, seed, start):
+def stock(spec, space, start):
     """Ray Tune's OptunaSearch and ASHAScheduler with their defaults, called as Tune calls them."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     goal = {"metric": "score", "mode": "max"}
-    search = OptunaSearch(lambda trial: _define_by_run(trial, space), seed=seed, **goal)
+    search = OptunaSearch(lambda trial: _define_by_run(trial, space), seed=spec.search.seed, **goal)
     asha = ASHAScheduler(max_t=spec.train.epochs, **goal)
     for number in range(spec.search.trials):
         trial = SimpleNamespace(trial_id=str(number))
-        run = start(search.suggest(trial.trial_id)["params"])
+        params = search.suggest(trial.trial_id)["params"]
+        run = start(params)
         asha.on_trial_add(None, trial)
         for epoch in range(1, spec.train.epochs + 1):
             report = run.step()
             score = score_of(report["metrics"], spec.objective) if "metrics" in report else 0.0
             result = {"training_iteration": epoch, "score": score}
-            yield final_score(report, spec)
+            yield Cell.of(params), final_score(report, spec)
             search.on_trial_result(trial.trial_id, result)
             if (
                 "status" in report

@@ -15,6 +15,7 @@ from tune_constraints._spec._file import read_spec
 from tune_constraints.core import LoadContext
 
 ROOT = Path(__file__).absolute().parent.parent
+DATA = ROOT / "analysis" / "reference" / "data"
 COMMAND = [sys.executable, "-m", "tune_constraints"]
 CORES = len(os.sched_getaffinity(0))
 

@@ -1,0 +1,84 @@
+"""A task with every cell tuned, whose learning curves stand in for training."""
+
+from pathlib import Path
+from statistics import fmean
+from types import SimpleNamespace
+
+import pandas as pd
+
+from tune_constraints._planning import Domain, Space
+from tune_constraints._records import AXES, CELL, PAPER_K, Cell, score_of
+from tune_constraints._spec import read_spec
+
+FOLDER = Path(__file__).with_name("tables")
+SEARCH_SEED = 0
+OPTIONS = "lr", "weight", "dual_lr"
+ITEMS = 1  # Read only by an objective with `use_bound`.
+
+
+class ReferenceTable:
+    """`FOLDER` has each table's sweep file and curves, and `build_tables` makes the curves.
+
+    Attributes:
+        tuned: Each cell's score at its best point, as a mean over the fresh seeds. As in `top`, the
+            baseline stays out, and so does a cell that collapsed on all of them.
+    """
+
+    def __init__(self, name):
+        self.name, self.spec = name, read_spec(FOLDER / f"{name}.yaml").spec
+        self._curves, fresh = {}, {}
+        table = pd.read_csv(FOLDER / f"{name}.csv.gz", dtype={"samples": "Int64"})
+        for _, rows in table.groupby([*CELL, *OPTIONS, "seed"], dropna=False, sort=False):
+            first = rows.iloc[0].dropna()
+            cell = Cell.of(first.to_dict())
+            cell = cell._replace(samples=cell.samples and int(cell.samples))
+            reports = self._reports(rows)
+            if first["seed"] == SEARCH_SEED:
+                point = {key: first[key] for key in OPTIONS if key in first}
+                self._curves.setdefault(cell, []).append((point, reports))
+            elif not cell.is_baseline:
+                last = reports[-1].get("metrics")
+                fresh.setdefault(cell, []).append(
+                    score_of(last, self.spec.objective) if last else 0
+                )
+        self.tuned = {cell: fmean(scores) for cell, scores in fresh.items() if any(scores)}
+        domains = {
+            cell: {key: Domain.parse(self.spec.space[key], key) for key in curves[0][0]}
+            for cell, curves in self._curves.items()
+        }
+        self.space = Space(domains, {}, {})
+
+    def top_means(self):
+        """The reference's top-k mean, by axis and value."""
+        scores = {}
+        for cell, score in self.tuned.items():
+            for axis in AXES:
+                scores.setdefault((axis, cell.values()[axis]), []).append(score)
+        return {key: fmean(sorted(own)[-PAPER_K:]) for key, own in scores.items()}
+
+    def start(self, params):
+        """The run of the nearest point in the configuration's cell."""
+        domains = self.space.domains[Cell.of(params)]
+
+        def distance(entry):
+            return sum(
+                (d.quantile(entry[0][k]) - d.quantile(params[k])) ** 2 for k, d in domains.items()
+            )
+
+        _, reports = min(self._curves[Cell.of(params)], key=distance)
+        return SimpleNamespace(step=iter(reports).__next__)
+
+    def _reports(self, rows):
+        reports = []
+        for row in rows.itertuples():
+            if pd.isna(row.performance):
+                return [*reports, {"status": "diverged"}]
+            metrics = {
+                "performance": row.performance,
+                "violation": row.violation,
+                "collapsed": bool(row.collapsed),
+                "items": ITEMS,
+            }
+            reports.append({"epoch": row.epoch, "metrics": metrics})
+        reports[-1]["status"] = "completed"
+        return reports
