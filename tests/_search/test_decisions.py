@@ -101,7 +101,7 @@ def test_tpe_models_the_axes_lambda_and_the_learning_rate_jointly(tmp_path):
         "dual_lr": {"log": [0.001, 0.1]},
         "when": {"real": {"lr": {"log": [0.001, 0.1]}}},
     }
-    spec = toy_spec(space=space, search={"trials": 30})
+    spec = toy_spec(space=space, search={"algorithm": "tpe", "trials": 30})
     records = [record for record in simulate(tmp_path, spec) if not record.cell.is_baseline]
     with conducting(tmp_path, spec) as conductor:
         told = conductor.study.trials

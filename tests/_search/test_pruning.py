@@ -112,3 +112,10 @@ def test_a_leader_that_ends_badly_makes_room_for_another(status, collapsed, stop
     stops(pruner, 0.3, leader, epoch=8, collapsed=collapsed)
     leader.status = status
     assert stops(pruner, 0.2, trial(other)) == stopped
+
+
+def test_performance_decides_between_equal_scores():
+    pruner = make_pruner()
+    assert not any(stops(pruner, figure, violation=1.0) for figure in (0.2, 0.4, 0.6))
+    assert stops(pruner, 0.3, violation=1.0)
+    assert not stops(pruner, 0.5, violation=1.0)

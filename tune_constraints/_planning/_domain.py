@@ -58,6 +58,11 @@ class Domain:
     def is_fixed(self) -> bool:
         return len(self.values) == 1
 
+    @property
+    def typical(self) -> Any:
+        """The first of a list, or the middle of a range."""
+        return self.at(0 if self.kind == "choice" else 0.5)
+
     def members(self) -> Sequence[Any] | None:
         """All its values, or None if there are infinitely many."""
         if self.kind == "int":

@@ -1,13 +1,14 @@
 """The conditional space: its legal cells, and the options that apply in each."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 from tune_constraints._planning._axes import read_axes
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS, OptionDomains
+from tune_constraints._planning._start_with import GivenConfiguration
 from tune_constraints._planning._user_code import UserCode
 from tune_constraints._records import AXES, BASELINE, PAPER_SAMPLES, Cell, Params, digest
 from tune_constraints._spec import SweepSpec
@@ -26,11 +27,13 @@ class Space:
         domains: For each legal cell, the domain of each option that applies in it.
         excluded: The illegal cells, by reason.
         defaults: The value of each option that a configuration does not mention.
+        start_with: The configurations of `search.start_with`, each made whole.
     """
 
     domains: dict[Cell, dict[str, Domain]]
     excluded: dict[str, list[Cell]]
     defaults: dict[str, Any]
+    start_with: list[Params] = field(default_factory=list)
 
     @property
     def cells(self) -> list[Cell]:
@@ -74,6 +77,10 @@ class SpaceReader:
         if self._samples.kind != "choice":
             raise InputError("space.samples takes a number or a list of numbers, not a range")
         self._when = self._read_when(spec.space.get("when", {}), options)
+        self._start_with = [
+            GivenConfiguration(values, options, f"search.start_with.{index}")
+            for index, values in enumerate(spec.search.start_with)
+        ]
 
     @property
     def needs_longest_output(self) -> bool:
@@ -102,7 +109,8 @@ class SpaceReader:
         nothing_to_confirm = self._spec.confirm is not None and excluded and len(domains) == 1
         if not domains or nothing_to_confirm:
             raise InputError(f"the space has no legal cell: {'; '.join(excluded)}")
-        return Space(domains, excluded, self._defaults())
+        start_with = [given.within(domains, excluded) for given in self._start_with]
+        return Space(domains, excluded, self._defaults(), start_with)
 
     def _domains(self, cell: Cell, situation: Situation | None) -> dict[str, Domain]:
         given = dict(self._general)
@@ -114,13 +122,13 @@ class SpaceReader:
         if situation is not None:
             keys += [key for key in given if key.startswith(GROUP_WEIGHTS)]
             for cls in (situation.loss, situation.exploration, situation.integration):
-                for key, field in cls.Options.model_fields.items():
+                for key, declared in cls.Options.model_fields.items():
                     if key != "samples" and cls.applies(key, situation, cell.samples):
                         keys.append(key)
-                        if field.is_required() and key not in given:
+                        if declared.is_required() and key not in given:
                             raise InputError(f"space.{key} is required by {cls.name}")
-                        if field.annotation is float and not field.is_required():
-                            recorded[key] = float(field.default)
+                        if declared.annotation is float and not declared.is_required():
+                            recorded[key] = float(declared.default)
         fixed = {key: Domain("choice", (value,)) for key, value in recorded.items()}
         return fixed | {key: domain for key, domain in given.items() if key in keys}
 
@@ -129,9 +137,9 @@ class SpaceReader:
         defaults |= self._task.options.model_dump(mode="json", include={*self._task.model_options})
         for classes in self.classes.values():
             for cls in classes.values():
-                for key, field in cls.Options.model_fields.items():
-                    if key != "samples" and field.annotation is not float:
-                        defaults[key] = field.default
+                for key, declared in cls.Options.model_fields.items():
+                    if key != "samples" and declared.annotation is not float:
+                        defaults[key] = declared.default
         # A weight for one source is no default if the group has a weight of its own to override.
         weighted = {key for domains in (self._general, *self._when.values()) for key in domains}
         for key in weighted:

@@ -1,7 +1,7 @@
 """A cell, a trial's record, the rule that ranks records, and the schema of their columns."""
 
 from tune_constraints._records._cell import AXES, BASELINE, Cell
-from tune_constraints._records._paper import PAPER_SAMPLES, PAPER_VALUES
+from tune_constraints._records._paper import PAPER_K, PAPER_SAMPLES, PAPER_VALUES
 from tune_constraints._records._quiet_optuna import quiet_optuna
 from tune_constraints._records._ranking import is_ranked, rank, score_of
 from tune_constraints._records._record import Report, Stage, TrialRecord, digest
@@ -9,6 +9,7 @@ from tune_constraints._records._schema import (
     CELL,
     COMMON_SETTINGS,
     CONDITION_COLUMNS,
+    FORECASTS,
     IDENTITY,
     MEASURED,
     OBJECTIVE,
@@ -28,10 +29,12 @@ __all__ = [
     "CELL",
     "COMMON_SETTINGS",
     "CONDITION_COLUMNS",
+    "FORECASTS",
     "IDENTITY",
     "MEASURED",
     "OBJECTIVE",
     "OUTCOME",
+    "PAPER_K",
     "PAPER_SAMPLES",
     "PAPER_VALUES",
     "PROVENANCE",

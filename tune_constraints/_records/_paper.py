@@ -7,5 +7,8 @@ PAPER_VALUES: dict[str, tuple[str, ...]] = {
 }
 """By axis, in the paper's order. A space that leaves an axis out searches these."""
 
+PAPER_K = 5
+"""How many of an axis value's best cells the paper averages."""
+
 PAPER_SAMPLES = (1, 5, 10)
 """The numbers of draws that the paper tries with `sampling`."""

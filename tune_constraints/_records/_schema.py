@@ -56,6 +56,9 @@ REFERENCE_METRICS = tuple(
     for prefix in ("enforced_", "test_enforced_", "untrained_")
     for name in ("performance", "violation", "h_beta")
 )
+FORECASTS = ("forecast_performance", "forecast_violation")
+"""Where a pruned trial would have ended."""
+
 SPREAD = (
     "seeds",
     "performance_std",
@@ -73,6 +76,7 @@ STANDARD = frozenset(
         "test_collapsed",
         "test_items",
         *REFERENCE_METRICS,
+        *FORECASTS,
         *SPREAD,
         *PROVENANCE,
     )

@@ -50,14 +50,23 @@ def grid_bound(space: Space, per_cell: int) -> int:
     return per_cell * sum(math.prod(len(d.values) for d in domains) for domains in lists)
 
 
-def cover(cells: Iterable[Cell], tried: Iterable[Cell], seed: int) -> list[Cell]:
-    """A few cells that between them have every axis value that the `tried` ones lack."""
+def cover(cells: Iterable[Cell], tried: Iterable[Cell], seed: int, *, pairs: bool) -> list[Cell]:
+    """A few cells that between them have every axis value that the `tried` ones lack.
+
+    Args:
+        pairs: Also cover each loss with each exploration, as only such pairs are estimated.
+    """
+
+    def parts(cell: Cell) -> set[tuple[str | None, ...]]:
+        found: set[tuple[str | None, ...]] = set(cell.values().items())
+        return found | {("pair", cell.loss, cell.exploration)} if pairs else found
+
     candidates = list(cells)
     random.Random(seed).shuffle(candidates)
-    missing = {value for cell in candidates for value in cell.values().items()}
-    missing -= {value for cell in tried for value in cell.values().items()}
+    missing = {part for cell in candidates for part in parts(cell)}
+    missing -= {part for cell in tried for part in parts(cell)}
     chosen = []
     while missing:
-        chosen.append(max(candidates, key=lambda cell: len(missing & cell.values().items())))
-        missing -= chosen[-1].values().items()
+        chosen.append(max(candidates, key=lambda cell: len(missing & parts(cell))))
+        missing -= parts(chosen[-1])
     return chosen

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from types import SimpleNamespace
 
-from tune_constraints._records import Metrics, TrialRecord, is_ranked, score_of
+from tune_constraints._records import Measured, Metrics, TrialRecord, is_ranked, score_of
 from tune_constraints._spec import SweepSpec
+
+_TIE_BREAK = 1e-9
+"""The weight of performance in what ASHA compares. It decides only between equal scores."""
 
 
 class Pruner:
@@ -44,7 +47,8 @@ class Pruner:
             return False
         if epoch >= spec.train.epochs:
             return False
-        trial, score = SimpleNamespace(trial_id=record.trial), score_of(metrics, spec.objective)
+        trial = SimpleNamespace(trial_id=record.trial)
+        score = score_of(metrics, spec.objective) + _TIE_BREAK * Measured.of(metrics).performance
         if record.trial not in self._known:
             self._known.add(record.trial)
             self.asha.on_trial_add(None, trial)

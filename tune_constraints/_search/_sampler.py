@@ -1,7 +1,6 @@
 """Optuna's samplers over the conditional space."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import optuna
@@ -15,7 +14,9 @@ from optuna.trial import TrialState
 
 from tune_constraints._planning import Domain, Space
 from tune_constraints._records import Cell, Params, TrialRecord, digest, quiet_optuna, score_of
-from tune_constraints.core import Objective
+from tune_constraints._search._guided import PARAMS, RECORD, GuidedSampler
+from tune_constraints._spec import SweepSpec
+from tune_constraints._surrogate import shared_names
 
 _AXES = ("integration", "exploration", "loss")
 """The order in which the axes are decided."""
@@ -29,43 +30,62 @@ class _OutsideSpace(Exception):
 
 
 class Sampler:
-    """Draws configurations from `cells`, by TPE or at random. Its study lives in memory only."""
+    """Draws configurations from `cells` by `search.algorithm`. Its study lives in memory only.
+
+    Args:
+        is_new: Whether a configuration has yet to be tried.
+    """
 
     def __init__(
-        self, space: Space, cells: Sequence[Cell], objective: Objective, *, tpe: bool, seed: int
+        self,
+        spec: SweepSpec,
+        space: Space,
+        cells: Sequence[Cell],
+        seed: int,
+        is_new: Callable[[Params], bool],
     ) -> None:
-        self._space, self._cells, self._objective, self._tpe = space, cells, objective, tpe
+        self._space, self._cells, self._objective = space, cells, spec.objective
+        self._is_new = is_new
         self._axes = {
             axis: Domain("choice", tuple(dict.fromkeys(cell.values().get(axis) for cell in cells)))
             for axis in _AXES
         }
-        self._range_names = _range_names([space.domains[cell] for cell in cells])
+        self._range_names = shared_names(
+            [key for key, domain in space.domains[cell].items() if not domain.members()]
+            for cell in cells
+        )
         self._asked: dict[str, optuna.Trial] = {}
+        self._learns = spec.search.algorithm in ("optuna", "tpe")
+        sampler: optuna.samplers.BaseSampler
         with quiet_optuna():
-            sampler = (
-                optuna.samplers.TPESampler(
+            if not self._learns:
+                sampler = optuna.samplers.RandomSampler(seed)
+            elif spec.search.algorithm == "tpe" or cells[0].is_baseline:
+                sampler = optuna.samplers.TPESampler(
                     seed=seed, multivariate=True, group=True, n_startup_trials=8
                 )
-                if tpe
-                else optuna.samplers.RandomSampler(seed)
-            )
+            else:
+                sampler = GuidedSampler(
+                    spec, space, cells, seed, is_new, lambda params: self._to_study(params)[0]
+                )
             self.study = optuna.create_study(direction="maximize", sampler=sampler)
 
-    def draw(self, is_new: Callable[[Params], bool]) -> Params | None:
+    def draw(self) -> Params | None:
         """A configuration, or None if the one drawn is a repeat."""
         with quiet_optuna():
             trial = self.study.ask()
             params = self._walk(lambda key, name, domain: _suggest(trial, name, domain))
-            if not is_new(params):
+            if not self._is_new(params):
                 self.study.tell(trial, state=TrialState.FAIL)
                 return None
-        if self._tpe:
+        if self._learns:
+            trial.set_user_attr(PARAMS, params)
             self._asked[digest(params)] = trial
         return params
 
     def learn(self, records: Iterable[TrialRecord]) -> None:
         """Tell the study of finished trials, whether or not it drew them."""
-        if not self._tpe:
+        if not self._learns:
             return
         with quiet_optuna():
             for record in records:
@@ -83,6 +103,7 @@ class Sampler:
         if trial is not None:
             for epoch, score in curve.items():
                 trial.report(score, epoch)
+            trial.set_user_attr(RECORD, record)
             self.study.tell(trial, value, state)
         elif record.cell in self._cells:
             self._add_trial(record, state, value, curve)
@@ -91,20 +112,8 @@ class Sampler:
         self, record: TrialRecord, state: TrialState, value: float | None, curve: dict[int, float]
     ) -> None:
         """Enter a trial that the study did not draw, unless it lies outside the space."""
-        params, distributions = {}, {}
-        recorded = self._space.defaults | record.params | record.cell.values()
-
-        def recall(key: str, name: str, domain: Domain) -> Any:
-            found: Any = recorded.get(key)
-            if found not in domain:
-                raise _OutsideSpace
-            if not domain.is_fixed:
-                params[name] = found if domain.members() else domain.quantile(found)
-                distributions[name] = _distribution(domain)
-            return found
-
         try:
-            self._walk(recall)
+            params, distributions = self._to_study(record.params)
         except _OutsideSpace:
             return
         self.study.add_trial(
@@ -113,9 +122,27 @@ class Sampler:
                 value=value,
                 params=params,
                 distributions=distributions,
+                user_attrs={RECORD: record},
                 intermediate_values=curve,
             )
         )
+
+    def _to_study(self, params: Params) -> tuple[dict[str, Any], dict[str, BaseDistribution]]:
+        """A configuration's values and their distributions, under their names in the study."""
+        values, distributions = {}, {}
+        given = self._space.defaults | params | Cell.of(params).values()
+
+        def recall(key: str, name: str, domain: Domain) -> Any:
+            found: Any = given.get(key)
+            if found not in domain:
+                raise _OutsideSpace
+            if not domain.is_fixed:
+                values[name] = found if domain.members() else domain.quantile(found)
+                distributions[name] = _distribution(domain)
+            return found
+
+        self._walk(recall)
+        return values, distributions
 
     def _walk(self, choose: Choose) -> Params:
         """Decide the axes, and then that cell's options.
@@ -130,7 +157,7 @@ class Sampler:
             legal: dict[str | None, list[Cell]] = {}
             for cell in cells:
                 legal.setdefault(cell.values().get(axis), []).append(cell)
-            offered = self._axes[axis] if self._tpe else Domain("choice", tuple(legal))
+            offered = self._axes[axis] if self._learns else Domain("choice", tuple(legal))
             chosen = choose(axis, f"{axis} in {offered}", offered)
             cells = legal.get(chosen) or next(iter(legal.values()))
         params, domains = cells[0].params(), self._space.domains[cells[0]]
@@ -139,20 +166,6 @@ class Sampler:
             name = f"{key} in {domain}" if domain.members() else self._range_names[key]
             params[key] = choose(key, name, domain)
         return params
-
-
-def _range_names(cells: Sequence[Mapping[str, Domain]]) -> dict[str, str]:
-    """The name in the study of each option that is a continuous range in some cell.
-
-    Options that never occur in one cell share the name of the commonest of them. Such options
-    tend to have one role, as each integration has one for the strength of the constraints.
-    """
-    counts = Counter(key for cell in cells for key, domain in cell.items() if not domain.members())
-    names: dict[str, str] = {}
-    for key, _ in counts.most_common():
-        taken = {names.get(other) for cell in cells if key in cell for other in cell}
-        names[key] = next((name for name in names.values() if name not in taken), key)
-    return names
 
 
 def _suggest(trial: optuna.Trial, name: str, domain: Domain) -> Any:

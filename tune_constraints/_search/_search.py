@@ -31,9 +31,9 @@ _MOST_BASELINES = 8
 class Search:
     """Proposes the search stage's trials, never the same one twice.
 
-    Under `optuna` and `random` the order is: one baseline, cells that cover every axis value,
-    and then the sampler's draws, with another baseline as every twelfth trial. With `confirm`, all
-    baselines come first.
+    `search.start_with` comes first. Except in a grid, the order is then: one baseline, cells that
+    cover every axis value, and the sampler's draws, with another baseline as every twelfth trial.
+    With `confirm`, all baselines come before the cover.
 
     Attributes:
         planned: How many search trials the sweep has when it is complete.
@@ -50,15 +50,16 @@ class Search:
         seed = int(digest([spec.search.seed, len(past)]), 16) % 2**32
         self._random = random.Random(seed)
         self._cells = [cell for cell in space.cells if not cell.is_baseline] or space.cells
-        tpe = spec.search.algorithm == "optuna"
-        self._sampler = Sampler(space, self._cells, spec.objective, tpe=tpe, seed=seed)
+        self._sampler = Sampler(spec, space, self._cells, seed, self._is_new)
         self._sampler.learn(record for record in past if record.finished)
+        given = {space.identity(params): params for params in space.start_with}
+        first = list(filter(self._is_new, given.values()))
         if spec.search.algorithm == "grid":
-            planned = self._grid()
-            self.planned = len(past) + len(planned)
+            planned = [params for params in self._grid() if space.identity(params) not in given]
+            self.planned = len(past) + len(first) + len(planned)
         else:
-            planned, self.planned = self._opening(past)
-        self._planned = iter(planned)
+            planned, self.planned = self._opening(past, first)
+        self._planned = iter(first + planned)
 
     @property
     def exhausted(self) -> bool:
@@ -89,7 +90,7 @@ class Search:
         if self._started >= min(_BASELINE_EVERY * self._baselines_started, self.planned - left):
             yield from self._baselines
         for _ in range(_SAMPLER_TRIES):
-            if (drawn := self._sampler.draw(self._is_new)) is not None:
+            if (drawn := self._sampler.draw()) is not None:
                 yield drawn
         for _ in range(_RANDOM_TRIES):
             yield self._at_random(self._random.choice(self._space.cells))
@@ -112,8 +113,10 @@ class Search:
         points = grid(self._space, search.per_cell, search.seed)
         return list({self._space.identity(p): p for p in points if self._is_new(p)}.values())
 
-    def _opening(self, past: Sequence[TrialRecord]) -> tuple[list[Params], int]:
-        """The configurations that come before the sampler's, and the search's total of trials."""
+    def _opening(
+        self, past: Sequence[TrialRecord], first: Sequence[Params]
+    ) -> tuple[list[Params], int]:
+        """The configurations between `first` and the sampler's, and the total of trials."""
         spec, space, baseline = self._spec, self._space, Cell(BASELINE)
         trials = spec.search.trials or 0
         baselines: list[Params] = []
@@ -124,11 +127,15 @@ class Search:
             drawn = (points.values(space.domains[baseline], i) for i in range(max(1, wanted)))
             distinct = {digest(values): baseline.params() | values for values in drawn}
             baselines = list(filter(self._is_new, distinct.values()))
-        covering = cover(self._cells, (record.cell for record in past), spec.search.seed)
-        if not past and spec.search.algorithm == "optuna":
+        tried = [record.cell for record in past] + [Cell.of(params) for params in first]
+        covering = cover(
+            self._cells, tried, spec.search.seed, pairs=spec.search.algorithm == "optuna"
+        )
+        if not past and (spec.search.algorithm == "tpe" or spec.search.goal == "axes"):
+            # A second cover stands in for TPE's blind first draws, and shows each axis value in
+            # more than one company.
             others = [cell for cell in self._cells if cell not in covering]
-            # A second cover stands in for the blind draws with which TPE would begin.
-            covering += cover(others, (), spec.search.seed)
+            covering += cover(others, (), spec.search.seed, pairs=False)
         constrained = [
             self._at_random(cell, _COVER_LOW, _COVER_WIDTH)
             for cell in covering
@@ -137,12 +144,13 @@ class Search:
         room = max(0, trials - len(past))
         if space.size() < trials + len(past):
             room = min(room, sum(map(self._is_new, space.finite_configurations())))
+        room = max(room, len(first))
         if past and constrained and not room:
             logger.warning("Raise search.trials to try the axis values that have no trial yet")
         if spec.confirm:
             # `confirm` needs a tuned baseline and one constrained trial, whatever the budget.
-            needed = len(baselines)
-            if constrained and all(record.cell.is_baseline for record in past):
+            needed = len(first) + len(baselines)
+            if constrained and all(cell.is_baseline for cell in tried):
                 needed += 1
             return baselines + constrained, len(past) + max(room, needed)
         self._baselines = baselines

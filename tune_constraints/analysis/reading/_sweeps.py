@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import pandas as pd
 from tune_constraints._records import (
     CELL,
     COMMON_SETTINGS,
+    FORECASTS,
     MEASURED,
     OBJECTIVE,
     STANDARD,
@@ -20,6 +22,7 @@ from tune_constraints._records import (
     digest,
 )
 from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints._surrogate import forecasts
 from tune_constraints.analysis.reading._columns import arrange
 
 logger = logging.getLogger(__name__)
@@ -67,6 +70,8 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
         identity = pd.DataFrame([_identity(*row) for row in rows])
         if not history:
             metrics["seconds"] = [_seconds(record) for record in records]
+            if finals := forecasts(records):
+                identity[list(FORECASTS)] = [finals.get(r.trial, (nan, nan)) for r in records]
         del records, rows
     # The first release let names clash. Each part gives way to those before it.
     where = folder.path

@@ -1,12 +1,13 @@
-"""Which parameters set the best trials apart."""
+"""How much each axis and setting moves the score."""
 
 import logging
-import warnings
 
+import numpy as np
 import pandas as pd
 
-from tune_constraints._records import BASELINE, CELL, quiet_optuna
-from tune_constraints.analysis.statistics._optuna import optuna_trials
+from tune_constraints._records import CELL, Params
+from tune_constraints._surrogate import Surface
+from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 
 logger = logging.getLogger(__name__)
@@ -15,16 +16,17 @@ MIN_TRIALS = 10
 
 
 def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataFrame:
-    """How much each `parameter` sets the best search trials apart, by Optuna's PED-ANOVA.
+    """How much each `parameter` moves the score when it alone changes, over the whole space.
 
-    A task's `importance` sums to 1, over the completed search trials other than baselines.
+    They come from the model behind the estimates of `top_k`, so pruned, collapsed and diverged
+    trials count too. A task's `importance` sums to 1. Baselines stay out.
     """
     rows = []
     for ranking in rankings(results, beta, quiet=True):
         shares = importances_of(ranking)
         if not shares:
             logger.warning(
-                "%s: importances need %d completed search trials that differ in their settings.",
+                "%s: importances need %d finished trials that differ in their settings.",
                 ranking.task,
                 MIN_TRIALS,
             )
@@ -33,19 +35,42 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
 
 
 def importances_of(ranking: Ranking) -> dict[str, float]:
-    """Each parameter's share, or nothing if the trials are too few or too alike."""
-    rows = ranking.trials
-    rows = rows[(rows["stage"] == "search") & (rows["status"] == "completed")]
-    rows = rows[(rows["loss"] != BASELINE) & rows["score"].notna()]
-    varied = [name for name in (*CELL, *ranking.settings) if rows[name].nunique() > 1]
-    if len(rows) < MIN_TRIALS or not varied or rows["score"].nunique() < 2:
+    """Each parameter's share, or nothing if the trials are too few or too alike.
+
+    A parameter's effect is the variance of the modelled score as it varies, averaged over the
+    values of all the others: Sobol's total effect.
+    """
+    landscape = Landscape(ranking)
+    trials = landscape.trials
+    if len(trials) < MIN_TRIALS or trials["score"].nunique() < 2 or landscape.surface is None:
         return {}
+    usual = _scores(landscape.surface, landscape.candidates())
+    cells = pd.DataFrame(landscape.cells)
+    effects = {axis: _effect(usual, cells, axis) for axis in CELL if cells[axis].nunique() > 1}
+    for name in landscape.settings:
+        redrawn = _scores(landscape.surface, landscape.candidates(redrawn=name))
+        effects[name] = float(np.mean((usual - redrawn) ** 2) / 2)
+    total = sum(effects.values())
+    ordered = sorted(effects, key=effects.__getitem__, reverse=True)
+    return {name: effects[name] / total for name in ordered} if total else {}
 
-    import optuna
 
-    with quiet_optuna(), warnings.catch_warnings():
-        # Optuna warns when just one trial has, or lacks, a conditional parameter.
-        warnings.filterwarnings("ignore", "Some regimes for parameter")
-        study = optuna.create_study(direction="maximize")
-        study.add_trials(optuna_trials(rows, varied, {}))
-        return {k: float(v) for k, v in optuna.importance.get_param_importances(study).items()}
+def _scores(surface: Surface, candidates: list[list[Params]]) -> np.ndarray:
+    """[cells, candidates]."""
+    points = surface.coordinates.of([params for own in candidates for params in own])
+    return surface.score(surface.mean(points)).reshape(len(candidates), -1)
+
+
+def _effect(scores: np.ndarray, cells: pd.DataFrame, axis: str) -> float:
+    """The mean squared distance of each cell's scores from those of cells that differ on `axis`."""
+    frame = pd.DataFrame(scores)
+
+    def mean_over(*fields: str) -> pd.DataFrame:
+        fixed = [cells[name].fillna(0) for name in CELL if name not in fields]
+        return frame.groupby(fixed).transform("mean")
+
+    if axis == "exploration":  # A number of samples belongs to one exploration.
+        distance = mean_over("samples") - mean_over("samples", "exploration")
+    else:
+        distance = frame - mean_over(axis)
+    return float((distance**2).to_numpy().mean())

@@ -3,18 +3,21 @@
 import logging
 from numbers import Integral
 from operator import itemgetter
+from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE, CELL
+from tune_constraints._records import BASELINE, CELL, PAPER_K
 from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
+from tune_constraints.analysis.statistics._estimates import tuned_means
 from tune_constraints.analysis.statistics._intervals import Estimate, contrast, estimate, held_out
+from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._ranking import LIMIT_MET, Ranking, rankings
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_K = 5  # As in Song and Lee's figures.
+DEFAULT_K = PAPER_K
 
 _COLUMNS = [
     "task",
@@ -30,7 +33,13 @@ _COLUMNS = [
     "best_score",
     "tried",
     "trials",
+    "estimate",
+    "estimate_low",
+    "estimate_high",
+    "estimated",
+    "too_close_to_next",
 ]
+_ESTIMATED = ("estimate", "estimate_low", "estimate_high", "too_close_to_next")
 
 
 def top_k(
@@ -45,7 +54,13 @@ def top_k(
         unless the objective is `max_violation`); `low` and `high`, a 95% interval for `score`
         where every cell behind it has several seeds; `best_cell` with its `best_h_beta` and
         `best_score`; `tried`, the trials that the value was given; and `trials`, the ids of
-        those behind the figure. Within a task and axis the best value comes first.
+        those behind the figure.
+
+        `estimate` is the mean `score` that the value would have with every cell tuned, with a 95%
+        interval from `estimate_low` to `estimate_high`. Where cells are missing or unequally
+        tuned it comes from a model of all the trials, `estimated` is true, and `too_close_to_next`
+        marks a value that cannot be told from the one below it. For a full grid it repeats
+        `score`. Within a task and axis the best value comes first, by `estimate` if there is one.
     """
     axes_for(axis)
     check_k(k)
@@ -64,36 +79,51 @@ def check_k(k: int) -> None:
 
 
 def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
-    cells = ranking.constrained
+    landscape = Landscape(ranking)
+    means = {} if landscape.is_full_grid else tuned_means(landscape, k)
     trials = ranking.trials.groupby(list(CELL), dropna=False, as_index=False).size()
-    counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
     rows = []
     for axis in axes_for(only):
         tried = trials["size"].groupby(axis_values(trials, axis)).sum()
+        observed = _observed(ranking, axis, k)
         found = []
-        for value, group in cells.groupby(axis_values(cells, axis), sort=False):
-            top, best = group.head(k), group.iloc[0]
-            interval = _interval(ranking, group, k)
-            behind = counted.loc[counted["config"].isin(top.index), "trial"]
-            found.append(
-                {
-                    "task": ranking.task,
-                    "axis": axis,
-                    "value": value,
-                    "n": len(group),
-                    "h_beta": top["h_beta"].mean(),
-                    "score": top["score"].mean(),
-                    "low": interval.low,
-                    "high": interval.high,
-                    "best_cell": best["cell"],
-                    "best_h_beta": best["h_beta"],
-                    "best_score": best["score"],
-                    "tried": int(tried[value]),
-                    "trials": " ".join(behind),
+        for value in dict.fromkeys([*observed, *(value for own, value in means if own == axis)]):
+            row = {"task": ranking.task, "axis": axis, "value": value, "tried": int(tried[value])}
+            row |= observed.get(value, {"n": 0, "trials": ""})
+            row |= {"estimated": bool(means), "too_close_to_next": False}
+            if means:
+                row |= dict(zip(_ESTIMATED, means[axis, value], strict=True))
+            elif landscape.is_full_grid:
+                row |= {
+                    "estimate": row["score"],
+                    "estimate_low": row["low"],
+                    "estimate_high": row["high"],
                 }
-            )
-        rows += sorted(found, key=itemgetter("score"), reverse=True)
+            found.append(row)
+        rows += sorted(found, key=itemgetter("estimate" if means else "score"), reverse=True)
     return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _observed(ranking: Ranking, axis: str, k: int) -> dict[str, dict[str, Any]]:
+    """The measured figures of each value that has a usable cell."""
+    cells = ranking.constrained
+    counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
+    found = {}
+    for value, group in cells.groupby(axis_values(cells, axis), sort=False):
+        top, best = group.head(k), group.iloc[0]
+        interval = _interval(ranking, group, k)
+        found[value] = {
+            "n": len(group),
+            "h_beta": top["h_beta"].mean(),
+            "score": top["score"].mean(),
+            "low": interval.low,
+            "high": interval.high,
+            "best_cell": best["cell"],
+            "best_h_beta": best["h_beta"],
+            "best_score": best["score"],
+            "trials": " ".join(counted.loc[counted["config"].isin(top.index), "trial"]),
+        }
+    return found
 
 
 def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
@@ -120,7 +150,7 @@ def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
         ]
         if spans:
             unequal.append(f"{axis}: {', '.join(spans)}")
-        ranked = set(own["value"])
+        ranked = set(own.loc[own["n"] > 0, "value"])
         if absent := [v for v in in_paper_order(axis_values(constrained, axis)) if v not in ranked]:
             notes.append(f"No completed, uncollapsed trial has the {axis} {', '.join(absent)}.")
     cells = ranking.constrained
@@ -129,7 +159,13 @@ def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
             f"Scores are means over seeds. {', '.join(beyond)} met max_violation on some seeds "
             "but not on their mean, so `best` and `export` count the limit as missed."
         )
-    if unequal:
+    if table["estimated"].any():
+        notes.append(
+            "Cells are missing or unequally tuned, so the order is estimated, by a model of all "
+            "the trials, for a sweep that had tuned every cell. More trials, with "
+            "`search.goal: axes`, narrow the intervals."
+        )
+    elif unequal:
         notes.append(
             f"Counts are unequal ({'; '.join(unequal)}). A top-k mean favours the value with more "
             "to choose from; `effects` compares matched cells."

@@ -1,4 +1,4 @@
-"""The parameters that set the best trials apart."""
+"""How much each parameter moves the score."""
 
 from tune_constraints.analysis.output.report._section import Evidence, Section
 from tune_constraints.analysis.statistics._importances import importances_of
