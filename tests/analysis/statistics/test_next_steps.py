@@ -152,3 +152,19 @@ def test_there_is_no_sweep_file_without_one_winner_in_a_folder(tmp_path):
         with pytest.raises(InputError, match=message):
             run("best", *arguments, "--format", "yaml")
     assert "loss: real" in run("best", nli, ste, "--format", "yaml", "--query", "task == 'ste'")
+
+
+def test_each_condition_has_its_own_commands_and_sweep_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, ablate = tmp_path / "s", {"train.epochs": [2, 3]}
+    sweep_in_process(folder, toy_spec(search={"trials": 2}, train={}, ablate=ablate))
+    answers = verdict(load_results(folder), sources=[folder])
+    for name, answer in zip(("c0", "c1"), answers, strict=True):
+        export, _, report = map(shlex.split, answer.commands[-3:])
+        assert (export[2], report[2:]) == (str(folder / name), [str(folder)])
+        assert CliRunner().invoke(app, export[1:], catch_exceptions=False).exit_code == 0
+    with pytest.raises(InputError, match="--query"):
+        run("best", folder, "--format", "yaml")
+    spec = yaml.safe_load(run("best", folder, "--format", "yaml", "--query", "train.epochs == 3"))
+    assert spec["train"]["epochs"] == 3
+    assert "ablate" not in spec
