@@ -20,14 +20,22 @@ def run(setup):
     seconds = medians(
         sides | {"pandas": timed(lambda: call(sys.executable, "-c", "import pandas"))}, 11
     )
-    for name, what, target in ("--help", "", 1), ("top", f" on {TRIALS:,} trials", 4):
-        assert not _imported(commands[name]) & {"torch", "ray"}
-        yield Figure(
-            f"`{name}`{what}: time against importing pandas",
-            seconds[name] / seconds["pandas"],
-            f"{seconds[name]:.2f} s against {seconds['pandas']:.2f} s, with neither torch nor Ray",
-            at_most=target,
-        )
+    for arguments in commands.values():
+        assert not _imported(arguments) & {"torch", "ray"}
+    detail = "{:.2f} s against {:.2f} s, with neither torch nor Ray"
+    yield Figure(
+        "`--help`: time against importing pandas",
+        seconds["--help"] / seconds["pandas"],
+        detail.format(seconds["--help"], seconds["pandas"]),
+        at_most=1,
+    )
+    yield Figure(
+        f"`top` on {TRIALS:,} trials, with its estimates",
+        seconds["top"],
+        detail.format(seconds["top"], seconds["pandas"]),
+        "{:.1f} s",
+        at_most=5,
+    )
 
 
 def _write_sweep(path):

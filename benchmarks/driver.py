@@ -1,13 +1,9 @@
 """The platform's own cost: trials with next to no work in them, and what each costs the driver."""
 
-import random
 import tempfile
-import time
-from statistics import median
 
 from benchmarks.figures import Figure, medians
-from benchmarks.workloads import answer, invented_trials, load, trivial
-from tune_constraints._search._search import Search
+from benchmarks.workloads import answer
 
 STEADY, LONG, EPOCHS = 600, 2000, 21
 
@@ -41,23 +37,9 @@ def run(setup):
     yield Figure("The driver's CPU time for a report", 1000 * report, detail, "{:.1f} ms")
     detail = "Besides its reports, under `random`"
     yield Figure("The driver's CPU time for a trial", 1000 * (short - report), detail, "{:.1f} ms")
-    for known in 50, 500, 5000:
-        measure = f"The driver's CPU time for a draw by TPE after {known:,} trials"
-        yield Figure(measure, 1000 * _draw(known), "Median of 9", "{:,.0f} ms")
 
 
 def _per_trial(marks, first, last):
     """The seconds on the clock, and of the driver's CPU, for each trial between these two."""
     before, after = marks[first - 1], marks[last - 1]
     return [(after[column] - before[column]) / (last - first) for column in (0, 1)]
-
-
-def _draw(known):
-    plan, loaded = load(trivial(known + 9, 8) | {"search": {"trials": known + 200}})
-    search = Search(plan.spec, loaded.space, invented_trials(loaded.space, known, random.Random(0)))
-    seconds = []
-    while len(seconds) < 9:
-        started = time.process_time()
-        if search.propose()["loss"] != "none":
-            seconds.append(time.process_time() - started)
-    return median(seconds)

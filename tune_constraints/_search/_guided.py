@@ -31,6 +31,8 @@ _CANDIDATES = 1600  # In all cells together, drawn afresh for each trial.
 _FEWEST_IN_A_CELL = 8
 _MOST_IN_A_CELL = 128
 _DRAWS = 100
+# At 1, some candidate among hundreds always looks best by luck, and good ones are seldom tried.
+_TEMPERATURE = 0.6
 _REFIT_AFTER = 1.1  # The kernel is fitted again once the observations have grown by this factor.
 
 
@@ -38,7 +40,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
     """Chooses a whole configuration before each trial, and gives Optuna its values one by one.
 
     For `goal: winner` it takes the best candidate of one random draw of the surface (Thompson
-    sampling), so a cell is tried as often as it may be the best. For `goal: axes` it takes the
+    sampling), so any cell that may be the best keeps getting trials. For `goal: axes` it takes the
     candidate that would tell most about the per-axis top-k means.
 
     Args:
@@ -109,7 +111,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         if self._spec.search.goal == "axes":
             merit = tuned.information(list(axis_groups(self._cells).values()), PAPER_K)
         else:
-            merit = tuned.levels[0].ravel()
+            merit = tuned.tempered_draw(_TEMPERATURE)
         return [tuned.shortlist[at] for at in np.argsort(-merit)]
 
     def _observations(self, records: Sequence[TrialRecord]) -> list[Observation]:

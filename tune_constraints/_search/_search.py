@@ -131,9 +131,8 @@ class Search:
         covering = cover(
             self._cells, tried, spec.search.seed, pairs=spec.search.algorithm == "optuna"
         )
-        if not past and (spec.search.algorithm == "tpe" or spec.search.goal == "axes"):
-            # A second cover stands in for TPE's blind first draws, and shows each axis value in
-            # more than one company.
+        if not past and spec.search.algorithm != "random":
+            # A second cover shows each axis value in other company, before a sampler judges it.
             others = [cell for cell in self._cells if cell not in covering]
             covering += cover(others, (), spec.search.seed, pairs=False)
         constrained = [
