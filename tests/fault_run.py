@@ -69,7 +69,7 @@ def fault_run(folder, kills, seed):
     # Workers leave a line for each evaluation. Only epochs under way at a kill may run twice.
     evaluations = len((folder / "evaluations").read_text().splitlines())
     completed = [record for record in records if record.status == "completed"]
-    needed = len(reports) + sum(3 if record.cell.is_baseline else 1 for record in completed)
+    needed = len(reports) + 3 * len(completed)  # On test data, and on both splits enforced.
     assert needed <= evaluations <= needed + 4 * WORKERS * kills
     plan, loaded = plan_and_load(toy_spec())
     for record in records:
