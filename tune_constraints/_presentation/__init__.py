@@ -1,6 +1,7 @@
 """Presenting tables, for the report and the commands: text formats, files and narrow views."""
 
 from tune_constraints._presentation._files import to_parquet, write_file
+from tune_constraints._presentation._labels import settings_that_differ, value_text
 from tune_constraints._presentation._text import (
     cells_of,
     latex_table,
@@ -17,8 +18,9 @@ from tune_constraints._presentation._text import (
 )
 from tune_constraints._presentation.views._compare import compare_views
 from tune_constraints._presentation.views._effects import effects_views
+from tune_constraints._presentation.views._gains import gains_view
 from tune_constraints._presentation.views._top import top_views
-from tune_constraints._presentation.views._tradeoffs import beta_span, ranges_view
+from tune_constraints._presentation.views._tradeoffs import beta_span, ranges_view, tradeoff_views
 from tune_constraints._presentation.views._trials import trials_view, trouble_view
 from tune_constraints._presentation.views._verdict import (
     choice_lines,
@@ -37,6 +39,7 @@ __all__ = [
     "confirm_view",
     "describe",
     "effects_views",
+    "gains_view",
     "latex_table",
     "latex_text",
     "markdown_table",
@@ -45,6 +48,7 @@ __all__ = [
     "one_line",
     "plain_notes",
     "ranges_view",
+    "settings_that_differ",
     "to_csv",
     "to_json",
     "to_latex",
@@ -52,9 +56,11 @@ __all__ = [
     "to_parquet",
     "to_plain",
     "top_views",
+    "tradeoff_views",
     "trials_view",
     "trouble_view",
     "unguard",
+    "value_text",
     "verdict_view",
     "write_file",
 ]

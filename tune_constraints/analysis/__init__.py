@@ -9,6 +9,7 @@ from tune_constraints.analysis.reading._results import load_results
 from tune_constraints.analysis.reading._scores import objective_of
 from tune_constraints.analysis.statistics._compare import compare
 from tune_constraints.analysis.statistics._effects import effects
+from tune_constraints.analysis.statistics._gains import gains
 from tune_constraints.analysis.statistics._importances import importances
 from tune_constraints.analysis.statistics._intervals import Estimate
 from tune_constraints.analysis.statistics._summary import Summary, summary
@@ -26,6 +27,7 @@ __all__ = [
     "compare",
     "effects",
     "export_study",
+    "gains",
     "importances",
     "load_results",
     "objective_of",

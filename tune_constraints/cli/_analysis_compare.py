@@ -12,9 +12,18 @@ def compare(
     sources: Sources,
     metric: Annotated[
         list[str] | None,
-        typer.Option(help="A numeric column; may be repeated. By default the main test figures."),
+        typer.Option(
+            help="A numeric column, or gain; may be repeated. By default the test figures."
+        ),
     ] = None,
-    against: Annotated[str, typer.Option(metavar="CELL", help="A cell or a config id.")] = "none",
+    against: Annotated[
+        str,
+        typer.Option(metavar="VALUE", help="A cell, a trial or a config id; or a value of --axis."),
+    ] = "none",
+    axis: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Compare the best of each value of this column."),
+    ] = None,
     beta: Beta = None,
     query: Query = None,
     format: Formats = None,
@@ -24,14 +33,16 @@ def compare(
     from tune_constraints import _presentation, analysis
 
     trials = analysis.load_results(*sources, beta=beta, query=query)
-    frame = analysis.compare(trials, metric, against=against)
+    frame = analysis.compare(trials, metric, against=against, axis=axis)
     emit(frame, format, output, _presentation.compare_views(frame))
 
 
 def effects(
     sources: Sources,
     axis: Axis = None,
-    metric: Annotated[str, typer.Option(help="A numeric column, such as test_score.")] = "score",
+    metric: Annotated[
+        str, typer.Option(help="A numeric column, such as test_score, or gain.")
+    ] = "score",
     beta: Beta = None,
     query: Query = None,
     format: Formats = None,

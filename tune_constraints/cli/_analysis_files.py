@@ -15,11 +15,13 @@ logger = logging.getLogger(__name__)
 Target = Annotated[Path, typer.Option("-o", "--output", help="Where to write.")]
 
 
-def report(sources: Sources, output: Target = Path("report.html"), beta: Beta = None) -> None:
+def report(
+    sources: Sources, output: Target = Path("report.html"), beta: Beta = None, query: Query = None
+) -> None:
     """Write the answer and its evidence as one HTML file."""
     from tune_constraints.analysis import write_report
 
-    logger.info("Wrote %s", write_report(*sources, output=output, beta=beta))
+    logger.info("Wrote %s", write_report(*sources, output=output, beta=beta, query=query))
 
 
 def table(
@@ -49,10 +51,15 @@ def figures(
     k: K = 5,
     query: Query = None,
 ) -> None:
-    """Draw Song and Lee's Figures 1 to 6 into a folder."""
+    """Draw Song and Lee's Figures 1 to 6, and an ablation's gains, into a folder."""
     from tune_constraints.analysis import load_results, paper_figures, save_figures
+    from tune_constraints.core import InputError
 
-    drawn = paper_figures(load_results(*sources, beta=1, query=query), exploration=exploration, k=k)
+    try:
+        results = load_results(*sources, query=query)
+    except InputError:  # The sources' objectives may differ. Any other fault is raised again.
+        results = load_results(*sources, beta=1, query=query)
+    drawn = paper_figures(results, exploration=exploration, k=k)
     logger.info("Wrote %d files in %s", len(save_figures(drawn, output, format or "png")), output)
 
 

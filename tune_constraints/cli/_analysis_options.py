@@ -25,5 +25,10 @@ Formats = Annotated[
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", help="Write this file, not standard output.")
 ]
-Axis = Annotated[str | None, typer.Option(help="loss, exploration or integration; by default all.")]
+Axis = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN", help="An axis, a setting or an ablated key; by default the three axes."
+    ),
+]
 K = Annotated[int, typer.Option("-k", metavar="K", help="How many of a value's cells to average.")]

@@ -8,17 +8,18 @@ def pareto(
     sources: Sources, query: Query = None, format: Formats = None, output: Output = None
 ) -> None:
     """List the Pareto front of performance against violation."""
-    from tune_constraints import analysis
+    from tune_constraints import _presentation, analysis
 
-    trials = analysis.load_results(*sources, beta=1, query=query)
-    emit(analysis.pareto_front(trials), format, output)
+    front = analysis.pareto_front(analysis.load_results(*sources, beta=1, query=query))
+    emit(front, format, output, _presentation.tradeoff_views(front))
 
 
 def betas(
     sources: Sources, query: Query = None, format: Formats = None, output: Output = None
 ) -> None:
     """Give the range of beta over which each configuration wins."""
-    from tune_constraints import analysis
+    from tune_constraints import _presentation, analysis
 
     trials = analysis.load_results(*sources, beta=1, query=query)
-    emit(analysis.beta_ranges(trials, sources=sources), format, output)
+    ranges = analysis.beta_ranges(trials, sources=sources)
+    emit(ranges, format, output, _presentation.tradeoff_views(ranges))

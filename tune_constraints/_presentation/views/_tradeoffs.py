@@ -1,4 +1,4 @@
-"""The table of `beta_ranges`."""
+"""The tables of `pareto_front` and `beta_ranges`."""
 
 import math
 
@@ -8,6 +8,13 @@ import pandas as pd
 def beta_span(low: float, high: float) -> str:
     """A range of beta in words. `high` may be infinite."""
     return f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}"
+
+
+def tradeoff_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """A titled table for each task, whose rows are named by their settings."""
+    names = ["beta_from", "beta_to", "cell", "trial", "confirmed", "performance", "violation"]
+    shown = [name for name in (*names, "settings") if name in table]
+    return [(str(task), rows[shown]) for task, rows in table.groupby("task", sort=False)]
 
 
 def ranges_view(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,8 @@ import json
 
 import pandas as pd
 
-from tune_constraints._records import COMMON_SETTINGS, SETTING_COLUMNS
+from tune_constraints._presentation._labels import value_text
+from tune_constraints._records import COMMON_SETTINGS, CONDITION_COLUMNS, SETTING_COLUMNS
 
 
 def trials_view(results: pd.DataFrame) -> pd.DataFrame:
@@ -18,10 +19,21 @@ def trials_view(results: pd.DataFrame) -> pd.DataFrame:
     figures = ["performance", "violation", "h_beta"]
     if results["objective_max_violation"].notna().any():
         figures.append("score")
-    names = ["trial", "cell", *varying, "status", "epoch" if "epoch" in results else "epochs"]
+    ablated = json.loads(results.attrs[CONDITION_COLUMNS])
+    ablated = [key for key in ablated if key not in varying]
+    names = [
+        "trial",
+        *ablated,
+        "cell",
+        *varying,
+        "status",
+        "epoch" if "epoch" in results else "epochs",
+    ]
     view = results.reindex(columns=[*names, *figures, "test_h_beta", "error"])
     for name in view[varying].select_dtypes("float").columns:
         view[name] = view[name].map("{:.3g}".format, na_action="ignore")
+    for key in ablated:
+        view[key] = view[key].astype(object).map(value_text, na_action="ignore")
     view["error"] = view["error"].str.slice(0, 80)
     return view.dropna(axis="columns", how="all") if len(view) else view
 

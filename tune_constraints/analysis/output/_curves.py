@@ -7,7 +7,12 @@ import pandas as pd
 
 from tune_constraints._records import AXES, BASELINE, STANDARD
 from tune_constraints.analysis.output._plots import GREY, colour, label, legend, panels, place_of
-from tune_constraints.analysis.reading._columns import axis_values, in_paper_order, settings
+from tune_constraints.analysis.reading._columns import (
+    axis_values,
+    conditions,
+    in_paper_order,
+    settings,
+)
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 if TYPE_CHECKING:
@@ -72,7 +77,7 @@ def log_names(history: pd.DataFrame) -> list[str]:
     have it too, or that it is also measured on test data.
     """
     numbers = history.select_dtypes("number").dropna(axis="columns", how="all")
-    others = {*STANDARD, *settings(history)}
+    others = {*STANDARD, *settings(history), *conditions(history)}
     baselines = numbers[history["loss"] == BASELINE]
     by_word: dict[str, list[str]] = {}
     for name in numbers.columns:

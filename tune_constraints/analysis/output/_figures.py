@@ -1,5 +1,6 @@
-"""Song and Lee's Figures 1 to 6, and the Pareto front, for any sweep."""
+"""Song and Lee's Figures 1 to 6, the Pareto front and the gains, for any sweep."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,17 +11,21 @@ import pandas as pd
 from tune_constraints._presentation import write_file
 from tune_constraints._records import AXES, BASELINE
 from tune_constraints._wording import unknown
+from tune_constraints.analysis.output._gain_figures import gain_figures
 from tune_constraints.analysis.output._plots import (
     GREY,
     colour,
     label,
     legend,
+    marker,
     panels,
     place_of,
     render,
+    title,
 )
 from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
 from tune_constraints.analysis.reading._results import PathLike
+from tune_constraints.analysis.statistics._gains import ablated_keys
 from tune_constraints.analysis.statistics._intervals import estimate
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._top import DEFAULT_K, check_k
@@ -33,7 +38,6 @@ if TYPE_CHECKING:
 
 BAR_BETAS = (0.3, 1.0, 3.0)
 LINE_BETAS = (0.1, 0.17, 0.3, 0.55, 1.0, 1.7, 3.0, 5.5, 10.0)
-_MARKERS = "osD^v<>P"
 _FORMATS = ("png", "svg", "pdf")
 
 
@@ -44,10 +48,12 @@ def paper_figures(
 
     Figures 1 to 3 are bars by integration and loss at one `exploration` (by default the one with
     the most cells, then the most samples) for beta 0.3, 1 and 3. Figures 4 to 6 are each axis's
-    top-k mean against beta. The last is the Pareto front.
+    top-k mean against beta. Then come the Pareto front and, as `gain-KEY`, the gain over the
+    baseline against each numeric key that the sweep ablates.
     """
     check_k(k)
-    found = [ranking for ranking in rankings(results, beta=1) if len(ranking.constrained)]
+    every = rankings(results, beta=1)
+    found = [ranking for ranking in every if len(ranking.constrained)]
     if not found:
         raise InputError("no trial with a constraint loss has completed: there is nothing to draw")
     known = in_paper_order(pd.concat([axis_values(r.constrained, "exploration") for r in found]))
@@ -66,7 +72,18 @@ def paper_figures(
     figures["pareto"], axes = panels(len(found), 4.8, 3.8)
     for panel, ranking in zip(axes, found, strict=True):
         draw_front(panel, ranking)
+    if ablated_keys(every):
+        for key, figure in gain_figures(_by_own_objective(results)).items():
+            figures["gain-" + re.sub(r"[^\w.-]", "_", key)] = figure
     return figures
+
+
+def _by_own_objective(results: pd.DataFrame) -> list[Ranking]:
+    """The rankings that the report has, or those at beta 1 if the sources' objectives differ."""
+    try:
+        return rankings(results, quiet=True)
+    except InputError:
+        return rankings(results, beta=1, quiet=True)
 
 
 def save_figures(
@@ -123,7 +140,7 @@ def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
     panel.use_sticky_edges = ranking.baseline is None
     panel.set_xticks(range(len(integrations)), map(label, integrations), fontsize="small")
     panel.set_xlim(-0.6, len(integrations) - 0.4)
-    panel.set_title(label(f"{ranking.task}, {exploration}, beta = {ranking.objective.beta:g}"))
+    panel.set_title(title(f"{ranking.task}, {exploration}, beta = {ranking.objective.beta:g}"))
     panel.set_ylabel("test H-beta" if ranking.split else "H-beta")
     legend(panel, 4)
 
@@ -143,7 +160,7 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
             name += f" (n={sizes[value]})"
         style = {
             "color": colour(index),
-            "marker": _MARKERS[index % len(_MARKERS)],
+            "marker": marker(index),
             "markersize": 3.5,
         }
         panel.plot(table.columns, table.loc[value], label=name, **style)  # type: ignore[arg-type]
@@ -153,7 +170,7 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
     panel.set_xscale("log")
     panel.set_xticks(LINE_BETAS[::2], [f"{beta:g}" for beta in LINE_BETAS[::2]])
     panel.minorticks_off()
-    panel.set(title=label(f"{ranking.task}, by {axis}"), xlabel="beta")
+    panel.set(title=title(f"{ranking.task}, by {axis}"), xlabel="beta")
     figure = "validation H-beta" if ranking.split else "H-beta"
     panel.set_ylabel(f"top-{k} mean of {figure}")
     legend(panel)
@@ -162,7 +179,7 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
 def draw_front(panel: "Axes", ranking: Ranking) -> None:
     configs, front = ranking.configs, front_of(ranking)
     lost, baseline = configs["lost"] > 0, configs["loss"] == BASELINE
-    for name, rows, marker, shade, size in (
+    for name, rows, shape, shade, size in (
         ("configuration", configs[~lost & ~baseline], "o", "#b9bec7", 12),
         ("collapsed or diverged", configs[lost], "x", colour(4), 14),
         ("front", front, "o", colour(0), 22),
@@ -171,9 +188,9 @@ def draw_front(panel: "Axes", ranking: Ranking) -> None:
     ):
         if len(rows):
             points = rows["violation"], rows["performance"]
-            panel.scatter(*points, size, shade, marker=marker, label=name, zorder=2)
+            panel.scatter(*points, size, shade, marker=shape, label=name, zorder=2)
     panel.step(front["violation"], front["performance"], where="post", color=colour(0), zorder=1)
     if ranking.objective.max_violation is not None:
         panel.axvline(ranking.objective.max_violation, color=GREY, linestyle="--", label="limit")
-    panel.set(title=label(ranking.task), xlabel="violation", ylabel="performance")
+    panel.set(title=title(ranking.task), xlabel="violation", ylabel="performance")
     legend(panel)

@@ -16,6 +16,7 @@ from tune_constraints._presentation import (
 from tune_constraints._records import BASELINE, CELL
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
+from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import estimate
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.core import InputError
@@ -47,7 +48,8 @@ def paper_table(
     if not found:
         raise InputError("no trial has completed, so there is no table to make")
     if format == "csv":
-        return to_csv(pd.concat([_cells(ranking) for ranking in found]))
+        cells = pd.concat([_cells(ranking) for ranking in found], ignore_index=True)
+        return to_csv(with_conditions(cells, (ranking.context for ranking in found)))
     return "\n".join(map(_markdown if format == "markdown" else _latex, map(grid_of, found)))
 
 

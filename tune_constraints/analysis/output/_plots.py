@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
 GREY = "#8a8f98"
+_MARKERS = "osD^v<>P"
+_TITLE_WIDTH = 42  # Characters, in the narrowest panel.
 
 
 def _fixed_places() -> dict[str, int]:
@@ -39,6 +42,10 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+def marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
+
+
 def place_of(value: str, values: list[str]) -> int:
     """An axis value's colour and marker. The paper's values keep theirs in every panel."""
     if value in _PLACES:
@@ -51,6 +58,11 @@ def label(text: str) -> str:
     """Text that Matplotlib neither reads as mathematics nor leaves out of a legend."""
     text = one_line(text).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
+
+
+def title(text: str) -> str:
+    """A `label` on as many lines as a panel's width needs: a condition's name is long."""
+    return textwrap.fill(label(text), _TITLE_WIDTH, break_on_hyphens=False)
 
 
 def panels(count: int, width: float = 4.2, height: float = 3.3) -> "tuple[Figure, list[Axes]]":

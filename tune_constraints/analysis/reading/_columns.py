@@ -1,4 +1,4 @@
-"""Which columns of a results table are settings, and the order of them all."""
+"""Which columns of a results table are settings or conditions, and the order of them all."""
 
 import json
 
@@ -9,6 +9,7 @@ from tune_constraints._records import (
     BASELINE,
     CELL,
     COMMON_SETTINGS,
+    CONDITION_COLUMNS,
     IDENTITY,
     OUTCOME,
     PAPER_VALUES,
@@ -55,18 +56,27 @@ def settings(results: pd.DataFrame) -> list[str]:
     return [name for name in dict.fromkeys(found) if name in results and name not in STANDARD]
 
 
-def _declared(results: pd.DataFrame) -> list[str]:
-    if SETTING_COLUMNS not in results:
+def conditions(results: pd.DataFrame) -> list[str]:
+    """The columns of the keys that the rows' sweeps ablate, which `condition_columns` names."""
+    if CONDITION_COLUMNS in results:
+        names = _declared(results, CONDITION_COLUMNS)
+    else:
+        names = json.loads(results.attrs.get(CONDITION_COLUMNS, "[]"))
+    return [name for name in dict.fromkeys(names) if name in results and name not in STANDARD]
+
+
+def _declared(results: pd.DataFrame, column: str = SETTING_COLUMNS) -> list[str]:
+    if column not in results:
         return []
     names: list[str] = []
-    for text in sorted(map(str, results[SETTING_COLUMNS].dropna().unique())):
+    for text in sorted(set(map(str, results[column].dropna().unique())) - {""}):
         try:
             listed = json.loads(text)
         except ValueError:
             listed = None
         if not isinstance(listed, list) or not all(isinstance(name, str) for name in listed):
             raise InputError(
-                f'{SETTING_COLUMNS} must be a JSON list of columns, such as ["lr", "hidden"], '
+                f'{column} must be a JSON list of columns, such as ["lr", "hidden"], '
                 f"found {text!r:.100}"
             )
         names += listed
@@ -82,7 +92,8 @@ def _undeclared(results: pd.DataFrame) -> list[str]:
     """
     if "config" not in results:
         return []
-    columns = [name for name in results.columns if isinstance(name, str)]
+    ablated = conditions(results)
+    columns = [name for name in results.columns if isinstance(name, str) and name not in ablated]
     if {"loss", "integration", "status"} <= set(columns):
         loss, integration, status = map(columns.index, ("loss", "integration", "status"))
         between = columns[integration + 1 : status]
@@ -92,7 +103,7 @@ def _undeclared(results: pd.DataFrame) -> list[str]:
 
 
 def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
-    """Identity, configuration, outcome, other metrics, and last where each row came from.
+    """Identity, condition, configuration, outcome, other metrics, and where each row came from.
 
     The result names its settings. Rows that already do so keep their own lists, as one sweep's
     setting may be another's metric.
@@ -104,10 +115,12 @@ def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
     else:
         listed = pd.Series(json.dumps(names), results.index, dtype="str")
     results = results.assign(**{SETTING_COLUMNS: listed})
-    first = dict.fromkeys([*IDENTITY, *CELL, *names, *OUTCOME])
+    ablated = conditions(results)
+    first = dict.fromkeys([*IDENTITY, *ablated, *CELL, *names, *OUTCOME])
     middle = [name for name in results.columns if name not in first and name not in PROVENANCE]
     arranged = results[[name for name in (*first, *middle, *PROVENANCE) if name in results]]
     arranged.attrs[SETTING_COLUMNS] = json.dumps(names)
+    arranged.attrs[CONDITION_COLUMNS] = json.dumps(ablated)
     return arranged
 
 

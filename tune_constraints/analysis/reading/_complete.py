@@ -11,6 +11,7 @@ from tune_constraints.analysis.reading._columns import (
     STATUSES,
     arrange,
     cell_names,
+    conditions,
     settings,
 )
 from tune_constraints.core import InputError
@@ -101,7 +102,7 @@ def _name_configurations(frame: pd.DataFrame, names: list[str]) -> list[str]:
 
     Returns the columns that turned out to be settings.
     """
-    keys = ["task", "setup", "cell", *names]
+    keys = ["task", "setup", *conditions(frame), "cell", *names]
     seeded = frame["seed"].notna()
     if frame[seeded].duplicated([*keys, "stage", "seed"]).any():
         taken = {*keys, *CELL, "config", "trial", "seed", "stage", "status", "error", "sweep"}

@@ -17,6 +17,7 @@ from tune_constraints._records import (
     BASELINE,
     CELL,
     COMMON_SETTINGS,
+    CONDITION_COLUMNS,
     IDENTITY,
     OUTCOME,
     PROVENANCE,
@@ -24,7 +25,13 @@ from tune_constraints._records import (
     digest,
 )
 from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import SAMPLING, STAGES, STATUSES, VALUE_ORDER
+from tune_constraints.analysis.reading._columns import (
+    SAMPLING,
+    STAGES,
+    STATUSES,
+    VALUE_ORDER,
+    conditions,
+)
 from tune_constraints.analysis.reading._complete import REQUIRED, complete
 from tune_constraints.core import InputError
 
@@ -36,7 +43,8 @@ _RATES = [
 ]
 _COUNTS = ("samples", "seed", "seeds", "epoch", "epochs", "items", "test_items")
 _FLAGS = ("collapsed", "test_collapsed", "objective_use_bound")
-_TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", SETTING_COLUMNS)
+_LISTS = (SETTING_COLUMNS, CONDITION_COLUMNS)
+_TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", *_LISTS)
 _KNOWN = {*IDENTITY, *CELL, *COMMON_SETTINGS, *OUTCOME, *PROVENANCE, *_RATES, *_COUNTS, *_FLAGS}
 _PERCENT_MARKS = (" (%)", "(%)", " [%]", " %", "%")
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
@@ -78,6 +86,9 @@ def read_results_table(path: Path) -> pd.DataFrame:
         row = columns["task"].isna().idxmax()
         raise InputError(f"{table.where(row)}: task is empty. Give it on every row")
     frame = pd.DataFrame(columns)
+    for key in conditions(frame):
+        if key in table.columns:
+            frame[key] = _condition_column(frame[key], _values(table, key))
     return complete(frame.assign(**{k: v for k, v in defaults.items() if k not in columns}))
 
 
@@ -88,9 +99,13 @@ def _our_name(header: str) -> str:
     return name if name in _KNOWN else unguard(header)
 
 
-def _read_column(table: Table, header: str, name: str, decimal_comma: bool) -> pd.Series:
+def _values(table: Table, header: str) -> list[Any]:
     values = [row[header] for row in table.rows]
-    values = [json.dumps(v, default=str) if isinstance(v, list | dict) else v for v in values]
+    return [json.dumps(v, default=str) if isinstance(v, list | dict) else v for v in values]
+
+
+def _read_column(table: Table, header: str, name: str, decimal_comma: bool) -> pd.Series:
+    values = _values(table, header)
 
     def parsed(parse: Callable[[Any], Any], dtype: str) -> pd.Series:
         known: dict[Any, Any] = {}
@@ -123,6 +138,15 @@ def _read_column(table: Table, header: str, name: str, decimal_comma: bool) -> p
     if {str(value).lower() for value in values} <= {"true", "false", "", "none"}:
         return parsed(_flag, "boolean")
     return parsed(_text, "str")
+
+
+def _condition_column(read: pd.Series, written: list[Any]) -> pd.Series:
+    """An ablated key's values, among which `none` is a word and 500 is a whole number."""
+    texts = pd.Series(map(_text, written), dtype="str")
+    if texts[read.isna()].notna().any():
+        return texts
+    is_whole = read.dtype == float and (read.dropna() % 1 == 0).all() and read.abs().max() < 2**63
+    return read.astype("Int64") if is_whole else read
 
 
 def _text(value: Any) -> str | None:

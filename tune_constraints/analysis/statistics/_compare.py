@@ -2,13 +2,19 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from tune_constraints._presentation import settings_that_differ, value_text
 from tune_constraints._records import BASELINE
 from tune_constraints._wording import unknown
+from tune_constraints.analysis.statistics._axis import Comparison, comparisons
+from tune_constraints.analysis.statistics._conditions import with_columns, with_conditions
 from tune_constraints.analysis.statistics._intervals import Estimate, calls, difference, estimate
+from tune_constraints.analysis.statistics._measure import baseline_note, measure
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.core import InputError
 
@@ -31,30 +37,52 @@ _COLUMNS = [
     "difference_high",
     "p",
     "verdict",
+    "settings",
 ]
+
+
+class _Entry(NamedTuple):
+    """A configuration of `ranking`, whose gain is over the baseline of `whole`."""
+
+    ranking: Ranking
+    config: str
+    whole: Ranking
 
 
 def compare(
     results: pd.DataFrame,
     metrics: str | Sequence[str] | None = None,
     *,
-    against: str = BASELINE,
+    against: str | float = BASELINE,
     beta: float | None = None,
+    axis: str | None = None,
 ) -> pd.DataFrame:
     """The winner and the confirmed configurations (without any, each cell's best), in order.
 
     Args:
-        metrics: Numeric columns. By default performance, violation and score, on test data.
-        against: The cell (by its best configuration) or the `config` to subtract.
+        metrics: Numeric columns, or `gain`, `test_gain` or `COLUMN_gain` for the difference from
+            the condition's own baseline. By default performance, violation and score, on test data.
+        against: The cell (by its best configuration), `config` or `trial` to subtract. With `axis`,
+            one of its values: by default the baseline, or across conditions the first value.
+        axis: Compare the values of this column, each by its best constrained configuration on
+            validation data. The table then also has `axis` and `value`.
 
     Returns:
         For each task, metric and configuration: `n` seeds that have the metric, `lost` seeds that
         diverged or collapsed, `mean`, `std`, and a 95% interval from `low` to `high`; then the
         `difference`, paired by seed, with its own interval and `p`. `verdict` is `higher`, `lower`
-        or `too close to call`, and allows for the number of configurations compared.
+        or `too close to call`, and allows for the number of configurations compared. `settings`
+        has those in which the configurations differ, and each ablated key has a column.
     """
     found = rankings(results, beta)
     names = [metrics] if isinstance(metrics, str) else metrics
+    for ranking in found:
+        for metric in names or []:
+            if note := baseline_note(ranking, metric):
+                logger.warning("%s", note)
+    if axis is not None:
+        return _compare_values(comparisons(found, axis), axis, names, against)
+    against = str(against)
     if against != BASELINE and all(_reference(ranking, against) is None for ranking in found):
         cells = dict.fromkeys(cell for ranking in found for cell in ranking.configs["cell"])
         raise InputError(unknown("cell to compare against", against, cells))
@@ -63,13 +91,15 @@ def compare(
         if _reference(ranking, against) is None:
             logger.warning("%s: no trial of %s completed: no differences.", ranking.task, against)
         rows += compare_table(ranking, names, against).to_dict("records")
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in found))
 
 
 def _reference(ranking: Ranking, against: str) -> str | None:
     if against in ranking.configs.index:
         return against
-    return next(iter(ranking.tuned.index[ranking.tuned["cell"] == against]), None)
+    of_cell = ranking.tuned.index[ranking.tuned["cell"] == against]
+    of_trial = ranking.trials.loc[ranking.trials["trial"] == against, "config"]
+    return next((c for c in (*of_cell, *of_trial) if c in ranking.configs.index), None)
 
 
 def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str) -> pd.DataFrame:
@@ -77,38 +107,95 @@ def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str)
     confirmed = configs["confirmed"]
     shown = confirmed if confirmed.any() else configs.index.isin(ranking.tuned.index)
     winner = ranking.winner.config if ranking.winner else None
-    configs = configs[shown | configs.index.isin([reference, winner])]
-    rows = []
-    for metric in metrics or [ranking.split + m for m in ("performance", "violation", "score")]:
-        samples = [ranking.sample(config, metric) for config in configs.index]
+    chosen = list(configs.index[shown | configs.index.isin([reference, winner])])
+    entries = [_Entry(ranking, config, ranking) for config in chosen]
+    place = None if reference is None else chosen.index(reference)
+    labels = settings_that_differ([ranking.params(config) for config in chosen])
+    rows = [
+        row | {"task": ranking.task, "against": against, "settings": labels[index]}
+        for index, row in _rows(entries, place, metrics)
+    ]
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _compare_values(
+    found: list[Comparison], axis: str, metrics: Sequence[str] | None, against: str | float
+) -> pd.DataFrame:
+    known = dict.fromkeys(level.value for comparison in found for level in comparison.levels)
+    wanted = against if isinstance(against, str) else value_text(against)
+    if wanted not in known:
+        with suppress(ValueError):
+            wanted = value_text(float(wanted))  # 1e-3 for 0.001.
+    if found and wanted not in (*known, BASELINE):
+        raise InputError(unknown(f"{axis} to compare against", against, known))
+    rows, conditions = [], []
+    for comparison in found:
+        entries, reference = _best_of_each(comparison), wanted
+        wholes = list({level.whole: None for level in comparison.levels})
+        if wanted not in known:
+            is_within = len(wholes) == 1 and axis not in wholes[0].context.condition
+            if is_within and wholes[0].baseline is not None:
+                entries[BASELINE] = _Entry(wholes[0], wholes[0].baseline, wholes[0])
+            else:
+                reference = next(iter(entries), wanted)
+        notes = list(comparison.notes)
+        if reference not in entries:
+            notes.append(f"No usable trial has the {axis} {reference}: no differences.")
+        for note in notes:
+            logger.warning("%s: %s", comparison.context, note)
+        values, chosen = list(entries), list(entries.values())
+        place = values.index(reference) if reference in entries else None
+        shared = {"task": str(comparison.context), "axis": axis, "against": reference}
+        labels = settings_that_differ([entry.ranking.params(entry.config) for entry in chosen])
+        for index, row in _rows(chosen, place, metrics):
+            rows.append(row | shared | {"value": values[index], "settings": labels[index]})
+            conditions.append(chosen[index].whole.context.condition)
+    table = pd.DataFrame(rows, columns=["task", "axis", "value", *_COLUMNS[1:]])
+    return with_columns(table, conditions)
+
+
+def _best_of_each(comparison: Comparison) -> dict[str, _Entry]:
+    """By value, its best constrained configuration, or its baseline if it has tried no other."""
+    entries = {}
+    for level in comparison.levels:
+        ranking = level.ranking
+        only_baselines = (ranking.trials["loss"] == BASELINE).all()
+        config = ranking.baseline if only_baselines else ranking.best_constrained
+        if config is not None:
+            entries[level.value] = _Entry(ranking, config, level.whole)
+    return entries
+
+
+def _rows(
+    entries: list[_Entry], reference: int | None, metrics: Sequence[str] | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """For each metric, each entry's place and figures. `reference` is the place to subtract."""
+    split = "test_" if all(entry.whole.split for entry in entries) else ""
+    for metric in metrics or [split + m for m in ("performance", "violation", "score")]:
+        samples = [measure(ranking, config, metric, whole) for ranking, config, whole in entries]
         gaps = [
             Estimate(math.nan, 0)
-            if reference in (None, config)
-            else difference(sample, ranking.sample(str(reference), metric))
-            for config, sample in zip(configs.index, samples, strict=True)
+            if reference is None or reference == index
+            else difference(sample, samples[reference])
+            for index, sample in enumerate(samples)
         ]
-        for row, sample, gap, call in zip(
-            configs.itertuples(), samples, gaps, calls(gaps), strict=True
-        ):
-            own = estimate(sample)
-            rows.append(
-                {
-                    "task": ranking.task,
-                    "metric": metric,
-                    "cell": row.cell,
-                    "config": row.Index,
-                    "n": own.n,
-                    "lost": row.lost,
-                    "mean": own.mean,
-                    "std": own.std,
-                    "low": own.low,
-                    "high": own.high,
-                    "against": against,
-                    "difference": gap.mean,
-                    "difference_low": gap.low,
-                    "difference_high": gap.high,
-                    "p": gap.p,
-                    "verdict": call if gap.n else None,
-                }
-            )
-    return pd.DataFrame(rows, columns=_COLUMNS)
+        for index, (gap, call) in enumerate(zip(gaps, calls(gaps), strict=True)):
+            ranking, config, _ = entries[index]
+            own = estimate(samples[index])
+            row = {
+                "metric": metric,
+                "cell": ranking.configs.loc[config, "cell"],
+                "config": config,
+                "n": own.n,
+                "lost": ranking.configs.loc[config, "lost"],
+                "mean": own.mean,
+                "std": own.std,
+                "low": own.low,
+                "high": own.high,
+                "difference": gap.mean,
+                "difference_low": gap.low,
+                "difference_high": gap.high,
+                "p": gap.p,
+                "verdict": call if gap.n else None,
+            }
+            yield index, row

@@ -1,14 +1,19 @@
-"""The effect of one axis value against another, with the other two axes held equal."""
+"""The effect of one axis value against another, with all else held equal."""
 
 import logging
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import median_low
+from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import AXES, BASELINE
+from tune_constraints._presentation import value_text
+from tune_constraints._records import AXES, BASELINE, CELL
 from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
+from tune_constraints.analysis.reading._conditions import Context
+from tune_constraints.analysis.statistics._axis import Comparison, comparisons
+from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import (
     Estimate,
     Sample,
@@ -16,6 +21,7 @@ from tune_constraints.analysis.statistics._intervals import (
     contrast,
     estimate,
 )
+from tune_constraints.analysis.statistics._measure import baseline_note, measure
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 
 logger = logging.getLogger(__name__)
@@ -38,6 +44,8 @@ _COLUMNS = [
 
 Pairs = Sequence[tuple[str, str]]
 Matched = list[tuple[Sample, Sample]]
+ByValue = dict[str, dict[tuple[str, ...], Sample]]
+"""For each value of an axis, its figure at each place: what is held equal."""
 
 
 def effects(
@@ -53,6 +61,10 @@ def effects(
     Each cell takes part by its best configuration on validation data, whatever the `metric`.
 
     Args:
+        axis: By default each of the three. It may be a setting, or an ablated key, whose values
+            are matched on the cell and on the other ablated keys.
+        metric: A numeric column, or `gain`, `test_gain` or `COLUMN_gain` for the difference from
+            the condition's own baseline.
         pairs: Planned comparisons, such as `[("proj_con", "static")]`. By default every pair that
             has matched cells, with the higher value first.
 
@@ -62,16 +74,21 @@ def effects(
         `verdict` is `higher`, `lower` or `too close to call`, and allows for the number of pairs
         on that axis.
     """
-    axes_for(axis)
+    found = rankings(results, beta)
+    for ranking in found:
+        if note := baseline_note(ranking, metric):
+            logger.warning("%s", note)
+    if axis is not None and axis not in AXES:
+        return _effects_of_column(comparisons(found, axis), axis, metric, pairs)
     rows = []
-    for ranking in rankings(results, beta):
+    for ranking in found:
         table = effects_table(ranking, axis, metric, pairs)
         if pairs and table.empty:
             continue
         for note in effects_notes(ranking, table):
             logger.warning("%s: %s", ranking.task, note)
         rows += table.to_dict("records")
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in found))
 
 
 def effects_table(
@@ -79,44 +96,90 @@ def effects_table(
 ) -> pd.DataFrame:
     cells = ranking.tuned[ranking.tuned["loss"] != BASELINE]
     places = pd.DataFrame({axis: axis_values(cells, axis) for axis in AXES})
-    samples = {config: ranking.sample(config, metric) for config in cells.index}
+    samples = {config: measure(ranking, config, metric) for config in cells.index}
     rows = []
     for axis in axes_for(only):
-        by_value: dict[str, dict[tuple[str, ...], Sample]] = {}
+        by_value: ByValue = {value: {} for value in in_paper_order(places[axis])}
         others = [other for other in AXES if other != axis]
         for config, value, *rest in places[[axis, *others]].itertuples():
-            if samples[config].n:
-                by_value.setdefault(value, {})[tuple(rest)] = samples[config]
-        found, estimates = [], []
-        for value, versus in pairs or combinations(in_paper_order(places[axis]), 2):
-            first, second = by_value.get(value, {}), by_value.get(versus, {})
-            matched = [(first[place], second[place]) for place in first if place in second]
-            if not matched:
-                continue
-            if not pairs and sum(a.mean - b.mean for a, b in matched) < 0:
-                value, versus, matched = versus, value, [(b, a) for a, b in matched]
-            wins = sum(a.mean > b.mean for a, b in matched)
-            effect, seeds = _effect(matched)
-            estimates.append(effect)
-            found.append(
-                {
-                    "task": ranking.task,
-                    "axis": axis,
-                    "metric": metric,
-                    "value": value,
-                    "versus": versus,
-                    "cells": len(matched),
-                    "wins": wins,
-                    "seeds": seeds,
-                    "difference": effect.mean,
-                    "low": effect.low,
-                    "high": effect.high,
-                    "p": effect.p,
-                }
-            )
-        for row, call in zip(found, calls(estimates), strict=True):
-            rows.append(row | {"verdict": call})
+            by_value[value][tuple(rest)] = samples[config]
+        shared = {"task": ranking.task, "axis": axis, "metric": metric}
+        rows += [shared | row for row in _pairwise(by_value, pairs)]
     return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _effects_of_column(
+    found: list[Comparison], axis: str, metric: str, pairs: Pairs | None
+) -> pd.DataFrame:
+    """A setting's effect in each condition, or a condition's over all the other conditions."""
+    groups: dict[str, list[Comparison]] = {}
+    contexts = []
+    for comparison in found:
+        context = comparison.context
+        if any(axis in level.whole.context.condition for level in comparison.levels):
+            context = Context(context.task, context.origin)
+        contexts.append(context)
+        groups.setdefault(str(context), []).append(comparison)
+    if pairs:
+        pairs = [(value_text(value), value_text(versus)) for value, versus in pairs]
+    rows = []
+    for label, group in groups.items():
+        own = _pairwise(_cells_by_value(group, axis, metric), pairs)
+        rows += [{"task": label, "axis": axis, "metric": metric} | row for row in own]
+        notes = [note for comparison in group for note in comparison.notes]
+        if not own:
+            notes.append(f"No cell finished with two values of {axis}, so nothing can be matched.")
+        else:
+            parts = [level.ranking for comparison in group for level in comparison.levels]
+            notes += _fairness_notes(parts, pd.DataFrame(own))
+        for note in dict.fromkeys(notes):
+            logger.warning("%s: %s", label, note)
+    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), contexts)
+
+
+def _cells_by_value(group: list[Comparison], axis: str, metric: str) -> ByValue:
+    """Baselines take part only where nothing else was tried."""
+    levels = [(str(one.context), level) for one in group for level in one.levels]
+    only_baselines = all((level.ranking.trials["loss"] == BASELINE).all() for _, level in levels)
+    held_equal = [name for name in CELL if axis not in (name, "cell")]
+    by_value: ByValue = {}
+    for others, level in levels:
+        cells = level.ranking.tuned
+        if not only_baselines:
+            cells = cells[cells["loss"] != BASELINE]
+        for config, *cell in cells[held_equal].itertuples():
+            sample = measure(level.ranking, config, metric, level.whole)
+            by_value.setdefault(level.value, {})[(others, *map(str, cell))] = sample
+    return by_value
+
+
+def _pairwise(by_value: ByValue, pairs: Pairs | None) -> list[dict[str, Any]]:
+    """A row for each pair of values that have a place in common."""
+    rows, estimates = [], []
+    for value, versus in pairs or combinations(by_value, 2):
+        first, second = by_value.get(value, {}), by_value.get(versus, {})
+        matched = [(first[place], second[place]) for place in first if place in second]
+        matched = [(a, b) for a, b in matched if a.n and b.n]
+        if not matched:
+            continue
+        if not pairs and sum(a.mean - b.mean for a, b in matched) < 0:
+            value, versus, matched = versus, value, [(b, a) for a, b in matched]
+        effect, seeds = _effect(matched)
+        estimates.append(effect)
+        rows.append(
+            {
+                "value": value,
+                "versus": versus,
+                "cells": len(matched),
+                "wins": sum(a.mean > b.mean for a, b in matched),
+                "seeds": seeds,
+                "difference": effect.mean,
+                "low": effect.low,
+                "high": effect.high,
+                "p": effect.p,
+            }
+        )
+    return [row | {"verdict": call} for row, call in zip(rows, calls(estimates), strict=True)]
 
 
 def _effect(matched: Matched) -> tuple[Estimate, int]:
@@ -138,10 +201,14 @@ def _effect(matched: Matched) -> tuple[Estimate, int]:
 def effects_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
     if table.empty:
         return ["No two finished cells differ on just one axis, so there is nothing to match."]
+    return _fairness_notes([ranking], table)
+
+
+def _fairness_notes(found: list[Ranking], table: pd.DataFrame) -> list[str]:
     notes = []
-    trials = ranking.trials
+    trials = pd.concat([ranking.trials.assign(part=part) for part, ranking in enumerate(found)])
     searched = trials[(trials["stage"] == "search") & (trials["loss"] != BASELINE)]
-    tuning = searched.groupby("cell")["config"].nunique()
+    tuning = searched.groupby(["part", "cell"])["config"].nunique()
     if tuning.nunique() > 1 or (searched["status"] == "pruned").any():
         notes.append(
             f"The cells were not tuned alike ({tuning.min()} to {tuning.max()} configurations "

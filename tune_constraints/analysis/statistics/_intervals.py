@@ -126,6 +126,14 @@ def held_out(scores: Sequence[Sample], figures: Sequence[Sample], k: int = 1) ->
     return Sample.of(values) if len(values) > 1 else None
 
 
+def top_mean(scores: Sequence[Sample], k: int) -> Estimate:
+    """The mean of the first `k`, with an interval widened to allow for the luck of their choice."""
+    mean = contrast([(1 / len(scores[:k]), sample) for sample in scores[:k]])
+    repeated = [sample for sample in scores if sample.n > 1]
+    fair = held_out(repeated, repeated, k) if mean.has_interval else None
+    return mean.widened(estimate(fair) if fair else None)
+
+
 def calls(differences: Sequence[Estimate]) -> list[str]:
     """`higher`, `lower` or too close to call, by Benjamini and Hochberg's method over the family.
 

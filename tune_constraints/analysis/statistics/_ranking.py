@@ -20,6 +20,7 @@ from tune_constraints._records import (
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import STATUSES, settings
 from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._conditions import Context, split
 from tune_constraints.analysis.reading._results import last_epochs
 from tune_constraints.analysis.reading._scores import objective_of, with_scores
 from tune_constraints.analysis.statistics._intervals import Sample
@@ -32,9 +33,11 @@ LIMIT_MET = 0.5
 
 
 class Ranking:
-    """The trials of one task and set-up, ranked on validation data by `standings`.
+    """The trials of one task, set-up and condition, ranked on validation data by `standings`.
 
     Attributes:
+        task: Its label, such as `nli (task.rules=li)`.
+        context: What that label is made of.
         trials: Every row.
         counted: The rows that scores rest on: completed or diverged, and for a confirmed
             configuration its confirm seeds alone. `usable` marks those that did not collapse or
@@ -43,8 +46,11 @@ class Ranking:
             `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
     """
 
-    def __init__(self, task: str, trials: pd.DataFrame, objective: Objective) -> None:
+    def __init__(
+        self, task: str, trials: pd.DataFrame, objective: Objective, context: Context | None = None
+    ) -> None:
         self.task, self.trials, self.objective = task, trials, objective
+        self.context = context or Context(task)
         self.settings = settings(trials)
         rows = trials[trials["status"].isin(["completed", "diverged"]) & trials["score"].notna()]
         rows = rows[~rows.duplicated(["config", "stage", "seed"]) | rows["seed"].isna()]
@@ -92,7 +98,7 @@ class Ranking:
         search = rows["stage"] == "search"
         searched = rows["config"].isin(rows.loc[search & rows["usable"], "config"])
         rows = rows[search == searched].drop(columns="usable")
-        return Ranking(self.task, rows.assign(stage="search"), self.objective)
+        return Ranking(self.task, rows.assign(stage="search"), self.objective, self.context)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -118,6 +124,11 @@ class Ranking:
         return self.cells[self.cells["loss"] != BASELINE]
 
     @cached_property
+    def best_constrained(self) -> str | None:
+        """The best configuration that is not a baseline."""
+        return next(iter(self.ranked.index[self.ranked["loss"] != BASELINE]), None)
+
+    @cached_property
     def baseline(self) -> str | None:
         """The best configuration with the loss `none`; a collapsed one if there is no other."""
         found = self.configs[(self.configs["loss"] == BASELINE) & self.configs["violation"].notna()]
@@ -136,7 +147,7 @@ class Ranking:
     def at(self, beta: float) -> "Ranking":
         """The same trials, ranked by H-beta at `beta`."""
         objective = objective_of(self.trials, beta)
-        return Ranking(self.task, with_scores(self.trials, objective), objective)
+        return Ranking(self.task, with_scores(self.trials, objective), objective, self.context)
 
     @cached_property
     def split(self) -> str:
@@ -238,16 +249,13 @@ def _outcomes(rows: pd.DataFrame) -> list[Outcome]:
 def rankings(
     results: pd.DataFrame, beta: float | None = None, quiet: bool = False
 ) -> list[Ranking]:
-    """A ranking for each task. Set-ups of one task are kept apart, as `task (sweep)`."""
+    """A ranking for each task, with its set-ups and conditions kept apart."""
     frame = last_epochs(complete(results))
     objective = objective_of(frame, beta)
-    found = []
-    for task, rows in with_scores(frame, objective).groupby("task", sort=False):
-        setups = rows.groupby("setup", sort=False)
-        names = [", ".join(part["sweep"].unique()) for _, part in setups]
-        for name, (setup, part) in zip(names, setups, strict=True):
-            label = f"{task} ({name if names.count(name) == 1 else setup})"
-            found.append(Ranking(task if len(names) == 1 else label, part, objective))
+    found = [
+        Ranking(str(context), rows, objective, context)
+        for context, rows in split(with_scores(frame, objective))
+    ]
     if quiet:
         return found
     for ranking in found:

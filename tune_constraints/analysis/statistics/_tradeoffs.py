@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from tune_constraints._presentation import beta_span
+from tune_constraints._presentation import beta_span, settings_that_differ
 from tune_constraints.analysis.reading._results import PathLike
+from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of, lead_note
 
@@ -31,10 +32,18 @@ def pareto_front(results: pd.DataFrame) -> pd.DataFrame:
     Figures are means over seeds, in order of rising violation. A configuration with a diverged or
     collapsed seed is left off.
     """
+    found = rankings(results, beta=1)
+    return _joined(found, [front_of(ranking).reset_index() for ranking in found], _FIGURES)
+
+
+def _joined(found: list[Ranking], tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    """The table of each ranking in one, with their conditions and the `settings` that differ."""
     rows = []
-    for ranking in rankings(results, beta=1):
-        rows += front_of(ranking).reset_index().assign(task=ranking.task).to_dict("records")
-    return pd.DataFrame(rows, columns=["task", *_FIGURES])
+    for ranking, table in zip(found, tables, strict=True):
+        labels = settings_that_differ([ranking.params(config) for config in table["config"]])
+        rows += table.assign(task=ranking.task, settings=labels).to_dict("records")
+    joined = pd.DataFrame(rows, columns=["task", *columns, "settings"])
+    return with_conditions(joined, (ranking.context for ranking in found))
 
 
 def front_of(ranking: Ranking) -> pd.DataFrame:
@@ -57,12 +66,11 @@ def beta_ranges(results: pd.DataFrame, *, sources: Iterable[PathLike] = ()) -> p
             warning ends with the command that confirms the leader.
     """
     folders = folders_of(sources)
-    rows = []
-    for ranking in rankings(results, beta=1):
-        rows += ranges_of(ranking).to_dict("records")
+    found = rankings(results, beta=1)
+    for ranking in found:
         for note in range_notes(ranking, folders):
             logger.warning("%s: %s", ranking.task, note)
-    return pd.DataFrame(rows, columns=["task", "beta_from", "beta_to", *_FIGURES])
+    return _joined(found, list(map(ranges_of, found)), ["beta_from", "beta_to", *_FIGURES])
 
 
 def ranges_of(ranking: Ranking) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The page: each task's recommendation, then its sections."""
+"""The page: an overview of the conditions, each task's recommendation, then its sections."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +17,9 @@ from tune_constraints.analysis.output.report import (
     _trouble,
     _verdict,
 )
+from tune_constraints.analysis.output.report._overview import overview
 from tune_constraints.analysis.output.report._section import Evidence, Section, templates
+from tune_constraints.analysis.reading._query import select
 from tune_constraints.analysis.reading._results import PathLike, join, read_history, read_sources
 from tune_constraints.analysis.statistics._ranking import rankings
 from tune_constraints.analysis.statistics._unconfirmed import folders_of
@@ -37,25 +39,39 @@ SECTIONS: tuple[Callable[[Evidence], Section | None], ...] = (
 )
 """In the page's order. Each gives None for a task about which it has nothing to show."""
 
+_MOST_DRAWN = 3
+_DRAWN = (_cells.section, _tradeoffs.section, _training.section)
+"""The sections that are left out beyond `_MOST_DRAWN` conditions. Drawing is most of the time."""
 
-def write_report(*sources: PathLike, output: PathLike, beta: float | None = None) -> Path:
-    """Write the recommendation for each task of the sources, and the evidence, as one page."""
+
+def write_report(
+    *sources: PathLike, output: PathLike, beta: float | None = None, query: str | None = None
+) -> Path:
+    """Write the recommendation for each task of the sources, and the evidence, as one page.
+
+    Args:
+        query: Use only the trials for which this holds, such as those of one condition.
+    """
     loaded = read_sources(sources)
     history = read_history(loaded, beta)
     folders = folders_of(sources)
+    results = join(loaded, beta)
+    found = rankings(results if query is None else select(results, query), quiet=True)
     tasks = []
-    for number, ranking in enumerate(rankings(join(loaded, beta), quiet=True), 1):
+    for number, ranking in enumerate(found, 1):
         epochs = history.merge(ranking.trials[["sweep", "trial"]].drop_duplicates())
         tasks.append(Evidence(f"task{number}", ranking, epochs, loaded, folders))
-    chapters = [(task, _sections(task)) for task in tasks]
+    opening = overview(found)
+    is_brief = opening is not None and len(tasks) > _MOST_DRAWN
+    chapters = [(task, _sections(task, is_brief)) for task in tasks]
     page = (
         templates()
         .get_template("_page.html")
-        .render(tasks=tasks, chapters=chapters, sources=loaded)
+        .render(tasks=tasks, chapters=chapters, sources=loaded, overview=opening, is_brief=is_brief)
     )
     return write_file(output, page.encode(errors="replace"))
 
 
-def _sections(task: Evidence) -> list[Section]:
-    sections = (make(task) for make in SECTIONS)
+def _sections(task: Evidence, is_brief: bool) -> list[Section]:
+    sections = (make(task) for make in SECTIONS if not (is_brief and make in _DRAWN))
     return [section for section in sections if section is not None]
