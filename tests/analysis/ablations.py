@@ -49,7 +49,7 @@ def ablation():
                     "violation": 1 - score,
                     "test_performance": test,
                     "test_violation": 1 - test,
-                    "sweep": "labels",
+                    "sweep": f"labels/{limit}-{rules}",
                     "setup": f"setup{limit}{rules}",
                     "setting_columns": json.dumps(["logic", "lr"]),
                     "condition_columns": json.dumps([LIMIT, RULES]),

@@ -1,7 +1,7 @@
 """Presenting tables, for the report and the commands: text formats, files and narrow views."""
 
 from tune_constraints._presentation._files import to_parquet, write_file
-from tune_constraints._presentation._labels import settings_that_differ, value_text
+from tune_constraints._presentation._labels import setting_text, settings_that_differ
 from tune_constraints._presentation._text import (
     cells_of,
     latex_table,
@@ -48,6 +48,7 @@ __all__ = [
     "one_line",
     "plain_notes",
     "ranges_view",
+    "setting_text",
     "settings_that_differ",
     "to_csv",
     "to_json",
@@ -60,7 +61,6 @@ __all__ = [
     "trials_view",
     "trouble_view",
     "unguard",
-    "value_text",
     "verdict_view",
     "write_file",
 ]

@@ -10,7 +10,7 @@ from tune_constraints._records import CELL, Params
 _FEWEST_DIGITS, _MOST_DIGITS = 3, 17
 
 
-def value_text(value: Any, digits: int = 6) -> str:
+def setting_text(value: Any, digits: int = 6) -> str:
     """A setting's value as a sweep file spells it, whichever type its column has given it."""
     if pd.isna(value):
         return "null"
@@ -35,7 +35,7 @@ def settings_that_differ(configurations: Sequence[Params]) -> list[str]:
     distinct = len(table[keys].drop_duplicates())
     for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
         labels = [
-            ", ".join(f"{key}={value_text(own[key], digits)}" for key in keys if key in own)
+            ", ".join(f"{key}={setting_text(own[key], digits)}" for key in keys if key in own)
             for own in configurations
         ]
         if not keys or len(set(labels)) == distinct:

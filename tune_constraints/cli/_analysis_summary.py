@@ -43,7 +43,7 @@ def _print_conditions(tasks: "list[Summary]", folder: Path, console: Console) ->
     from tune_constraints._presentation import gains_view
 
     table = pd.concat([task.gains for task in tasks], ignore_index=True)
-    print_table(console, *gains_view(table, tasks[0].verdict.objective))
+    print_table(console, *gains_view(table, [task.verdict.objective for task in tasks]))
     print_notes(console, tasks[0].gains_notes)
     console.print()
     for task in tasks:

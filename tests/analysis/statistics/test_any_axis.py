@@ -60,6 +60,16 @@ def test_more_labels_raise_the_score_and_lower_the_gain(caplog):
     assert "on its own data" in caplog.text
 
 
+def test_each_condition_keeps_an_ablated_objective(caplog):
+    beta = RESULTS[RULES].map({"minervini": 1.0, "li": 3.0})
+    frame = RESULTS.assign(violation=0.0, objective_beta=beta, **{"objective.beta": beta})
+    frame["condition_columns"] = f'["{LIMIT}", "objective.beta"]'
+    rows = gains(frame.drop(columns=["test_performance", "test_violation"]).query("seed == 0"))
+    baselines = rows.query("metric == 'score'")["baseline"].head(2)
+    assert baselines.tolist() == pytest.approx([2 / 3, 10 / 11])
+    assert "each is scored by its own objective" in caplog.text
+
+
 def test_a_gain_without_a_baseline_is_unknown(caplog):
     table = compare(RESULTS[RESULTS["loss"] != "none"], "gain", axis=LIMIT)
     assert len(table) == 6 and table["mean"].isna().all()

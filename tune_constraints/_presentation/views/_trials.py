@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from tune_constraints._presentation._labels import value_text
+from tune_constraints._presentation._labels import setting_text
 from tune_constraints._records import COMMON_SETTINGS, CONDITION_COLUMNS, SETTING_COLUMNS
 
 
@@ -33,7 +33,7 @@ def trials_view(results: pd.DataFrame) -> pd.DataFrame:
     for name in view[varying].select_dtypes("float").columns:
         view[name] = view[name].map("{:.3g}".format, na_action="ignore")
     for key in ablated:
-        view[key] = view[key].astype(object).map(value_text, na_action="ignore")
+        view[key] = view[key].astype(object).map(setting_text, na_action="ignore")
     view["error"] = view["error"].str.slice(0, 80)
     return view.dropna(axis="columns", how="all") if len(view) else view
 

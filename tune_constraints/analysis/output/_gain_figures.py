@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tune_constraints._presentation import value_text
+from tune_constraints._presentation import setting_text
 from tune_constraints.analysis.output._plots import GREY, colour, label, marker, panels
 from tune_constraints.analysis.statistics._axis import Comparison, comparisons
 from tune_constraints.analysis.statistics._gains import MEASURES, ablated_keys, gain_of
@@ -43,7 +43,7 @@ def _figure(lines: list[Comparison], key: str, values: Sequence[float | None]) -
         _draw(panel, lines, split + name, places)
         panel.set_xticks(list(places.values()), list(places))
         panel.minorticks_off()
-        is_h_beta = name == "score" and found[0].objective.max_violation is None
+        is_h_beta = name == "score" and all(r.objective.max_violation is None for r in found)
         subject = f"{'test' if split else 'validation'} {'H-beta' if is_h_beta else name}"
         panel.set(xlabel=label(key), ylabel=f"{subject}, best minus baseline")
     if len(lines) > 1:
@@ -55,11 +55,11 @@ def _figure(lines: list[Comparison], key: str, values: Sequence[float | None]) -
 def _places(values: Sequence[float | None]) -> tuple[dict[str, float], bool]:
     """Each value's place, with null a step beyond the largest, and whether the scale is log."""
     numbers = sorted({value for value in values if value is not None and pd.notna(value)})
-    places = {value_text(number): float(number) for number in numbers}
+    places = {setting_text(number): float(number) for number in numbers}
     is_log = 0 < _LOG_SCALE_RATIO * numbers[0] <= numbers[-1]
     if any(map(pd.isna, values)):
         before, last = numbers[-2:]
-        places[value_text(None)] = last * last / before if is_log else 2 * last - before
+        places[setting_text(None)] = last * last / before if is_log else 2 * last - before
     return places, is_log
 
 

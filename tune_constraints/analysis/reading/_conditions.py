@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from tune_constraints._presentation import value_text
+from tune_constraints._presentation import setting_text
 from tune_constraints._records import CONDITION_COLUMNS
 from tune_constraints.analysis.reading._columns import conditions
 
@@ -37,7 +37,7 @@ class Context:
     @property
     def details(self) -> str:
         """The part of the label that tells it from the task's other rankings."""
-        parts = [f"{key}={value_text(self.condition[key])}" for key in self.differing]
+        parts = [f"{key}={setting_text(self.condition[key])}" for key in self.differing]
         return ", ".join([self.origin, *parts] if self.origin else parts)
 
     def __str__(self) -> str:
@@ -69,16 +69,13 @@ def _apart(rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _contexts(task: str, parts: list[pd.DataFrame]) -> list[Context]:
     found = [_condition(part) for part in parts]
-    origins = [
-        _ablated(part)["sweep"].iloc[0] if condition else ", ".join(part["sweep"].unique())
-        for part, condition in zip(parts, found, strict=True)
-    ]
+    origins = [_origin(part, bool(condition)) for part, condition in zip(parts, found, strict=True)]
     if len(set(origins)) == 1:
         origins = [""] * len(parts)
     contexts = []
     for origin, condition in zip(origins, found, strict=True):
         differing = [
-            key for key in condition if len({value_text(other.get(key)) for other in found}) > 1
+            key for key in condition if len({setting_text(other.get(key)) for other in found}) > 1
         ]
         contexts.append(Context(task, origin, condition, tuple(differing)))
     labels = list(map(str, contexts))
@@ -86,6 +83,14 @@ def _contexts(task: str, parts: list[pd.DataFrame]) -> list[Context]:
         context if labels.count(label) == 1 else replace(context, origin=part["setup"].iloc[0])
         for context, label, part in zip(contexts, labels, parts, strict=True)
     ]
+
+
+def _origin(rows: pd.DataFrame, is_condition: bool) -> str:
+    """The rows' sweeps. A condition's `sweep` is its own folder, inside that of the whole sweep."""
+    if not is_condition:
+        return ", ".join(rows["sweep"].unique())
+    sweep = str(_ablated(rows)["sweep"].iloc[0])
+    return sweep.rpartition("/")[0] or sweep
 
 
 def _condition(rows: pd.DataFrame) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tune_constraints._records import OBJECTIVE
-from tune_constraints.analysis.reading._columns import arrange, settings
+from tune_constraints.analysis.reading._columns import arrange, conditions, settings
 from tune_constraints.core import InputError, Objective, h_beta
 
 
@@ -30,6 +30,11 @@ def objective_of(results: pd.DataFrame, beta: float | None = None) -> Objective:
             "Give one beta to rank them all by: --beta B, or beta=B in Python"
         )
     return objectives[0]
+
+
+def ablates_objective(results: pd.DataFrame) -> bool:
+    """Whether each condition has an objective of its own."""
+    return any(key.partition(".")[0] == "objective" for key in conditions(results))
 
 
 def with_scores(results: pd.DataFrame, objective: Objective) -> pd.DataFrame:

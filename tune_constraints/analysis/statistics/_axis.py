@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from tune_constraints._presentation import value_text
+from tune_constraints._presentation import setting_text
 from tune_constraints._records import AXES, CELL, STANDARD
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
@@ -61,7 +61,7 @@ def comparisons(found: list[Ranking], axis: str) -> list[Comparison]:
         if names_sweeps:
             context = replace(context, origin="", task="all" if axis == "task" else context.task)
         if axis in whole.context.condition:
-            levels = [Level(value_text(whole.context.condition[axis]), whole, whole)]
+            levels = [Level(setting_text(whole.context.condition[axis]), whole, whole)]
         elif is_condition:
             continue
         else:
@@ -112,7 +112,7 @@ def _texts(trials: pd.DataFrame, axis: str, is_condition: bool) -> pd.Series:
         values = values.dropna()
     if pd.api.types.is_numeric_dtype(values):
         values = values.sort_values()
-    texts = values.astype(object).map(value_text)
+    texts = values.astype(object).map(setting_text)
     order = in_paper_order(texts) if axis in AXES else texts.unique()
     return texts.astype(pd.CategoricalDtype(order))
 

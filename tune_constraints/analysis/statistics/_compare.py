@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tune_constraints._presentation import settings_that_differ, value_text
+from tune_constraints._presentation import setting_text, settings_that_differ
 from tune_constraints._records import BASELINE
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.statistics._axis import Comparison, comparisons
@@ -122,10 +122,10 @@ def _compare_values(
     found: list[Comparison], axis: str, metrics: Sequence[str] | None, against: str | float
 ) -> pd.DataFrame:
     known = dict.fromkeys(level.value for comparison in found for level in comparison.levels)
-    wanted = against if isinstance(against, str) else value_text(against)
+    wanted = against if isinstance(against, str) else setting_text(against)
     if wanted not in known:
         with suppress(ValueError):
-            wanted = value_text(float(wanted))  # 1e-3 for 0.001.
+            wanted = setting_text(float(wanted))  # 1e-3 for 0.001.
     if found and wanted not in (*known, BASELINE):
         raise InputError(unknown(f"{axis} to compare against", against, known))
     rows, conditions = [], []

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from tune_constraints._presentation import value_text
+from tune_constraints._presentation import setting_text
 from tune_constraints.analysis.reading._conditions import Context
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 _RULE_KEYS = ("task.rules", "task.constraints")
-_EVALUATION_KEYS = ("task.name", "task.data.validation", "task.data.test", "objective")
+_EVALUATION_KEYS = ("task.name", "task.data.validation", "task.data.test")
 
 
 def with_conditions(table: pd.DataFrame, contexts: Iterable[Context]) -> pd.DataFrame:
@@ -26,11 +26,13 @@ def with_columns(table: pd.DataFrame, conditions: Sequence[object]) -> pd.DataFr
 
 def unlike_note(found: Sequence[Ranking], key: str) -> str | None:
     """A note if rankings that differ in `key` do not measure the same thing."""
-    if len({value_text(ranking.trials[key].iloc[0]) for ranking in found}) < 2:
+    if len({setting_text(ranking.trials[key].iloc[0]) for ranking in found}) < 2:
         return None
     measured = [_measured(ranking) for ranking in found if len(ranking.counted)]
     if _is_under(key, _RULE_KEYS) or len({groups for groups, _ in measured}) > 1:
         reason = "other rules change what violation means"
+    elif _is_under(key, ["objective"]):
+        reason = "each is scored by its own objective"
     elif _is_under(key, _EVALUATION_KEYS) or len({items for _, items in measured}) > 1:
         reason = "each is evaluated in its own way, or on its own data"
     else:
@@ -51,4 +53,4 @@ def _measured(ranking: Ranking) -> tuple[frozenset[str], str]:
     """The groups of rules that were measured, and on how many items."""
     groups = [name for name in ranking.counted if str(name).startswith("rho_")]
     items = ranking.counted["items"].max() if ranking.has("items") else None
-    return frozenset(filter(ranking.has, groups)), value_text(items)
+    return frozenset(filter(ranking.has, groups)), setting_text(items)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._presentation import value_text
+from tune_constraints._presentation import setting_text
 from tune_constraints._records import AXES, BASELINE, CELL
 from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
 from tune_constraints.analysis.reading._conditions import Context
@@ -121,7 +121,7 @@ def _effects_of_column(
         contexts.append(context)
         groups.setdefault(str(context), []).append(comparison)
     if pairs:
-        pairs = [(value_text(value), value_text(versus)) for value, versus in pairs]
+        pairs = [(setting_text(value), setting_text(versus)) for value, versus in pairs]
     rows = []
     for label, group in groups.items():
         own = _pairwise(_cells_by_value(group, axis, metric), pairs)

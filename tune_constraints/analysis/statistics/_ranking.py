@@ -22,7 +22,7 @@ from tune_constraints.analysis.reading._columns import STATUSES, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._conditions import Context, split
 from tune_constraints.analysis.reading._results import last_epochs
-from tune_constraints.analysis.reading._scores import objective_of, with_scores
+from tune_constraints.analysis.reading._scores import ablates_objective, objective_of, with_scores
 from tune_constraints.analysis.statistics._intervals import Sample
 from tune_constraints.core import InputError, Objective, h_beta
 
@@ -251,11 +251,11 @@ def rankings(
 ) -> list[Ranking]:
     """A ranking for each task, with its set-ups and conditions kept apart."""
     frame = last_epochs(complete(results))
-    objective = objective_of(frame, beta)
-    found = [
-        Ranking(str(context), rows, objective, context)
-        for context, rows in split(with_scores(frame, objective))
-    ]
+    shared = None if ablates_objective(frame) else objective_of(frame, beta)
+    found = []
+    for context, rows in split(frame):
+        objective = shared or objective_of(rows, beta)
+        found.append(Ranking(str(context), with_scores(rows, objective), objective, context))
     if quiet:
         return found
     for ranking in found:

@@ -12,7 +12,7 @@ def overview(found: list[Ranking]) -> str | None:
     keys = ablated_keys(found)
     if not keys:
         return None
-    title, view = gains_view(gains_table(found), found[0].objective)
+    title, view = gains_view(gains_table(found), [ranking.objective for ranking in found])
     figures = {key: embed(figure) for key, figure in gain_figures(found).items()}
     template = templates().get_template("_overview.html")
     return template.render(
