@@ -59,5 +59,7 @@ def _figures(level: Level, k: int) -> dict[str, Any]:
         "best_score": best["score"],
         "tried": int((ranking.trials["loss"] != BASELINE).sum()),
         "trials": " ".join(trial for c in top.index for trial in ranking.rows(c)["trial"]),
+        "estimated": False,
+        "too_close_to_next": False,
         "gain": fmean(measure(ranking, c, "gain", level.whole).mean for c in top.index),
     }
