@@ -7,12 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE, CELL, PAPER_K
+from tune_constraints._records import AXES, BASELINE, CELL, PAPER_K
 from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
+from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._estimates import tuned_means
-from tune_constraints.analysis.statistics._intervals import Estimate, contrast, estimate, held_out
+from tune_constraints.analysis.statistics._intervals import Estimate, top_mean
 from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._ranking import LIMIT_MET, Ranking, rankings
+from tune_constraints.analysis.statistics._top_by import top_by
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,8 @@ def top_k(
     """For each task and value of `axis` (or of all three), the mean of its `k` best cells.
 
     A cell counts once, by its best configuration on validation data; baselines stay out.
+    `axis` may also be a setting or an ablated key. The means are then the observed ones, and `gain`
+    has each minus the baseline's score.
 
     Returns:
         `task`, `axis`, `value`; `n`, the cells available; the mean `h_beta` and `score` (equal,
@@ -62,15 +66,18 @@ def top_k(
         marks a value that cannot be told from the one below it. For a full grid it repeats
         `score`. Within a task and axis the best value comes first, by `estimate` if there is one.
     """
-    axes_for(axis)
     check_k(k)
+    found = rankings(results, beta)
+    if axis is not None and axis not in AXES:
+        return top_by(found, axis, k, _COLUMNS)
     tables = []
-    for ranking in rankings(results, beta):
+    for ranking in found:
         tables.append(top_table(ranking, axis, k))
         for note in top_notes(ranking, tables[-1]):
             logger.warning("%s: %s", ranking.task, note)
     filled = [table for table in tables if len(table)]
-    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=_COLUMNS)
+    table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=_COLUMNS)
+    return with_conditions(table, (ranking.context for ranking in found))
 
 
 def check_k(k: int) -> None:
@@ -130,11 +137,7 @@ def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
     """The top-k mean, with an interval widened to allow for the luck of choosing the k best."""
     if "seeds" not in ranking.counted and (cells["seeds"].head(k) == 1).any():
         return Estimate(cells["score"].head(k).mean(), 1)
-    samples = [ranking.sample(config, "score") for config in cells.index]
-    mean = contrast([(1 / len(samples[:k]), sample) for sample in samples[:k]])
-    repeated = [sample for sample in samples if sample.n > 1]
-    fair = held_out(repeated, repeated, k) if mean.has_interval else None
-    return mean.widened(estimate(fair) if fair else None)
+    return top_mean([ranking.sample(config, "score") for config in cells.index], k)
 
 
 def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
