@@ -1,6 +1,6 @@
 """What a table that spans conditions needs: their columns, and whether they measure alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
@@ -18,8 +18,10 @@ def with_conditions(table: pd.DataFrame, contexts: Iterable[Context]) -> pd.Data
     return with_columns(table, [by_label[label] for label in table["task"]])
 
 
-def with_columns(table: pd.DataFrame, conditions: Sequence[object]) -> pd.DataFrame:
+def with_columns(table: pd.DataFrame, conditions: Sequence[Mapping[str, object]]) -> pd.DataFrame:
     """The table with each row's condition after `task`."""
+    if not any(conditions):
+        return table
     added = pd.DataFrame(conditions, index=table.index).convert_dtypes()
     return pd.concat([table[["task"]], added, table.drop(columns="task")], axis="columns")
 
