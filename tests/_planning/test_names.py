@@ -51,7 +51,7 @@ def plan_with(folder, **names):
     space = {
         "loss": ["none", f"{path}:MyLoss"],
         "exploration": f"{path}:MyExploration",
-        "integration": ["monotone", f"{path}:Mine", f"{path}:Other"],
+        "integration": ["monotone", "proj_sup", f"{path}:Mine", f"{path}:Other"],
         "hidden": [4, 8],
     }
     return plan_and_load(toy_spec({"name": f"{path}:Task"}, space=space))
@@ -70,6 +70,8 @@ def plan_with(folder, **names):
         ({"integration": ["f1"], "metrics": ["f1"]}, "log 'f1'.*the extra metric 'f1'"),
         ({"integration": ["norm"], "loss": ["norm"]}, "log 'norm'.*a log of the loss"),
         ({"loss": ["lambda_order"]}, "log 'lambda_order'.*a log of the integration"),
+        ({"metrics": ["lambda_order"]}, "extra metric 'lambda_order'.*a log of the integration"),
+        ({"metrics": ["projection_rate"]}, "metric 'projection_rate'.*a log of the integration"),
         ({"metrics": ["loss"]}, "extra metric 'loss'.*standard"),
         ({"metrics": ["hidden"]}, "extra metric 'hidden'.*a setting"),
         ({"metrics": ["done"]}, "extra metric 'done'.*Ray Tune"),

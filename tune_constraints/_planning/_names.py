@@ -9,7 +9,7 @@ from torch import nn
 from tune_constraints._planning._recipe import Recipe
 from tune_constraints._planning._space import Space
 from tune_constraints._records import AXES, NameClash, Params, Schema
-from tune_constraints.algorithms import Algorithm, built_in_values
+from tune_constraints.algorithms import Algorithm, AxisValue, built_in_values
 from tune_constraints.constraints import Group
 from tune_constraints.training import Data, Split, Task, iterate_batches, predict
 
@@ -26,18 +26,26 @@ def check_names(
     Metrics and logs have no declaration, so the code that gives them runs on a few rows.
     """
     schema = Schema(group.name for group in groups)
+    logs: list[tuple[str, str, list[str]]] = []
+    for params in _configurations_that_may_log(space):
+        with _only_clashes(f"the logs of {params}"):
+            algorithm = recipe.algorithm(params)
+            assert algorithm is not None
+            _take_step(algorithm, task, data, model.train(), groups)
+            logs += [
+                (axis, part.name, list(part.logs())) for axis, part in algorithm.parts().items()
+            ]
+    # Built-in names come first, so that a clash asks for the user's name to change.
+    for axis, value, names in logs:
+        if value in built_in_values(axis):
+            schema.add_logs(axis, value, names)
     schema.add_settings(key for domains in space.domains.values() for key in domains)
     with _only_clashes("the task's extra metrics"):
         few = _first_rows(data.splits["validation"])
         predictions = predict(task, model, few, data.info, shared=data.shared, groups=groups)
         schema.add_metrics(task.extra_metrics(predictions))
-    for params in _configurations_with_own_values(space):
-        with _only_clashes(f"the logs of {params}"):
-            algorithm = recipe.algorithm(params)
-            assert algorithm is not None
-            _take_step(algorithm, task, data, model.train(), groups)
-            for axis, part in algorithm.parts().items():
-                schema.add_logs(axis, part.name, part.logs())
+    for axis, value, names in logs:
+        schema.add_logs(axis, value, names)
 
 
 def _take_step(
@@ -72,11 +80,19 @@ def _first_rows(split: Split) -> Split:
     return Split({key: rows[:_ROWS] for key, rows in split.arrays.items()}, split.groups)
 
 
-def _configurations_with_own_values(space: Space) -> Iterator[Params]:
-    """Enough configurations to include each of the user's losses, explorations and integrations."""
-    seen = {(axis, name) for axis in AXES for name in built_in_values(axis)}
+def _configurations_that_may_log(space: Space) -> Iterator[Params]:
+    """Enough configurations to include each of the user's values, and each built-in `logs`."""
+    seen: set[object] = {AxisValue.logs}
     for cell, domains in space.domains.items():
-        values = {(axis, getattr(cell, axis)) for axis in AXES}
-        if not cell.is_baseline and not values <= seen:
-            seen |= values
+        if cell.is_baseline:
+            continue
+        sources = {_source_of_logs(axis, getattr(cell, axis)) for axis in AXES}
+        if not sources <= seen:
+            seen |= sources
             yield cell.params() | {key: domain.values[0] for key, domain in domains.items()}
+
+
+def _source_of_logs(axis: str, value: str) -> object:
+    """Equal for the values that log alike. Built-in ones do if they inherit one `logs`."""
+    built_in = built_in_values(axis).get(value)
+    return (axis, value) if built_in is None else built_in.logs

@@ -110,9 +110,7 @@ class Schema:
     def __init__(self, groups: Iterable[str]) -> None:
         self._owners = dict.fromkeys([*STANDARD, *TRAINING_LOGS], "a standard one")
         self.add_settings(COMMON_SETTINGS)
-        self.add_logs("integration", "proj_con", ["projection_rate"])
         for group in groups:
-            self.add_logs("integration", "monotone", [f"lambda_{group}"])
             for column in (f"rho_{group}", f"tau_{group}"):
                 for name in (column, f"test_{column}"):
                     self._claim(name, f"a rate of the group {group!r}", f"the group {group!r}")
