@@ -17,6 +17,8 @@ from tests.sweeps import (
     write_spec,
 )
 from tune_constraints import InputError
+from tune_constraints._store import SweepFolder
+from tune_constraints.cli._status import status
 from tune_constraints.sweep import TunePieces
 
 SIZES = [32, 48]
@@ -44,6 +46,21 @@ def test_conditions_share_a_worker_and_survive_a_kill(tmp_path):
         assert [record.status for record in trials(out / name)] == ["completed"] * 2
         for record in trials(out / name):
             assert results_of(record) == results_of(run_alone(plan, loaded.data, record))
+
+
+@pytest.mark.slow
+def test_status_hears_of_a_long_epoch_from_its_worker(tmp_path, capsys):
+    blocks = {"search": {"trials": 1}, "train": {"batch_size": 1}}
+    spec, out = toy_spec(ablate={"task.size": [100_000]}, **blocks), tmp_path / "out"
+    with start("run", write_spec(tmp_path, spec), "--out", out) as process:
+        try:
+            wait_until(lambda: out.exists() and SweepFolder(out).progress().epochs, process)
+            status(out)
+        finally:
+            process.terminate()
+    printed = capsys.readouterr().out
+    assert "Time left: about" in printed
+    assert " of 100,000 in epoch 1" in printed
 
 
 def test_tune_pieces_refuses_an_ablation():

@@ -12,7 +12,7 @@ from tune_constraints._planning._names import check_names
 from tune_constraints._planning._recipe import Recipe, task_class, task_options
 from tune_constraints._planning._space import Space, SpaceReader
 from tune_constraints._planning._user_code import UserCode, user_errors
-from tune_constraints._records import Metrics
+from tune_constraints._records import Cell, Metrics, Params
 from tune_constraints._seeding import GlobalGenerators, keeping_generators
 from tune_constraints._spec import SpecFile, task_label
 from tune_constraints.constraints import Group, group_constraints
@@ -29,6 +29,13 @@ class Loaded:
     data: Data
     space: Space
     groups: Sequence[Group]
+
+    def typical(self, cell: Cell) -> Params:
+        """The cell's configuration with the first of each list and the middle of each range."""
+        return cell.params() | {
+            key: domain.at(0 if domain.kind == "choice" else 0.5)
+            for key, domain in self.space.domains[cell].items()
+        }
 
 
 class Plan:

@@ -10,6 +10,7 @@ import ray
 from ray import tune
 
 from tune_constraints._planning import Plan
+from tune_constraints._ray._board import EVERY_SECONDS, Board
 from tune_constraints._ray._cluster import wait_for_room
 from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
@@ -18,8 +19,8 @@ from tune_constraints._ray._signals import Interrupts
 from tune_constraints._ray._tensorboard import TensorBoard
 from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
-from tune_constraints._search import Observer, Rota
-from tune_constraints._store import SweepFolder
+from tune_constraints._search import Observer, Rota, seconds_left
+from tune_constraints._store import Progress, SweepFolder
 from tune_constraints.core import LoadContext
 
 logger = logging.getLogger(__name__)
@@ -56,8 +57,11 @@ def drive(
         rota.on_finish = observer.finished
         observer.begin(rota)
         demand = wait_for_room(spec.resources)
+        board = Board()
         trainable = tune.with_resources(
-            tune.with_parameters(TrialActor, supplies=supplies, cpus=spec.resources.cpus),
+            tune.with_parameters(
+                TrialActor, supplies=supplies, board=board, cpus=spec.resources.cpus
+            ),
             demand.bundle(),
         )
         logs = folder.path / "ray" if callbacks else None
@@ -70,11 +74,21 @@ def drive(
         def room() -> int:
             return min(nodes.room, spec.search.concurrency or nodes.room)
 
+        looked = time.monotonic()
+
         def tick() -> None:
+            nonlocal looked
             interrupts.check()
             rota.check_in_place()
             nodes.poll()
             observer.running(rota)
+            if time.monotonic() - looked >= EVERY_SECONDS:
+                live = board.read()
+                left = seconds_left(list(rota.sweeps.values()), live, min(room(), nodes.slots or 1))
+                progress = Progress(seconds_left=left, epochs=live)
+                folder.write_progress(progress)
+                observer.outlook(progress)
+                looked = time.monotonic()
             if time.monotonic() > deadline and not rota.done:
                 raise _TimeIsUp
 

@@ -10,11 +10,14 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+from ray.experimental import internal_kv
 
 NO_PRESTARTED_WORKERS: dict[str, Any] = {
     "_system_config": {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
 }
 """Options of `ray.init` under which a worker starts only when something needs it."""
+
+_NOTES = b"tune_constraints"
 
 
 def session_files_in(folder: str) -> dict[str, Any]:
@@ -56,6 +59,22 @@ def autoscaler_offers() -> list[Mapping[str, float]]:
     config = ray._private.state.state.get_cluster_config()
     groups = config.node_group_configs if config else []
     return [dict(group.resources) for group in groups if group.max_count != 0]
+
+
+def put_note(key: str, text: str) -> None:
+    """Leave a text in the cluster's key-value store, which any node reaches without an actor."""
+    internal_kv._internal_kv_put(key, text, namespace=_NOTES)
+
+
+def delete_note(key: str) -> None:
+    internal_kv._internal_kv_del(key, namespace=_NOTES)
+
+
+def read_notes(prefix: str) -> dict[str, str]:
+    """The texts whose keys begin with `prefix`."""
+    keys = internal_kv._internal_kv_list(prefix, namespace=_NOTES)
+    found = {key: internal_kv._internal_kv_get(key, namespace=_NOTES) for key in keys}
+    return {key.decode(): text.decode() for key, text in found.items() if text}
 
 
 def kill_actor_of(trial: Any) -> None:

@@ -60,6 +60,11 @@ class NodeWatch:
             self._store.delete(self._mark)
 
     @property
+    def slots(self) -> int:
+        """How many trials fit on the nodes that there are."""
+        return self._slots
+
+    @property
     def room(self) -> int:
         """How many trials to keep going. Those that do not fit yet make an autoscaler grow."""
         if self._grows:

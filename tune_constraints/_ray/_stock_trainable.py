@@ -7,6 +7,7 @@ from ray import tune
 from tune_constraints._planning import Recipe
 from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._trainable import TrialActor
+from tune_constraints._records import Report
 from tune_constraints._running import TrialRun
 from tune_constraints._store import CheckpointStore
 from tune_constraints.training import Data
@@ -24,6 +25,9 @@ def stock_trainable(
 
 
 class _StockTrialActor(TrialActor):
+    def _next_report(self) -> Report:
+        return self._run.step()
+
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         recipe: Recipe = self._shared["recipe"]
         space: FlatSpace = self._shared["space"]

@@ -11,9 +11,10 @@ import torch
 from ray import tune
 
 from tune_constraints._planning import Recipe
+from tune_constraints._ray._board import Board
 from tune_constraints._records import Report, score_of
 from tune_constraints._running import TrialRun
-from tune_constraints._store import CheckpointStore
+from tune_constraints._store import CheckpointStore, trial_name
 from tune_constraints.core import SweepError
 
 REPORT = "ledger_report"
@@ -66,7 +67,7 @@ class TrialActor(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            report = self._run.step()
+            report = self._next_report()
         except SweepError as error:
             return {HALT: str(error), "score": 0.0, "done": True}
         if report.get("status") == "failed" and self._device == "cuda":
@@ -95,6 +96,12 @@ class TrialActor(tune.Trainable):
             checksums=json.loads(config.get(CHECKSUMS, "{}")),
             device=self._device,
         )
+
+    def _next_report(self) -> Report:
+        board: Board = self._shared["board"]
+        name = trial_name(self.config.get(CONDITION, ""), self.config["trial"])
+        with board.posting(name) as post:
+            return self._run.step(post)
 
     def _result(self, report: Report) -> dict[str, Any]:
         result: dict[str, Any] = {

@@ -3,8 +3,9 @@
 import errno
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import torch
@@ -32,6 +33,9 @@ _OUT_OF_MEMORY = (
     "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
     "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
 )
+
+AfterStep = Callable[[int, int, int], None]
+"""Hears the epoch, the steps taken in it and their total, after each training step."""
 
 
 class TrialRun:
@@ -70,14 +74,14 @@ class TrialRun:
         """The objective of the trial's sweep."""
         return self._recipe.spec.objective
 
-    def step(self) -> Report:
+    def step(self, after_step: AfterStep | None = None) -> Report:
         """The next epoch's report. A mistake in the trial ends it, with a `status`.
 
         Raises:
             SweepError: If storage fails, which is not the trial's fault.
         """
         try:
-            return self.advance()
+            return self.advance(after_step)
         except Diverged as error:
             return {"status": "diverged", "error": str(error)}
         except SweepError:
@@ -93,7 +97,7 @@ class TrialRun:
                 "traceback": traceback.format_exc()[-MAX_TRACEBACK:],
             }
 
-    def advance(self) -> Report:
+    def advance(self, after_step: AfterStep | None = None) -> Report:
         """Like `step`, but it lets exceptions through."""
         started = time.perf_counter()
         trainer = self.trainer
@@ -106,7 +110,7 @@ class TrialRun:
             # The driver records an epoch before it asks for the next, so this one is spare.
             with suppress(OSError):
                 self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
-        logs = trainer.train_epoch()
+        logs = trainer.train_epoch(partial(after_step, epoch) if after_step else None)
         metrics: Metrics = {**trainer.evaluate(), **logs}
         report: Report = {"epoch": epoch, "metrics": metrics}
         if epoch == trainer.options.epochs:

@@ -15,6 +15,7 @@ from tune_constraints._search._opening import (
 from tune_constraints._search._placing import check_folder
 from tune_constraints._search._rota import OpenSweep, Rota
 from tune_constraints._search._search import Search
+from tune_constraints._search._time_left import seconds_left
 
 __all__ = [
     "Conductor",
@@ -28,5 +29,6 @@ __all__ = [
     "continued_manifest",
     "forget_training_states",
     "open_sweep",
+    "seconds_left",
     "sweep_folder",
 ]

@@ -2,6 +2,7 @@
 
 from tune_constraints._records import TrialRecord
 from tune_constraints._search._rota import OpenSweep, Rota
+from tune_constraints._store import Progress
 
 
 class Observer:
@@ -15,6 +16,9 @@ class Observer:
 
     def running(self, rota: Rota) -> None:
         """Called often, while trials are under way."""
+
+    def outlook(self, progress: Progress) -> None:
+        """Called every few seconds, with the time left and how far long epochs have come."""
 
     def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
         """A trial has ended."""

@@ -13,7 +13,7 @@ from tune_constraints._search._opening import close_sweep, open_sweep
 from tune_constraints._search._placing import is_ablation, place
 from tune_constraints._search._search import Search
 from tune_constraints._spec import in_condition
-from tune_constraints._store import CheckpointStore, Condition, Ledger, SweepFolder
+from tune_constraints._store import CheckpointStore, Condition, Ledger, SweepFolder, trial_name
 from tune_constraints.core import LoadContext
 from tune_constraints.training import Data
 
@@ -25,6 +25,7 @@ class OpenSweep:
     Attributes:
         name: The condition's name, or "" for a plain sweep.
         values: The condition's values; none for a plain sweep.
+        examples: How many examples an epoch trains and validates on.
     """
 
     name: str
@@ -36,6 +37,7 @@ class OpenSweep:
     search: Search
     conductor: Conductor
     most_to_confirm: int
+    examples: int
 
     @property
     def total(self) -> int:
@@ -44,7 +46,7 @@ class OpenSweep:
 
     def name_of(self, record: TrialRecord) -> str:
         """A trial's name within the whole run, such as `c2/t0007`."""
-        return f"{self.name}/{record.trial}" if self.name else record.trial
+        return trial_name(self.name, record.trial)
 
 
 class Rota(ExitStack):
@@ -137,7 +139,10 @@ class Rota(ExitStack):
             )
         conductor = Conductor(plan.recipe, search, ledger, store)
         bound = confirm_bound(plan.spec, loaded.space)
-        sweep = OpenSweep(name, values, plan, folder, ledger, store, search, conductor, bound)
+        examples = len(loaded.data.splits["train"]) + len(loaded.data.splits["validation"])
+        sweep = OpenSweep(
+            name, values, plan, folder, ledger, store, search, conductor, bound, examples
+        )
         conductor.on_finish = lambda record: self.on_finish(sweep, record)
         self.sweeps[name] = sweep
         return sweep, loaded.data

@@ -25,6 +25,7 @@ from tune_constraints._store._manifest import (
     Provenance,
     read_versioned,
 )
+from tune_constraints._store._progress import EpochProgress, Progress, duration_text, trial_name
 from tune_constraints._store._stored_spec import read_spec_or_folder
 
 __all__ = [
@@ -33,8 +34,10 @@ __all__ = [
     "CheckpointStore",
     "Condition",
     "ConfirmAdvice",
+    "EpochProgress",
     "Ledger",
     "Manifest",
+    "Progress",
     "Provenance",
     "SweepFolder",
     "checksum",
@@ -42,6 +45,7 @@ __all__ = [
     "delete_all",
     "delete_epochs",
     "delete_spare",
+    "duration_text",
     "epoch_checkpoint",
     "exact_info",
     "lead_text",
@@ -51,5 +55,6 @@ __all__ = [
     "read_versioned",
     "stage_checkpoint",
     "syntax",
+    "trial_name",
     "with_info",
 ]

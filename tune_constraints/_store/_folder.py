@@ -7,13 +7,14 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tune_constraints._files import write_atomically
+from tune_constraints._files import atomic_path, write_atomically
 from tune_constraints._records import TrialRecord
 from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import CheckpointStore
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._ledger import Ledger, read_ledger
 from tune_constraints._store._manifest import Manifest, read_manifest
+from tune_constraints._store._progress import Progress
 from tune_constraints.core import InputError, SweepError
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class SweepFolder:
         self.path = Path(path).expanduser().absolute()
         self._manifest = self.path / "manifest.json"
         self._ledger = self.path / "ledger.jsonl"
+        self._progress = self.path / "progress.json"
         self._lock = self.path / "driver.lock"
         self._claim = Claim(self.path / "driver.id")
         self._driven = False
@@ -107,6 +109,18 @@ class SweepFolder:
             return True
         except OSError:
             return False
+
+    def progress(self) -> Progress:
+        """The running driver's latest news; none if no driver runs."""
+        if self.is_running():
+            with suppress(OSError, ValueError):
+                return Progress.model_validate_json(self._progress.read_bytes())
+        return Progress()
+
+    def write_progress(self, progress: Progress) -> None:
+        """Leave news for `status`. It is not worth a wait for the disk, nor a failure."""
+        with suppress(OSError), atomic_path(self._progress) as partial:
+            partial.write_text(progress.model_dump_json(), encoding="utf-8")
 
     def write_manifest(self, manifest: Manifest | Ablation) -> None:
         if self._driven:
@@ -191,6 +205,7 @@ class SweepFolder:
     def _stake_claim(self) -> None:
         try:
             self._claim.stake()
+            self._progress.unlink(missing_ok=True)  # An earlier run's.
         except OSError as error:
             raise SweepError(f"cannot write to {self._claim.path}: {error.strerror}") from error
         self._driven = True

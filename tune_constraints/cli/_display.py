@@ -10,22 +10,25 @@ from rich.markup import escape
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
-    Progress,
     TaskID,
     TextColumn,
     TimeElapsedColumn,
 )
+from rich.progress import Progress as Bars
 from rich.table import Table
 from rich.text import Text
 
 from tune_constraints._records import Measured, TrialRecord, is_ranked, score_of
 from tune_constraints._search import Observer, OpenSweep, Rota
 from tune_constraints._spec import condition_label, value_text
+from tune_constraints._store import Progress, duration_text
 from tune_constraints.cli._terminal import printable
 
 _LEADERS_SHOWN = 5
 _RUNNING_SHOWN = 6
 _QUIET_SECONDS = 10
+_QUIET_TRIALS_SECONDS = 60
+"""How long a log may go without a line while trials run."""
 
 
 class Display(Observer):
@@ -34,11 +37,12 @@ class Display(Observer):
     def __init__(self) -> None:
         self._console = Console(stderr=True)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        self._bars = Progress(*columns, TimeElapsedColumn(), console=self._console)
+        self._bars = Bars(*columns, TimeElapsedColumn(), console=self._console)
         self._tasks: dict[str, TaskID] = {}
         self._counts: Counter[str] = Counter()
         self._leaders: dict[OpenSweep, list[TrialRecord]] = {}
         self._running: list[tuple[OpenSweep, TrialRecord]] = []
+        self._outlook = Progress()
         self._total, self._last_line_at = 0, 0.0
         self._live = Live(
             console=self._console,
@@ -75,6 +79,11 @@ class Display(Observer):
     def running(self, rota: Rota) -> None:
         self._running = rota.running
 
+    def outlook(self, progress: Progress) -> None:
+        self._outlook = progress
+        if time.monotonic() - self._last_line_at > _QUIET_TRIALS_SECONDS:
+            self._plain("\n".join(self._state()))
+
     def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
         self._count(sweep, record)
         self._advance_trials()
@@ -86,7 +95,21 @@ class Display(Observer):
             line += f" at epoch {record.epochs}, score {_score(sweep, record):.4f}"
         if leaders := self._leaders[sweep]:
             line += f"; best {_score(sweep, leaders[0]):.4f} ({sweep.name_of(leaders[0])})"
+        if self._outlook.seconds_left is not None and self._counts.total() < self._total:
+            line += f"; about {duration_text(self._outlook.seconds_left)} left"
         self._plain(line)
+
+    def _state(self) -> list[str]:
+        """A line of counts with the time left, and one for each of the first running trials."""
+        counts = [f"{count} {status}" for status, count in list(self._counts.items())]
+        lines = [", ".join([f"{len(self._running)} running", *counts])]
+        if (left := self._outlook.seconds_left) is not None:
+            lines[0] += f"; about {duration_text(left)} left"
+        for sweep, record in self._running[:_RUNNING_SHOWN]:
+            name, epochs = sweep.name_of(record), sweep.plan.spec.train.epochs
+            so_far = self._outlook.of_trial(name, record.epochs, epochs)
+            lines.append(f"  {name} {record.cell}: {so_far}")
+        return lines
 
     def _count(self, sweep: OpenSweep, record: TrialRecord) -> None:
         self._counts[record.status] += 1
@@ -112,11 +135,8 @@ class Display(Observer):
     def _render(self) -> Group:
         parts: list[Any] = [self._bars]
         if self._total:
-            counts = [f"{count} {status}" for status, count in list(self._counts.items())]
-            parts.append(Text(", ".join([f"{len(self._running)} running", *counts])))
-            for sweep, r in self._running[:_RUNNING_SHOWN]:
-                epochs = f"{r.epochs} of {sweep.plan.spec.train.epochs} epochs"
-                parts.append(Text(f"  {sweep.name_of(r)} {r.cell}: {epochs}", style="dim"))
+            heading, *trials = self._state()
+            parts += [Text(heading), *(Text(line, style="dim") for line in trials)]
         if any(self._leaders.values()):
             parts += [Text(), self._leaders_table()]
         return Group(*parts)

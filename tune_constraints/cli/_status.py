@@ -9,7 +9,7 @@ import typer
 from tune_constraints.cli._terminal import printable
 
 if TYPE_CHECKING:
-    from tune_constraints._store import SweepFolder
+    from tune_constraints._store import Progress, SweepFolder
 
 _UNFINISHED_SHOWN = 10
 _FAILURES_SHOWN = 3
@@ -19,14 +19,14 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")],
 ) -> None:
     """Show how far a sweep has come, also while it runs."""
-    from tune_constraints._store import SweepFolder
+    from tune_constraints._store import SweepFolder, duration_text
 
     sweep = SweepFolder(folder)
-    ablation = sweep.ablation()
+    ablation, progress = sweep.ablation(), sweep.progress()
     if ablation is None:
         manifest = sweep.manifest()
         lines = [f"{manifest.name} ({manifest.task}): {_state(sweep, manifest.finished)}"]
-        lines += _details(sweep)
+        lines += _details(sweep, "", progress)
     else:
         conditions = sweep.conditions(ablation)
         current = [sweep.of(c) for c in ablation.conditions if not c.dropped]
@@ -36,7 +36,9 @@ def status(
         lines += [f"Accepted between conditions: {change}" for change in ablation.accepted]
         for condition, own in conditions:
             dropped = ": no longer in the sweep file" if condition.dropped else ""
-            lines += ["", f"{condition}{dropped}", *_details(own)]
+            lines += ["", f"{condition}{dropped}", *_details(own, condition.name, progress)]
+    if progress.seconds_left is not None:
+        lines.insert(1, f"Time left: about {duration_text(progress.seconds_left)}")
     typer.echo(printable("\n".join(lines)))
 
 
@@ -46,8 +48,9 @@ def _state(sweep: "SweepFolder", finished: bool) -> str:
     return "finished" if finished else "stopped; run the same command to continue"
 
 
-def _details(sweep: "SweepFolder") -> list[str]:
+def _details(sweep: "SweepFolder", condition: str, progress: "Progress") -> list[str]:
     from tune_constraints._records import is_ranked, rank
+    from tune_constraints._store import trial_name
 
     manifest, records = sweep.manifest(), sweep.trials()
     searched = sum(record.finished for record in records if record.stage == "search")
@@ -62,10 +65,9 @@ def _details(sweep: "SweepFolder") -> list[str]:
     if collapsed := sum(r.status == "completed" and not is_ranked(r) for r in records):
         lines.append(f"  {collapsed} of the completed trials collapsed")
     epochs = manifest.spec["train"]["epochs"]
-    lines += [
-        f"  {r.trial} {r.cell}: {r.epochs} of {epochs} epochs"
-        for r in unfinished[:_UNFINISHED_SHOWN]
-    ]
+    for record in unfinished[:_UNFINISHED_SHOWN]:
+        so_far = progress.of_trial(trial_name(condition, record.trial), record.epochs, epochs)
+        lines.append(f"  {record.trial} {record.cell}: {so_far}")
     if ranking := rank(records, manifest.objective):
         entry = ranking[0]
         best = f"{entry.best.trial} {entry.best.cell}"

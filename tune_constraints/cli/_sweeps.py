@@ -34,6 +34,10 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the cells and the trial count, and stop.")
     ] = False,
+    estimate: Annotated[
+        bool,
+        typer.Option("--estimate", help="A dry run that times a few steps, for time and disk."),
+    ] = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the folder's failed trials again.")
     ] = False,
@@ -54,11 +58,17 @@ def run(
     from tune_constraints._search import check_folder, sweep_folder
 
     folder = sweep_folder(plans[0], out)
-    if dry_run:
+    if dry_run or estimate:
         from tune_constraints.cli._dry_run import describe
+        from tune_constraints.cli._estimate import describe_costs, time_sweep
 
         check_folder(plans, folder, accept_changes)
-        typer.echo(describe(plans, [_space(plan) for plan in plans]))
+        if estimate:
+            timed = [time_sweep(plan, _load(plan)) for plan in plans]
+            typer.echo(describe(plans, [each.space for each in timed]))
+            typer.echo(printable(f"\n{describe_costs(timed)}"))
+        else:
+            typer.echo(describe(plans, [_space(plan) for plan in plans]))
         return
     from tune_constraints._ray import drive
     from tune_constraints.cli._watchdog import INTERRUPTED, exit_soon_after_a_signal
@@ -111,10 +121,7 @@ def train(spec: Spec, settings: Sets = None) -> None:
     loaded = _load(plan)
     plan.untrained_metrics(loaded.data)  # It logs them.
     cell = next((c for c in loaded.space.cells if not c.is_baseline), loaded.space.cells[0])
-    params = cell.params() | {
-        key: domain.at(0 if domain.kind == "choice" else 0.5)
-        for key, domain in loaded.space.domains[cell].items()
-    }
+    params = loaded.typical(cell)
     logger.info("Training %s", ", ".join(f"{key}={value}" for key, value in params.items()))
     torch.set_num_threads(plan.spec.resources.cpus)
     device = "cpu" if plan.spec.resources.gpus == 0 else None

@@ -1,7 +1,7 @@
 """The constrained trainer. It knows no task and no axis value."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
@@ -74,8 +74,12 @@ class Trainer:
         self._optimizer = AdamW(self._parameters, self.options.weight_decay)
 
     @keeping_generators()
-    def train_epoch(self) -> dict[str, float]:
+    def train_epoch(self, after_step: Callable[[int, int], None] | None = None) -> dict[str, float]:
         """Train for one epoch, and return its mean losses and the algorithm's logs.
+
+        Args:
+            after_step: Called with the steps taken in this epoch, and their total. A GPU may
+                still be working on the last of them.
 
         Raises:
             Diverged: If a loss or a weight is no longer finite.
@@ -111,6 +115,8 @@ class Trainer:
             if options.clip_norm is not None:
                 nn.utils.clip_grad_norm_(self._parameters, options.clip_norm, foreach=True)
             self._optimizer.step(lr)
+            if after_step is not None:
+                after_step(index + 1, len(batches))
         self.epoch += 1
         logs = steps.mean_losses()
         if algorithm:

@@ -1,0 +1,48 @@
+"""News of long epochs, from workers to the driver. Tune itself carries only whole epochs."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import ray
+
+from tune_constraints._ray._internals import delete_note, put_note, read_notes
+from tune_constraints._store import EpochProgress
+
+EVERY_SECONDS = 2.0
+"""How often a worker posts and the driver looks. A shorter epoch posts nothing."""
+
+
+class Board:
+    """One run's notes in the cluster's key-value store. It is sent to the workers."""
+
+    def __init__(self) -> None:
+        self._prefix = f"{uuid.uuid4().hex}/"
+
+    @contextmanager
+    def posting(self, trial: str) -> Iterator[Callable[[int, int, int], None]]:
+        """Give a function to call with the epoch, the step and the steps, after each step."""
+        started = last = time.monotonic()
+
+        def post(epoch: int, step: int, steps: int) -> None:
+            nonlocal last
+            now = time.monotonic()
+            if now - last >= EVERY_SECONDS or (step == steps and last != started):
+                last = now
+                note = json.dumps(EpochProgress(epoch, step, steps, now - started))
+                with suppress(ray.exceptions.RayError):  # No trial fails for want of this.
+                    put_note(self._prefix + trial, note)
+
+        yield post
+        if last != started:
+            with suppress(ray.exceptions.RayError):
+                delete_note(self._prefix + trial)
+
+    def read(self) -> dict[str, EpochProgress]:
+        """The latest note of each trial that is in a long epoch."""
+        return {
+            key.removeprefix(self._prefix): EpochProgress(*json.loads(note))
+            for key, note in read_notes(self._prefix).items()
+        }
