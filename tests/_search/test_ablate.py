@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+from rich.console import Console
 from typer.testing import CliRunner
 
 from tests.sweeps import results_of, sweep_in_process, toy_spec, trials, write_spec
@@ -13,7 +14,9 @@ from tune_constraints._planning import plan_conditions
 from tune_constraints._search import Rota
 from tune_constraints._spec import read_spec
 from tune_constraints._store import ConfirmAdvice, SweepFolder, read_spec_or_folder, read_versioned
+from tune_constraints.analysis import summary
 from tune_constraints.analysis.reading._results import read_history, read_sources
+from tune_constraints.cli._analysis_summary import print_summary
 from tune_constraints.cli._app import app
 from tune_constraints.core import LoadContext, Objective
 
@@ -89,6 +92,8 @@ def test_each_source_has_its_conditions_own_manifest_and_history(finished):
 
 def test_conditions_that_measure_alike_stay_apart_and_keep_their_objectives(tmp_path):
     sweep_in_process(tmp_path, small({"objective": [{"beta": 0.5}, {"beta": 3}]}))
+    assert [task.verdict.objective.beta for task in summary(tmp_path)] == [0.5, 3]
+    print_summary(tmp_path, Console())
     results = load_results(tmp_path)
     assert list(results["objective"]) == ['{"beta": 0.5}'] * 2 + ['{"beta": 3}'] * 2
     assert results["setup"].nunique() == 2

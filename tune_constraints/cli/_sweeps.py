@@ -86,11 +86,9 @@ def run(
     except KeyboardInterrupt:
         logger.info(INTERRUPTED)
         raise
+    print_summary(folder.path, Console())
     ablation = folder.ablation()
     folders = [folder.of(c) for c in ablation.conditions if not c.dropped] if ablation else [folder]
-    # One summary ranks by one objective.
-    for summarised in folders if ablation and ablation.varies("objective") else [folder]:
-        print_summary(summarised.path, Console())
     statuses = [[record.status for record in each.trials()] for each in folders]
     if failed := sum(each.count("failed") for each in statuses):
         logger.warning(
