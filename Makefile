@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 .PHONY: sweep test lint docs benchmarks install
 
 sweep: .venv/installed
-	$(BIN)/tune-constraints run ste-quick
+	$(BIN)/tune-constraints run ste-demo
 
 test: .venv/installed-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)

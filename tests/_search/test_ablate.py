@@ -96,6 +96,8 @@ def test_conditions_that_measure_alike_stay_apart_and_keep_their_objectives(tmp_
     print_summary(tmp_path, Console())
     results = load_results(tmp_path)
     assert list(results["objective"]) == ['{"beta": 0.5}'] * 2 + ['{"beta": 3}'] * 2
+    load_results(tmp_path).to_csv(tmp_path / "saved.csv", index=False)
+    assert list(load_results(tmp_path / "saved.csv")["objective_beta"]) == [0.5, 0.5, 3, 3]
     assert results["setup"].nunique() == 2
     for row, beta in zip(results.itertuples(), [0.5, 0.5, 3, 3], strict=True):
         assert row.score == pytest.approx(

@@ -107,7 +107,9 @@ class Surface:
         """The scores that `levels` stand for."""
         return np.clip(self._ceiling - np.exp(-(levels * self._spread + self._centre)), 0, 1)
 
-    def _arrays(self, observations: Sequence[Observation]) -> tuple[np.ndarray, ...]:
+    def _arrays(
+        self, observations: Sequence[Observation]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         configurations, scores, are_forecasts = zip(*observations, strict=True)
         levels = (-np.log(self._ceiling - np.array(scores)) - self._centre) / self._spread
         return (

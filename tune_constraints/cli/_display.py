@@ -149,7 +149,7 @@ class Display(Observer):
             for record in leaders:
                 last = Measured.of(record.history[-1])
                 figures = _score(sweep, record), last.performance, last.violation
-                cells = [Text(str(record.cell)), *(f"{figure:.4f}" for figure in figures)]
+                cells = [Text(str(record.cell)), *(Text(f"{figure:.4f}") for figure in figures)]
                 table.add_row(sweep.name_of(record), *values, *cells)
         return table
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tune_constraints._presentation import write_file
 from tune_constraints._records import CELL, quiet_optuna
+from tune_constraints.analysis.output._optuna_trials import STATES, optuna_trials
 from tune_constraints.analysis.reading._results import PathLike, join, read_history, read_sources
-from tune_constraints.analysis.statistics._optuna import STATES, optuna_trials
 from tune_constraints.analysis.statistics._ranking import rankings
 from tune_constraints.core import InputError
 

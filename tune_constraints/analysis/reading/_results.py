@@ -14,7 +14,7 @@ from tune_constraints.analysis.reading._ablations import ConditionLabels, condit
 from tune_constraints.analysis.reading._columns import arrange, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._query import select
-from tune_constraints.analysis.reading._scores import objective_of, with_scores
+from tune_constraints.analysis.reading._scores import ablates_objective, objective_of, with_scores
 from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of
 from tune_constraints.core import InputError
 
@@ -115,12 +115,11 @@ def join(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
     results = arrange(pd.concat(frames, ignore_index=True), names)
     if len(sources) > 1:
         _warn_of_different_setups(sources)
-    return _scored(results, sources, beta)
+    return _scored(results, beta)
 
 
-def _scored(rows: pd.DataFrame, sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
-    keys = [key for source in sources if source.condition for key in source.condition.columns]
-    if rows.empty or not any(key.partition(".")[0] == "objective" for key in keys):
+def _scored(rows: pd.DataFrame, beta: float | None) -> pd.DataFrame:
+    if rows.empty or not ablates_objective(rows):
         return with_scores(rows, objective_of(rows, beta))
     groups = rows.groupby(list(OBJECTIVE), dropna=False, sort=False)
     return pd.concat(with_scores(own, objective_of(own, beta)) for _, own in groups).sort_index()
@@ -135,7 +134,7 @@ def read_history(sources: list[LoadedSource], beta: float | None) -> pd.DataFram
             epochs = _sweep_rows(folder, source.manifest, source.condition, history=True)
             frames.append(epochs.assign(sweep=source.rows["sweep"].iloc[0]))
     rows = pd.concat(frames or [sources[0].rows.head(0).assign(epoch=0)], ignore_index=True)
-    return _scored(rows, sources, beta)
+    return _scored(rows, beta)
 
 
 def _read(path: Path, history: bool) -> list[LoadedSource]:

@@ -36,7 +36,8 @@ class Choice:
 
 def _metrics(ranking: Ranking) -> list[str]:
     numeric = ranking.counted.select_dtypes("number").columns
-    skipped = {*ranking.settings, "seed", "seeds", "samples", "epochs", "items", "test_items"}
+    skipped = {*ranking.settings, *ranking.context.condition}
+    skipped |= {"seed", "seeds", "samples", "epochs", "items", "test_items"}
     return [
         name
         for name in map(str, numeric)

@@ -58,7 +58,9 @@ def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> 
     for choice in choices:
         for key, searched in _ranges(manifest.spec.get("space", {}), choice.params).items():
             value = choice.params.get(key)
-            if value is None or searched.path in found or ranking.trials[key].nunique() < 2:
+            if not isinstance(value, int | float):
+                continue
+            if searched.path in found or ranking.trials[key].nunique() < 2:
                 continue
             if ends := _widened(key, searched, value, manifest):
                 reduce(getitem, searched.path, space)[searched.kind] = ends

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tune_constraints._records import CELL, Params
 from tune_constraints._surrogate import Surface
+from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 
@@ -21,8 +22,8 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
     They come from the model behind the estimates of `top_k`, so pruned, collapsed and diverged
     trials count too. A task's `importance` sums to 1. Baselines stay out.
     """
-    rows = []
-    for ranking in rankings(results, beta, quiet=True):
+    rows, found = [], rankings(results, beta, quiet=True)
+    for ranking in found:
         shares = importances_of(ranking)
         if not shares:
             logger.warning(
@@ -31,7 +32,8 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
                 MIN_TRIALS,
             )
         rows += [(ranking.task, name, share) for name, share in shares.items()]
-    return pd.DataFrame(rows, columns=["task", "parameter", "importance"])
+    table = pd.DataFrame(rows, columns=["task", "parameter", "importance"])
+    return with_conditions(table, (ranking.context for ranking in found))
 
 
 def importances_of(ranking: Ranking) -> dict[str, float]:

@@ -1,0 +1,22 @@
+# What `make sweep` runs: a small STE task, searched for the per-axis table, with a confirmed winner.
+task: {name: ste, train_size: 1536, eval_size: 500, unlabelled_size: 1000}
+space:
+  loss: [none, binary, real]
+  exploration: [top1, sampling]
+  samples: [1, 5]
+  integration: [static, monotone, proj_sup, proj_con, proj_both]
+  weight: {log: [0.01, 3]}
+  dual_lr: {log: [1e-4, 1e-1]}
+  control_variate: true
+  lr: {log: [1.5e-2, 5e-2]}
+objective: {beta: 1}
+search: {algorithm: optuna, goal: axes, trials: 48, seed: 0}
+scheduler: {name: asha, grace_epochs: 2, reduction_factor: 2}
+confirm: {seeds: 10}
+train:
+  epochs: 6
+  warmup_epochs: 1
+  batch_size: 64
+  unlabelled_batch_size: 16
+  eval_batch_size: 500
+  clip_norm: 1
