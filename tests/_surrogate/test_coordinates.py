@@ -18,3 +18,8 @@ def test_ranges_are_placed_by_their_own_ends_and_choices_apart():
     examples += [{"dual_lr": rate, "head": 4} for rate in (0.001, 0.1)]
     points = Coordinates(examples).of([{"weight": 10**0.5, "head": 4}, {"dual_lr": 0.001}, {}])
     assert points.tolist() == [pytest.approx(row) for row in ([0.75, 0, 1], [0, 0, 0], [0.5, 0, 0])]
+
+
+def test_evenly_spread_values_are_placed_evenly():
+    examples = [{"dropout": value} for value in (0.001, 0.25, 0.5, 0.75, 1.0)]
+    assert Coordinates(examples).of([{"dropout": 0.5}])[0, 0] == pytest.approx(0.5, abs=0.01)

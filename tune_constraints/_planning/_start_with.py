@@ -50,4 +50,6 @@ class GivenConfiguration:
         raise InputError(f"{self._setting}: in the space, {unknown('cell', name, map(str, legal))}")
 
     def _matches(self, cell: Cell) -> bool:
-        return all(getattr(cell, key) == value for key, value in self._axes.items())
+        """An exploration may be spelled as the tables show it, as in `sampling-10`."""
+        shown = cell.values()
+        return all(value in (getattr(cell, k), shown.get(k)) for k, value in self._axes.items())

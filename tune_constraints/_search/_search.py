@@ -142,7 +142,8 @@ class Search:
         ]
         room = max(0, trials - len(past))
         if space.size() < trials + len(past):
-            room = min(room, sum(map(self._is_new, space.finite_configurations())))
+            new = filter(self._is_new, [*first, *space.finite_configurations()])
+            room = min(room, len(set(map(space.identity, new))))
         room = max(room, len(first))
         if past and constrained and not room:
             logger.warning("Raise search.trials to try the axis values that have no trial yet")

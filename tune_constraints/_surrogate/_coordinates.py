@@ -16,19 +16,26 @@ _CHOICE_LENGTH = 2.5
 _SAMPLES_LENGTH = 3.0
 _RANGE_LENGTH = 0.7
 
+_CROWDED = 0.15  # The lowest quarter of evenly spread values would fill 0.25 of their range.
+
 
 class _Scale(NamedTuple):
-    """A numeric option, mapped from `low` and `high` to 0 and 1 in the coordinate `column`.
-
-    A positive range is logarithmic. One that is meant as linear is seldom wide enough to matter.
-    """
+    """A numeric option, mapped from `low` and `high` to 0 and 1 in the coordinate `column`."""
 
     column: int
     low: float
     high: float
+    is_log: bool
+
+    @classmethod
+    def of(cls, column: int, values: Sequence[float]) -> "_Scale":
+        """Logarithmic if the values are positive and crowd toward their low end."""
+        ordered = sorted(values)
+        low, quartile, high = ordered[0], ordered[len(ordered) // 4], ordered[-1]
+        return cls(column, low, high, low > 0 and quartile - low < _CROWDED * (high - low))
 
     def place(self, value: float) -> float:
-        if self.low > 0 and value > 0:
+        if self.is_log and value > 0:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
@@ -48,16 +55,17 @@ class Coordinates:
             for key, value in params.items():
                 found[key][value] = None
         varying = {key: list(values) for key, values in found.items() if len(values) > 1}
-        numeric = [key for key, values in varying.items() if all(map(_is_number, values))]
+        numbers = {key: list(filter(_is_number, values)) for key, values in varying.items()}
+        numeric = [key for key, values in numbers.items() if len(values) > 1]
         options = {tuple(k for k in numeric if k in p and k != "samples") for p in examples}
         names = shared_names(sorted(options)) | {"samples": "samples"}
         columns = list(dict.fromkeys(names[key] for key in numeric))
-        self._scales = {
-            key: _Scale(columns.index(names[key]), min(varying[key]), max(varying[key]))
-            for key in numeric
-        }
+        self._scales = {key: _Scale.of(columns.index(names[key]), numbers[key]) for key in numeric}
         choices = [
-            (k, value) for k, values in varying.items() if k not in numeric for value in values
+            (key, value)
+            for key, values in varying.items()
+            for value in values
+            if key not in numeric or not _is_number(value)
         ]
         self._choices = {choice: column for column, choice in enumerate(choices, len(columns))}
         self._origin = np.array([0.5] * len(columns) + [0.0] * len(choices))
@@ -69,7 +77,7 @@ class Coordinates:
         points = np.tile(self._origin, (len(configurations), 1))
         for point, params in zip(points, configurations, strict=True):
             for key, value in params.items():
-                if key in self._scales and isinstance(value, int | float):
+                if key in self._scales and isinstance(value, int | float) and _is_number(value):
                     point[self._scales[key].column] = self._scales[key].place(value)
                 elif (key, value) in self._choices:
                     point[self._choices[key, value]] = 1.0
@@ -91,4 +99,4 @@ def shared_names(cells: Iterable[Collection[str]]) -> dict[str, str]:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

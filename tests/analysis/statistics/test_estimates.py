@@ -113,3 +113,38 @@ def test_importances_blame_the_exploration_whose_trials_were_all_pruned(tmp_path
     assert shares["parameter"].iloc[0] == "exploration"
     assert shares["importance"].iloc[0] > 0.5
     assert shares["importance"].sum() == pytest.approx(1)
+
+
+def sweep_of(tmp_path, settings, figure, extra=()):
+    """Two trials of each sampled cell but one, with `settings(cell, rng)` and no violation."""
+    rng = np.random.default_rng(0)
+    cells = [cell for cell in CELLS if cell[1] != "top1"][1:] * 2
+    own = [params(*cell, **settings(cell, rng)) for cell in cells]
+    trials = [trial(each, figure(each), 0.0) for each in own]
+    return load_results(write_sweep(tmp_path / "s", [*trials, *extra]))
+
+
+def test_null_is_a_choice_like_any_other(tmp_path):
+    results = sweep_of(
+        tmp_path,
+        lambda cell, rng: {"clip_norm": [None, 0.1, 1.0][rng.integers(3)]},
+        lambda own: 0.8 if own["clip_norm"] is None else 0.5,
+    )
+    assert top_k(results, "loss")["estimate"].tolist() == pytest.approx([h1(0.8)] * 2, abs=0.02)
+    assert analysis.importances(results)["parameter"].iloc[0] == "clip_norm"
+
+
+def test_a_value_is_tuned_within_its_own_range(tmp_path):
+    results = sweep_of(
+        tmp_path,
+        lambda cell, rng: {"lr": 10 ** (rng.random() - (5 if cell[2] == "static" else 3))},
+        lambda own: 0.9 + 0.05 * math.log10(own["lr"]),
+    )
+    table = top_k(results, "integration").set_index("value")
+    assert table.loc["static", "estimate"] == pytest.approx(h1(0.7), abs=0.02)
+
+
+def test_a_value_whose_trials_all_failed_has_no_estimate(tmp_path):
+    failed = [trial(params("exact", "exhaustive", weight=w), status="failed") for w in (1, 2)]
+    results = sweep_of(tmp_path, lambda cell, rng: {"weight": rng.random()}, lambda _: 0.8, failed)
+    assert set(top_k(results, "loss")["value"]) == {"binary", "real"}

@@ -43,7 +43,7 @@ def advice_sentences(
         call = _call(gap, simpler=APPROACHES.index(advice) < APPROACHES.index(approach))
         if not meets_limit:
             call = "and it too misses the limit"
-        elif not objective.qualifies(other.metrics["violation"].mean):
+        elif not objective.qualifies(_limited_rate(other, objective)):
             call = "and it misses the limit"
         sentences.append(
             f"Against {_NAMES[approach]} ({other.metrics['score'].mean:.3f}) the difference is "
@@ -116,3 +116,9 @@ def warnings_of(
                     f"model's {untrained_h_beta.mean:.3f}."
                 )
     return warnings
+
+
+def _limited_rate(choice: Choice, objective: Objective) -> float:
+    """The figure that `max_violation` limits: the violation, or its upper bound."""
+    bounded = objective.use_bound and "violation_upper" in choice.metrics
+    return choice.metrics["violation_upper" if bounded else "violation"].mean

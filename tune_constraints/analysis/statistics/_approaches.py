@@ -56,7 +56,8 @@ def candidates(ranking: Ranking) -> dict[Approach, Candidate | None]:
     for approach, trials in pools.items():
         ended = ["completed"] if approach in ENFORCED else ["completed", "diverged"]
         if trials["status"].isin(ended).any():
-            found[approach] = _candidate(Ranking(ranking.task, trials, ranking.objective), approach)
+            own = Ranking(ranking.task, trials, ranking.objective, ranking.context)
+            found[approach] = _candidate(own, approach)
     return found
 
 

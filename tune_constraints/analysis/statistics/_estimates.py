@@ -34,7 +34,7 @@ def tuned_means(landscape: Landscape, k: int) -> dict[tuple[str, str], TunedMean
     if surface is None:
         return {}
     generator = np.random.default_rng(0)
-    tuned = TunedCells(surface, landscape.candidates(), _DRAWS, generator)
+    tuned = TunedCells(surface, landscape.with_leaders(), _DRAWS, generator)
     chosen, best = tuned.as_chosen(), tuned.at_best()
     luck = np.sqrt(surface.noise) * generator.standard_normal((_DRAWS, 1))
     draws, found = {}, {}

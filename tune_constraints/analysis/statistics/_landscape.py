@@ -7,11 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import BASELINE, CELL, FORECASTS, PAPER_VALUES, Cell, Params
+from tune_constraints._records import (
+    AXES,
+    BASELINE,
+    CELL,
+    FORECASTS,
+    PAPER_VALUES,
+    Cell,
+    Params,
+    ParamValue,
+)
 from tune_constraints._surrogate import MIN_OBSERVATIONS, Coordinates, Observation, Surface
+from tune_constraints.analysis.reading._columns import axis_values
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 _CANDIDATES = 32  # For each cell.
+_LEADERS = 3
+_FEWEST_FOR_A_RANGE = 5  # Fewer trials could lie apart from the rest by chance.
 
 
 class Landscape:
@@ -26,10 +38,27 @@ class Landscape:
     def __init__(self, ranking: Ranking) -> None:
         self._objective = ranking.objective
         rows = ranking.trials[ranking.trials["loss"] != BASELINE]
-        self._tried = rows
+        self._has_every_axis = bool(rows[list(AXES)].notna().all(axis=None))
         ended = rows["status"].isin(["completed", "pruned", "diverged"])
         self.trials = rows[ended & rows["score"].notna()]
-        self.settings = [name for name in ranking.settings if self.trials[name].nunique() > 1]
+        self._unsettable = [name for name in ranking.settings if self._is_sometimes_unset(name)]
+        self.settings = [
+            name
+            for name in ranking.settings
+            if self.trials[name].nunique() > 1 or name in self._unsettable
+        ]
+
+    def _is_sometimes_unset(self, setting: str) -> bool:
+        """Whether one cell has trials with and without it: `null`, or a key added on resume."""
+        has = self.trials[setting].notna()
+        return bool((has.groupby(self.trials["cell"]).nunique() > 1).any())
+
+    def _configurations(self, rows: pd.DataFrame) -> list[Params]:
+        """A setting that applies to a row's cell and has no value is None."""
+        return [
+            {name: None for name in self._unsettable if self._applies(name, Cell.of(row))} | row
+            for row in _records(rows[[*CELL, *self.settings]])
+        ]
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -38,7 +67,7 @@ class Landscape:
         The paper's integrations join any pair. Another may refuse some, so it joins only the losses
         and explorations with which it was tried.
         """
-        tried = [Cell.of(row) for row in _records(self._tried[list(CELL)].drop_duplicates())]
+        tried = [Cell.of(row) for row in _records(self.trials[list(CELL)].drop_duplicates())]
         pairs = dict.fromkeys((cell.loss, cell.exploration) for cell in tried)
         counts = dict.fromkeys((cell.exploration, cell.samples) for cell in tried)
         met = {(cell.integration, part) for cell in tried for part in (cell.loss, cell.exploration)}
@@ -72,9 +101,9 @@ class Landscape:
     def surface(self) -> Surface | None:
         """None if the trials are too few or all alike."""
         rows = self.trials.sort_values(["cell", *self.settings, "score"], key=_as_text)
-        configurations = _records(rows[[*CELL, *self.settings]])
+        configurations = self._configurations(rows)
         coordinates = Coordinates(configurations)
-        if len(rows) < MIN_OBSERVATIONS or not len(coordinates.lengths):
+        if len(rows) < MIN_OBSERVATIONS or not len(coordinates.lengths) or not self._has_every_axis:
             return None
         pruned = (rows["status"] == "pruned").tolist()
         scores = self._final_scores(rows).tolist()
@@ -87,19 +116,61 @@ class Landscape:
             redrawn: A setting whose values are dealt out in another order, the rest staying.
         """
         generator = np.random.default_rng(0)
-        dealt = {}
+        candidates = [[cell.params() for _ in range(_CANDIDATES)] for cell in self.cells]
         for name in self.settings:
-            values = self.trials[name].dropna().drop_duplicates()
-            values = values.sort_values(key=_as_text).tolist()
-            places = np.linspace(0, len(values) - 1, _CANDIDATES).round().astype(int)
-            usual, other = generator.permutation(places), generator.permutation(places)
-            dealt[name] = [values[place] for place in (other if name == redrawn else usual)]
-        candidates = []
-        for cell in self.cells:
-            own = [name for name in self.settings if self._applies(name, cell)]
-            rows = range(_CANDIDATES)
-            candidates.append([cell.params() | {k: dealt[k][row] for k in own} for row in rows])
+            usual, other = generator.permutation(_CANDIDATES), generator.permutation(_CANDIDATES)
+            ranges = {key: self._spread(name, rows) for key, rows in self._ranges(name).items()}
+            for cell, own in zip(self.cells, candidates, strict=True):
+                if self._applies(name, cell):
+                    key = next((key for key in cell.values().items() if key in ranges), None)
+                    for params, at in zip(own, other if name == redrawn else usual, strict=True):
+                        params[name] = ranges[key][at]
         return candidates
+
+    def _ranges(self, setting: str) -> dict[tuple[str, str] | None, pd.Series]:
+        """The setting's values, by each axis value that has a range apart. None has the rest.
+
+        The trials do not record `space.when`, so it shows only as ranges that do not overlap.
+        """
+        values = self.trials[setting].dropna()
+        ranges: dict[tuple[str, str] | None, pd.Series] = {}
+        rest = values
+        if pd.api.types.is_numeric_dtype(values):
+            for axis in AXES:
+                for value, own in values.groupby(axis_values(self.trials, axis)):
+                    others = values.drop(own.index)
+                    if min(len(own), len(others)) >= _FEWEST_FOR_A_RANGE and (
+                        own.max() < others.min() or own.min() > others.max()
+                    ):
+                        ranges[axis, value] = own
+                        rest = rest.drop(own.index, errors="ignore")
+        return ranges | {None: rest if len(rest) else values}
+
+    def _spread(self, setting: str, values: pd.Series) -> list[ParamValue]:
+        """One value for each candidate, evenly through the distinct ones."""
+        distinct = values.drop_duplicates().sort_values(key=_as_text).tolist()
+        places = np.linspace(0, len(distinct) - 1, _CANDIDATES).round().astype(int)
+        spread = [distinct[place] for place in places]
+        if setting in self._unsettable:
+            spread[1::3] = [None] * len(spread[1::3])
+        return spread
+
+    def with_leaders(self) -> list[list[Params]]:
+        """`candidates`, each cell's best configuration, and the best few of all, moved to it.
+
+        Among many settings, a few dozen candidates could all miss what has already been found.
+        """
+        rows = self.trials.sort_values(["cell", *self.settings], key=_as_text)
+        rows = rows.sort_values("score", ascending=False, kind="stable").drop_duplicates("config")
+        leaders = self._configurations(rows.head(_LEADERS))
+        best = {Cell.of(row): row for row in self._configurations(rows.drop_duplicates("cell"))}
+        shared = [name for name in self.settings if len(self._ranges(name)) == 1]
+        found = self.candidates()
+        for cell, own in zip(self.cells, found, strict=True):
+            own.append(own[0] | best.get(cell, {}))
+            for leader in leaders:
+                own.append(own[-1] | {k: leader[k] for k in shared if k in own[0] and k in leader})
+        return found
 
     def _applies(self, setting: str, cell: Cell) -> bool:
         """An option belongs to values of one axis, so look for the axis that decides it."""
