@@ -19,7 +19,7 @@ from tune_constraints._running import TrialRun
 from tune_constraints._spec import read_spec
 
 FRESH_SEEDS = 1, 2, 3
-POINTS = {"snli": (3, 5), "ste": (2, 4), "snips": (3, 4)}
+POINTS = {"snli": (3, 5), "ste": (2, 4), "snips": (3, 4), "clinc": (3, 5)}
 """How many learning rates, and how many values of the cell's lambda or `dual_lr`."""
 
 FIGURES = "performance", "violation", "collapsed"
@@ -77,6 +77,9 @@ def _with_data(name, data):
     spec = read_spec(FOLDER / f"{name}.yaml").spec.model_dump(mode="json")
     for source in spec["task"].get("data", {}).values():
         source["path"] = str(data.absolute() / Path(source["path"]).relative_to("data"))
+    for rule in spec["task"].get("rules", ()):
+        if isinstance(rule, dict) and "hierarchy" in rule:
+            rule["hierarchy"] = str(data.absolute() / Path(rule["hierarchy"]).relative_to("data"))
     return spec
 
 

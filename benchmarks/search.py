@@ -1,6 +1,6 @@
 """How well a search answers its question, replayed on reference tables.
 
-The method and its constants were chosen on `snli` and `ste`. `snips` was held out.
+The method and its constants were chosen on `snli`, `ste` and `snips`. `clinc` was held out.
 """
 
 import math
@@ -14,7 +14,7 @@ from benchmarks.figures import Figure
 from benchmarks.reference_table import ReferenceTable
 from tune_constraints import load_results, top_k
 
-TABLES, SEEDS = ("snli", "ste", "snips"), range(12)
+TABLES, SEEDS = ("snli", "ste", "snips", "clinc"), range(12)
 TRIALS = 96
 """The budget is the median epochs that TPE spends on this many trials."""
 
@@ -77,9 +77,10 @@ def axes_figures(table, side, sweeps, column, targets=False):
     pairs = [
         (a, b) for a, b in permutations(truth, 2) if a[0] == b[0] and truth[a] - truth[b] >= APART
     ]
+    right = [means.get(a, 0) > means.get(b, 0) for means in found for a, b in pairs]
     yield Figure(
         f"{name}: pairs in the right order",
-        fmean(means.get(a, 0) > means.get(b, 0) for means in found for a, b in pairs),
+        fmean(right) if right else math.nan,
         f"{len(pairs)} pairs differ by {APART} or more",
         "{:.0%}",
         at_least=0.85 if targets else None,

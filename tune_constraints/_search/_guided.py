@@ -1,20 +1,25 @@
-"""An Optuna sampler that learns across cells, from one Gaussian process of the whole space."""
+"""An Optuna sampler that learns across cells, from Gaussian processes of the whole space."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
+from scipy.spatial import KDTree
 
 from tune_constraints._planning import Space
 from tune_constraints._records import PAPER_K, Cell, Measured, Params, TrialRecord
 from tune_constraints._spec import SweepSpec
 from tune_constraints._surrogate import (
     MIN_OBSERVATIONS,
+    PERFORMANCE,
+    SATISFACTION,
+    SCORE,
     Coordinates,
     Observation,
+    Shape,
     Surface,
     TunedCells,
     axis_groups,
@@ -31,17 +36,29 @@ _CANDIDATES = 1600  # In all cells together, drawn afresh for each trial.
 _FEWEST_IN_A_CELL = 8
 _MOST_IN_A_CELL = 128
 _DRAWS = 100
-# At 1, some candidate among hundreds always looks best by luck, and good ones are seldom tried.
-_TEMPERATURE = 0.6
 _REFIT_AFTER = 1.1  # The kernel is fitted again once the observations have grown by this factor.
+
+# A candidate this near to an earlier trial, as a share of the ranges, goes last. Otherwise the
+# search can spend its trials on one spot. Every fourth trial may refine such a spot all the same.
+_TOO_NEAR = 0.2
+_REFINE_EVERY = 4
+
+
+class _Outcome(NamedTuple):
+    """A finished trial's configuration, and its final figures unless it diverged or failed."""
+
+    params: Params
+    final: Measured | None
+    is_forecast: bool
 
 
 class GuidedSampler(optuna.samplers.BaseSampler):
     """Chooses a whole configuration before each trial, and gives Optuna its values one by one.
 
-    For `goal: winner` it takes the best candidate of one random draw of the surface (Thompson
-    sampling), so any cell that may be the best keeps getting trials. For `goal: axes` it takes the
-    candidate that would tell most about the per-axis top-k means.
+    For `goal: winner` it models performance and violation apart, and takes the candidate with the
+    best optimistic score. Each moves steadily with lambda, whereas their score peaks just before a
+    collapse. For `goal: axes` it models the score as `top` does, and takes the candidate that would
+    tell most about the per-axis top-k means.
 
     Args:
         is_new: Whether a configuration has yet to be tried.
@@ -61,7 +78,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self._is_new, self._to_study = is_new, to_study
         self._generator = np.random.default_rng(seed)
         self._coordinates = Coordinates([params for own in self._candidates() for params in own])
-        self._kernel: Any = None
+        self._kernels: dict[Shape, Any] = {}
         self._fitted_to = 0
         self._chosen: dict[str, Any] = {}
 
@@ -83,7 +100,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             for each in trials
             if each.state == TrialState.RUNNING and PARAMS in each.user_attrs
         ]
-        ordered = self._in_order_of_merit(self._observations(finished), running)
+        ordered = self._in_order_of_merit(self._outcomes(finished), running)
         self._chosen = self._to_study(next(filter(self._is_new, ordered), ordered[0]))
 
     def sample_independent(
@@ -96,37 +113,76 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         return self._chosen[param_name]
 
     def _in_order_of_merit(
-        self, observations: Sequence[Observation], running: Sequence[Params]
+        self, outcomes: Sequence[_Outcome], running: Sequence[Params]
     ) -> list[Params]:
-        candidates = self._candidates()
-        if len(observations) < MIN_OBSERVATIONS or not len(self._coordinates.lengths):
-            flat = [params for own in candidates for params in own]
-            return [flat[at] for at in self._generator.permutation(len(flat))]
-        if len(observations) >= _REFIT_AFTER * self._fitted_to:
-            self._kernel, self._fitted_to = None, len(observations)
-        surface = Surface(self._coordinates, observations, self._kernel)
-        self._kernel = surface.kernel
-        surface.expect(running)
-        tuned = TunedCells(surface, candidates, _DRAWS, self._generator)
+        by_cell = self._candidates()
+        candidates = [params for own in by_cell for params in own]
+        measured = sum(outcome.final is not None for outcome in outcomes)
+        if measured < MIN_OBSERVATIONS or not len(self._coordinates.lengths):
+            return [candidates[at] for at in self._generator.permutation(len(candidates))]
+        if len(outcomes) >= _REFIT_AFTER * self._fitted_to:
+            self._kernels, self._fitted_to = {}, len(outcomes)
         if self._spec.search.goal == "axes":
+            tuned = TunedCells(self._score(outcomes, running), by_cell, _DRAWS, self._generator)
+            candidates = tuned.shortlist
             merit = tuned.information(list(axis_groups(self._cells).values()), PAPER_K)
         else:
-            merit = tuned.tempered_draw(_TEMPERATURE)
-        return [tuned.shortlist[at] for at in np.argsort(-merit)]
+            merit = self._optimistic_scores(candidates, outcomes, running)
+        tried = [*(outcome.params for outcome in outcomes), *running]
+        too_near = np.zeros(len(candidates), bool)
+        if len(tried) % _REFINE_EVERY:
+            earlier = KDTree(self._coordinates.of(tried))
+            too_near = earlier.query(self._coordinates.of(candidates))[0] < _TOO_NEAR
+        ties = self._generator.random(len(candidates))
+        return [candidates[at] for at in np.lexsort([ties, -merit, too_near])]
 
-    def _observations(self, records: Sequence[TrialRecord]) -> list[Observation]:
+    def _score(self, outcomes: Sequence[_Outcome], running: Sequence[Params]) -> Surface:
         """A failed trial counts as 0, like a diverged one, or its place would be tried for ever."""
-        finals, observations = forecasts(records), []
+        score = self._spec.objective.score
+        scores = [
+            Observation(params, score(*final) if final else 0.0, is_forecast)
+            for params, final, is_forecast in outcomes
+        ]
+        return self._surface(SCORE, scores, running)
+
+    def _optimistic_scores(
+        self, candidates: Sequence[Params], outcomes: Sequence[_Outcome], running: Sequence[Params]
+    ) -> np.ndarray:
+        """A trial that collapsed, diverged or failed has no performance worth having."""
+        performances, satisfactions, items = [], [], None
+        for params, final, is_forecast in outcomes:
+            performance = final.performance if final and not final.collapsed else 0.0
+            performances.append(Observation(params, performance, is_forecast))
+            if final:
+                satisfactions.append(Observation(params, 1 - final.violation, is_forecast))
+                items = final.items
+        points = self._coordinates.of(candidates)
+        return self._spec.objective.score(
+            self._surface(PERFORMANCE, performances, running).optimistic(points),
+            1 - self._surface(SATISFACTION, satisfactions, running).optimistic(points),
+            items=items,
+        )
+
+    def _surface(
+        self, shape: Shape, observations: Sequence[Observation], running: Sequence[Params]
+    ) -> Surface:
+        surface = Surface(self._coordinates, observations, shape, self._kernels.get(shape))
+        self._kernels[shape] = surface.kernel
+        surface.expect(running)
+        return surface
+
+    def _outcomes(self, records: Sequence[TrialRecord]) -> list[_Outcome]:
+        finals, outcomes = forecasts(records), []
         for record in records:
-            score = 0.0
+            final = None
             if record.status in ("completed", "pruned") and record.history:
-                last = Measured.of(record.history[-1])
-                figures = finals.get(record.trial, (last.performance, last.violation))
-                score = self._spec.objective.score(*figures, last.collapsed, last.items)
+                final = Measured.of(record.history[-1])
+                if record.trial in finals:
+                    final = Measured(*finals[record.trial], final.collapsed, final.items)
             keys = self._space.domains[record.cell]
             params = {key: self._space.defaults.get(key) for key in keys} | record.params
-            observations.append(Observation(params, score, record.status == "pruned"))
-        return observations
+            outcomes.append(_Outcome(params, final, record.status == "pruned"))
+        return outcomes
 
     def _candidates(self) -> list[list[Params]]:
         """A Latin hypercube of each cell's options."""

@@ -2,13 +2,25 @@
 
 from tune_constraints._surrogate._coordinates import Coordinates, shared_names
 from tune_constraints._surrogate._forecast import forecasts
-from tune_constraints._surrogate._surface import MIN_OBSERVATIONS, Observation, Surface
+from tune_constraints._surrogate._surface import (
+    MIN_OBSERVATIONS,
+    PERFORMANCE,
+    SATISFACTION,
+    SCORE,
+    Observation,
+    Shape,
+    Surface,
+)
 from tune_constraints._surrogate._tuned_cells import TunedCells, axis_groups
 
 __all__ = [
     "MIN_OBSERVATIONS",
+    "PERFORMANCE",
+    "SATISFACTION",
+    "SCORE",
     "Coordinates",
     "Observation",
+    "Shape",
     "Surface",
     "TunedCells",
     "axis_groups",

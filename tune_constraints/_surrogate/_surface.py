@@ -1,6 +1,6 @@
-"""A Gaussian process of the validation score, on scikit-learn.
+"""A Gaussian process of a validation figure, on scikit-learn.
 
-The constants were chosen on the SNLI and STE tables in `benchmarks/tables`.
+The constants were chosen on the SNLI, STE and SNIPS tables in `benchmarks/tables`.
 """
 
 import warnings
@@ -32,24 +32,43 @@ _AMPLITUDE_SPREAD = 0.7
 _LENGTH_SPREAD = 0.5
 _NOISE_SPREAD = 1.0
 
-_CEILING_MARGIN = 0.3  # Above the best score, as a share of its distance from the median.
-_LEAST_MARGIN = 3e-4
+_LEAST_SPAN = 1e-3  # From the median figure to the best, for when they are equal.
+_POOR_LEVEL = -0.5
+
+
+class Shape(NamedTuple):
+    """How a figure in [0, 1] is modelled.
+
+    Attributes:
+        margin: The ceiling's height above the best figure, as a share of that figure's distance
+            from the median. The smaller it is, the more the good figures are spread.
+        cliff_noise: The extra noise of a poor trial, times its squared distance below
+            `_POOR_LEVEL`. It keeps a collapse from dragging down the good configurations beside it.
+    """
+
+    margin: float
+    cliff_noise: float
+
+
+SCORE = Shape(margin=0.3, cliff_noise=0.5)
+PERFORMANCE = Shape(margin=1.0, cliff_noise=1.0)
+SATISFACTION = Shape(margin=100.0, cliff_noise=0.0)  # Linear, as it rises smoothly with lambda.
 
 
 class Observation(NamedTuple):
-    """A trial's final score, which is a forecast if it was pruned and 0 if it diverged."""
+    """A trial's final figure, which is a forecast if it was pruned."""
 
     params: Params
-    score: float
+    figure: float
     is_forecast: bool = False
 
 
 class Surface:
-    """The score at any configuration, with its uncertainty.
+    """A figure at any configuration, with its uncertainty.
 
     The best configurations often lie next to ones that collapse, and differ from one another by a
-    hundredth of that cliff. So the process models a *level*, -log(ceiling - score), which spreads
-    the good scores and squeezes the bad.
+    hundredth of that cliff. So the process models a *level*, -log(ceiling - figure), which spreads
+    the good figures and squeezes the bad.
 
     Args:
         kernel: That of an earlier surface on the same coordinates, to save fitting one.
@@ -59,14 +78,18 @@ class Surface:
     """
 
     def __init__(
-        self, coordinates: Coordinates, observations: Sequence[Observation], kernel: Any = None
+        self,
+        coordinates: Coordinates,
+        observations: Sequence[Observation],
+        shape: Shape = SCORE,
+        kernel: Any = None,
     ) -> None:
-        self.coordinates = coordinates
+        self.coordinates, self._shape = coordinates, shape
         kept = _at_most(observations, _MOST_TO_CONDITION_ON)
-        scores = np.array([each.score for each in kept])
-        margin = max(_CEILING_MARGIN * (scores.max() - np.median(scores)), _LEAST_MARGIN)
-        self._ceiling = scores.max() + margin
-        raw = -np.log(self._ceiling - scores)
+        figures = np.array([each.figure for each in kept])
+        margin = shape.margin * max(figures.max() - np.median(figures), _LEAST_SPAN)
+        self._ceiling = figures.max() + margin
+        raw = -np.log(self._ceiling - figures)
         self._centre, self._spread = raw.mean(), raw.std() or 1.0
         if kernel is None:
             few = self._arrays(_at_most(kept, _MOST_TO_FIT_KERNEL))
@@ -97,26 +120,29 @@ class Surface:
             mean, deviation = self._process.predict(points, return_std=True)
         return mean, np.sqrt(np.maximum(deviation**2 - self.noise, 0))
 
+    def optimistic(self, points: np.ndarray) -> np.ndarray:
+        """The figure at each point, were its level one deviation above the mean."""
+        mean, deviation = self.marginal(points)
+        return self.figure(mean + deviation)
+
     def joint(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the covariance of the points' levels, without one trial's noise."""
         with one_thread():
             mean, covariance = self._process.predict(points, return_cov=True)
         return mean, covariance - self.noise * np.eye(len(points))
 
-    def score(self, levels: np.ndarray) -> np.ndarray:
-        """The scores that `levels` stand for."""
+    def figure(self, levels: np.ndarray) -> np.ndarray:
+        """The figures that `levels` stand for."""
         return np.clip(self._ceiling - np.exp(-(levels * self._spread + self._centre)), 0, 1)
 
     def _arrays(
         self, observations: Sequence[Observation]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        configurations, scores, are_forecasts = zip(*observations, strict=True)
-        levels = (-np.log(self._ceiling - np.array(scores)) - self._centre) / self._spread
-        return (
-            self.coordinates.of(configurations),
-            levels,
-            _FORECAST_NOISE * np.array(are_forecasts),
-        )
+        configurations, figures, are_forecasts = zip(*observations, strict=True)
+        levels = (-np.log(self._ceiling - np.array(figures)) - self._centre) / self._spread
+        cliffs = self._shape.cliff_noise * np.maximum(_POOR_LEVEL - levels, 0) ** 2
+        extra_noise = _FORECAST_NOISE * np.array(are_forecasts) + cliffs
+        return self.coordinates.of(configurations), levels, extra_noise
 
 
 @contextmanager
@@ -137,9 +163,9 @@ def _thread_pools() -> Any:
 def _at_most(observations: Sequence[Observation], count: int) -> Sequence[Observation]:
     if len(observations) <= count:
         return observations
-    ordered = sorted(observations, key=lambda each: -each.score)
+    ordered = sorted(observations, key=lambda each: -each.figure)
     best = int(_ALWAYS_KEPT * count)
-    # Evenly through the order of scores, so that the choice does not depend on that of the rows.
+    # Evenly through the order of figures, so that the choice does not depend on that of the rows.
     others = np.linspace(best, len(ordered) - 1, count - best).round().astype(int)
     return ordered[:best] + [ordered[at] for at in others]
 

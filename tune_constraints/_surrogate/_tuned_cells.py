@@ -55,10 +55,6 @@ class TunedCells:
         """[D, C]: the level of whichever candidate is best in the draw."""
         return self.levels.max(2)
 
-    def tempered_draw(self, temperature: float) -> np.ndarray:
-        """[C * K]: the first draw, with its distance from the mean scaled by `temperature`."""
-        return self._mean + temperature * (self.levels[0].ravel() - self._mean)
-
     def information(self, groups: Sequence[np.ndarray], k: int) -> np.ndarray:
         """[C * K]: how much a trial of each candidate would lower the top-k means' variances.
 

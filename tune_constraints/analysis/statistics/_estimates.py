@@ -52,4 +52,4 @@ def tuned_means(landscape: Landscape, k: int) -> dict[tuple[str, str], TunedMean
 
 def _top_mean(surface: Surface, levels: np.ndarray, k: int) -> np.ndarray:
     """From the levels of cells [draws, cells] to the mean score of each draw's `k` best."""
-    return surface.score(np.sort(levels)[:, -k:]).mean(1)
+    return surface.figure(np.sort(levels)[:, -k:]).mean(1)

@@ -60,7 +60,7 @@ def importances_of(ranking: Ranking) -> dict[str, float]:
 def _scores(surface: Surface, candidates: list[list[Params]]) -> np.ndarray:
     """[cells, candidates]."""
     points = surface.coordinates.of([params for own in candidates for params in own])
-    return surface.score(surface.mean(points)).reshape(len(candidates), -1)
+    return surface.figure(surface.mean(points)).reshape(len(candidates), -1)
 
 
 def _effect(scores: np.ndarray, cells: pd.DataFrame, axis: str) -> float:
