@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from statistics import median
 
@@ -57,8 +58,12 @@ def test_winner_finds_the_best_cell_and_its_weight(at_once):
 
 def test_a_resumed_search_knows_what_the_ledger_knows():
     past = searched("winner", 30)
-    new = searched("winner", 36, past)[30:]
-    assert median(quality(record.params) for record in new) > 0.78  # A blind draw's is under 0.7.
+    unknown = [replace(record, status="unfinished", history=[]) for record in past]
+    informed, blind = (
+        median(quality(record.params) for record in searched("winner", 36, records)[30:])
+        for records in (past, unknown)
+    )
+    assert informed > blind + 0.05
 
 
 @pytest.mark.parametrize("at_once", [1, 8])
