@@ -1,7 +1,19 @@
-"""Opening files, reading tables, writing atomically, and the cache folder."""
+"""Opening files, reading tables, writing atomically, and the cache and scratch folders."""
 
-from tune_constraints._files._atomic import atomic_path, write_atomically
+from tune_constraints._files._atomic import (
+    atomic_path,
+    is_being_written,
+    remove_partials,
+    write_atomically,
+)
 from tune_constraints._files._cache_folder import cache_folder
+from tune_constraints._files._scratch import (
+    SHORT_TEMPORARY_FOLDER,
+    lasting_scratch_folder,
+    no_temporary_room,
+    remove_scratch,
+    scratch_folder,
+)
 from tune_constraints._files._text import numbered_lines, open_text
 from tune_constraints._files.tables._read import Format, detect_format, read_table
 from tune_constraints._files.tables._table import (
@@ -14,6 +26,7 @@ from tune_constraints._files.tables._table import (
 )
 
 __all__ = [
+    "SHORT_TEMPORARY_FOLDER",
     "Format",
     "MissingColumnError",
     "Quotes",
@@ -22,10 +35,16 @@ __all__ = [
     "cache_folder",
     "detect_format",
     "find_column",
+    "is_being_written",
+    "lasting_scratch_folder",
+    "no_temporary_room",
     "numbered_lines",
     "open_text",
     "plain",
     "read_table",
+    "remove_partials",
+    "remove_scratch",
     "require_columns",
+    "scratch_folder",
     "write_atomically",
 ]
