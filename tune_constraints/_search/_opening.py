@@ -27,6 +27,7 @@ from tune_constraints._store import (
     Ledger,
     Manifest,
     SweepFolder,
+    check_storage,
     delete_all,
     delete_spare,
 )
@@ -65,7 +66,7 @@ def open_sweep(
         )
     else:
         manifest = _manifest_without_results(plan, loaded, folder, ledger, old)
-    store = _writable_store(folder, manifest)
+    store = _checked_store(folder, manifest, has_worked=bool(ledger.trials))
     ledger.provenance = len(manifest.earlier)
     if accepted:
         forget_training_states(ledger, store)
@@ -132,12 +133,12 @@ def _delete_spare_if_possible(store: CheckpointStore, ledger: Ledger) -> None:
         delete_spare(store, ledger.trials.values())
 
 
-def _writable_store(folder: SweepFolder, manifest: Manifest) -> CheckpointStore:
+def _checked_store(folder: SweepFolder, manifest: Manifest, has_worked: bool) -> CheckpointStore:
     store = folder.claimed_checkpoints(manifest)
+    store.has_worked = has_worked
     try:
-        store.write("driver.mark", b"")
-        store.delete("driver.mark")
-    except (OSError, ValueError) as error:
+        check_storage(store)
+    except OSError as error:
         kind = InputError if manifest.spec["storage"] else SweepError
-        raise kind(f"storage: cannot write to {store.location}: {error}") from None
+        raise kind(f"storage: {error}") from None
     return store

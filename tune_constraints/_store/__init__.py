@@ -25,6 +25,7 @@ from tune_constraints._store._manifest import (
     Provenance,
     read_versioned,
 )
+from tune_constraints._store._preflight import check_storage
 from tune_constraints._store._progress import EpochProgress, Progress, duration_text, trial_name
 from tune_constraints._store._stored_spec import read_spec_or_folder
 
@@ -40,6 +41,7 @@ __all__ = [
     "Progress",
     "Provenance",
     "SweepFolder",
+    "check_storage",
     "checksum",
     "code_fingerprint",
     "delete_all",

@@ -1,6 +1,7 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from tune_constraints._files import write_atomically
 from tune_constraints._store._claim import Claim
+from tune_constraints._store._retries import Result, patiently, with_bounded_wait
 
 
 def checksum(content: bytes) -> str:
@@ -36,37 +38,69 @@ def stage_checkpoint(key: str) -> str:
 class CheckpointStore:
     """Named files at `location`, a path or a URI. Each appears whole or not at all.
 
-    With a `claim`, writing and deleting raise `SweepError` once that claim is lost.
+    An error that may pass is retried for minutes. With a `claim`, writing and deleting raise
+    `SweepError` once that claim is lost.
+
+    Attributes:
+        has_worked: Whether the storage is known to have answered, here or to the driver. Until
+            then no answer is taken for a wrong address, and is not waited for.
     """
 
-    def __init__(self, location: str, claim: Claim | None = None) -> None:
-        self.location, self._claim = location, claim
+    def __init__(self, location: str, claim: Claim | None = None, has_worked: bool = False) -> None:
+        self.location, self._claim, self.has_worked = location, claim, has_worked
 
-    def __reduce__(self) -> tuple[type, tuple[str, Claim | None]]:
+    def __reduce__(self) -> tuple[type, tuple[str, Claim | None, bool]]:
         # Each node connects with its own credentials.
-        return type(self), (self.location, self._claim)
+        return type(self), (self.location, self._claim, self.has_worked)
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether no other run can be writing here, as a copy of the sweep can elsewhere."""
+        return self._claim is not None
+
+    def write(self, name: str, content: bytes) -> None:
+        self._patiently(lambda: self._write(name, content))
+
+    def read(self, name: str) -> bytes | None:
+        """The file's content, or None if there is no such file."""
+        return self._patiently(lambda: self._read(name))
+
+    def delete(self, name: str) -> None:
+        self._patiently(lambda: self._delete(name))
+
+    def discard(self, name: str) -> None:
+        """Delete a file if that can be done at once."""
+        with suppress(OSError):
+            self._delete(name)
+
+    def names(self) -> list[str]:
+        return self._patiently(self._names)
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
         from pyarrow import fs
 
         if "://" in self.location:
-            return fs.FileSystem.from_uri(self.location)
+            return fs.FileSystem.from_uri(with_bounded_wait(self.location))
         return fs.LocalFileSystem(), self.location
 
-    def write(self, name: str, content: bytes) -> None:
+    def _patiently(self, operation: Callable[[], Result]) -> Result:
+        result = patiently(operation, self.location, self.has_worked)
+        self.has_worked = True
+        return result
+
+    def _write(self, name: str, content: bytes) -> None:
         filesystem, root = self._root
         if filesystem.type_name == "local":
             self._check_claim()
             Path(root).mkdir(parents=True, exist_ok=True)
             # A folder that is replaced after the second check takes the partial file with it.
-            write_atomically(Path(root, name), content, self._check_claim)
+            write_atomically(Path(root, name), content, self._check_claim, tidy=False)
         else:
             with filesystem.open_output_stream(f"{root}/{name}") as stream:
                 stream.write(content)
 
-    def read(self, name: str) -> bytes | None:
-        """The file's content, or None if there is no such file."""
+    def _read(self, name: str) -> bytes | None:
         filesystem, root = self._root
         try:
             with filesystem.open_input_file(f"{root}/{name}") as file:
@@ -74,13 +108,13 @@ class CheckpointStore:
         except FileNotFoundError:
             return None
 
-    def delete(self, name: str) -> None:
+    def _delete(self, name: str) -> None:
         filesystem, root = self._root
         self._check_claim()
         with suppress(FileNotFoundError):
             filesystem.delete_file(f"{root}/{name}")
 
-    def names(self) -> list[str]:
+    def _names(self) -> list[str]:
         from pyarrow import fs
 
         filesystem, root = self._root

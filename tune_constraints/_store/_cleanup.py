@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
+from tune_constraints._files import is_being_written
 from tune_constraints._records import TrialRecord
 from tune_constraints._store._checkpoints import CheckpointStore, epoch_checkpoint
 
@@ -10,7 +12,7 @@ from tune_constraints._store._checkpoints import CheckpointStore, epoch_checkpoi
 def delete_epochs(store: CheckpointStore, record: TrialRecord) -> None:
     """Delete the training state of a trial that has just ended. Two epochs' may be left."""
     for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
-        store.delete(epoch_checkpoint(record.config, record.seed, epoch))
+        store.discard(epoch_checkpoint(record.config, record.seed, epoch))
 
 
 def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None:
@@ -25,8 +27,8 @@ def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None
         if not record.finished:
             needed.add(epoch_checkpoint(record.config, record.seed, record.epochs))
     for name in store.names():
-        abandoned = re.search(r"\.safetensors\.\w+\.partial$", name)
-        if abandoned or (name.partition(".epoch")[0] in known and name not in needed):
+        is_epoch = name.partition(".epoch")[0] in known and name.endswith(".safetensors")
+        if (is_epoch and name not in needed) or _is_left_over(store, name):
             store.delete(name)
 
 
@@ -35,3 +37,11 @@ def delete_all(store: CheckpointStore) -> None:
     for name in store.names():
         if re.fullmatch(r"[0-9a-f-]+\.(epoch\d+|stage)\.safetensors", name):
             store.delete(name)
+
+
+def _is_left_over(store: CheckpointStore, name: str) -> bool:
+    """Whether a killed run left this file. Outside the sweep's folder it may be a live copy's."""
+    if re.search(r"\.(safetensors|mark)\.\w+\.partial$", name):
+        path = Path(store.location.removeprefix("file://"), name)
+        return store.is_claimed or not is_being_written(path)
+    return store.is_claimed and bool(re.fullmatch(r"[0-9a-f]{32}\.mark", name))
