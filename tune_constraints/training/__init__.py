@@ -4,7 +4,8 @@ from tune_constraints.training._batches import iterate_batches
 from tune_constraints.training._checks import check_task
 from tune_constraints.training._data import Data, Split
 from tune_constraints.training._evaluation import Diverged, predict
-from tune_constraints.training._task import Info, Predictions, Task, count_labelled
+from tune_constraints.training._predictions import Info, Predictions
+from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
 
 __all__ = [

@@ -1,7 +1,6 @@
 """Performance and violation rates of a model's decoded outputs."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from tune_constraints._records import Metrics, Schema
-from tune_constraints.constraints import PADDING, Group, group_constraints, most_probable
-from tune_constraints.core import InputError
+from tune_constraints.constraints import (
+    PADDING,
+    Factorised,
+    Group,
+    group_constraints,
+    most_probable,
+)
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Split, as_arrays
-from tune_constraints.training._task import Info, Predictions, Task
+from tune_constraints.training._outputs import OutputKeeper
+from tune_constraints.training._performance import task_metrics
+from tune_constraints.training._predictions import Info, Predictions
+from tune_constraints.training._task import Task
 
 
 class Diverged(ArithmeticError):
@@ -27,6 +34,7 @@ class Decoded:
     labels: Tensor
     violated: dict[str, Tensor]
     triggered: dict[str, Tensor]
+    outputs: Iterable[Factorised] | None = None
 
     def any_violated(self) -> Tensor:
         none = torch.zeros(len(self.labels), dtype=torch.bool)
@@ -75,8 +83,10 @@ def decode(
     labels: list[Tensor] = []
     violated: dict[str, list[Tensor]] = {group.name: [] for group in groups}
     triggered: dict[str, list[Tensor]] = {group.name: [] for group in groups}
+    keeper = OutputKeeper(task, model, batches, batch_size)
     for batch in batches.in_order(batch_size):
         output = task.forward(model, batch)
+        keeper.add(output)
         for group in groups:
             group.check(output)
         if enforce and together is not None:
@@ -92,6 +102,7 @@ def decode(
         torch.cat([_widen(part, width) for part in labels]).cpu(),
         {name: torch.cat(parts).cpu() for name, parts in violated.items()},
         {name: torch.cat(parts).cpu() for name, parts in triggered.items()},
+        keeper.outputs(),
     )
 
 
@@ -101,7 +112,15 @@ def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
     else:
         gold = torch.empty(len(batches), 0, dtype=torch.long)
     labels = _widen(decoded.labels, gold.shape[1])
-    return Predictions(labels, gold, decoded.any_violated(), batches.arrays, info, decoded.violated)
+    return Predictions(
+        labels,
+        gold,
+        decoded.any_violated(),
+        batches.arrays,
+        info,
+        decoded.violated,
+        decoded.outputs,
+    )
 
 
 def measure(
@@ -115,11 +134,10 @@ def measure(
     every labelled row.
     """
     predictions = _predictions(decoded[0], labelled, info)
-    performance = _number(task.performance(predictions), "performance")
+    performance, extra = task_metrics(task, predictions)
     if performance is None:
-        raise Diverged("the task's performance is not a finite number")
-    if not 0 <= performance <= 1:
-        raise InputError(f"Task.performance must be in [0, 1], found {performance}")
+        name = task.objective_metric or "performance"
+        raise Diverged(f"the task's {name} is not a finite number")
     items = sum(len(part.labels) for part in decoded if part.violated)
     violations = sum(int(part.any_violated().sum()) for part in decoded)
     metrics: Metrics = {
@@ -134,19 +152,8 @@ def measure(
         triggering = sum(int(part.triggered[group].sum()) for part in parts)
         metrics[f"rho_{group}"] = violating / sum(len(part.labels) for part in parts)
         metrics[f"tau_{group}"] = violating / triggering if triggering else None
-    extra = task.extra_metrics(predictions)
     schema.add_metrics(extra)
-    for name, value in extra.items():
-        metrics[name] = None if value is None else _number(value, name)
-    return metrics
-
-
-def _number(value: Any, name: str) -> float | None:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"the metric {name!r} must be one number, found {value!r:.100}") from None
-    return number if math.isfinite(number) else None
+    return metrics | extra
 
 
 def _widen(labels: Tensor, width: int) -> Tensor:

@@ -1,8 +1,7 @@
 """The interface that every task has, ours and users' alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, cast
 
@@ -14,42 +13,15 @@ from tune_constraints._files import read_table
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
 from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.training._data import Data, Split
-
-Info = Mapping[str, Any]
-"""The JSON values in `Data.info`, from which a task builds its model and its constraints."""
+from tune_constraints.training._gold import gold_labels
+from tune_constraints.training._predictions import Info, Predictions
 
 OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """A model's outputs on a whole split of n examples, on the CPU.
-
-    Attributes:
-        labels: [n, N] predicted labels, with -1 on padding; at least as wide as `gold`.
-        gold: [n, M], the split's `y`, with -1 on padding.
-        violated: [n], whether each output violates any constraint.
-        arrays: All the split's arrays.
-        info: `Data.info`.
-        violated_groups: For each group that applies, [n], whether each output violates it.
-    """
-
-    labels: Tensor
-    gold: Tensor
-    violated: Tensor
-    arrays: Batch
-    info: Info
-    violated_groups: Mapping[str, Tensor] = field(default_factory=dict)
-
-    def paired(self) -> tuple[Tensor, Tensor]:
-        """The predicted and the gold label at every position that has one, as two vectors."""
-        known = self.gold != PADDING
-        return self.labels[:, : self.gold.shape[1]][known], self.gold[known]
-
-
 def count_labelled(batch: Batch, mask: Tensor | None = None) -> Tensor:
     """The number of real positions with a gold label, which the default loss is a mean over."""
-    labelled = batch["y"].reshape(len(batch["y"]), -1).long() != PADDING
+    labelled = gold_labels(batch["y"]) != PADDING
     # A mask of another shape is the default loss's to refuse.
     if mask is not None and mask.shape == labelled.shape:
         labelled = labelled & mask.bool()
@@ -69,10 +41,17 @@ class Task(ABC, Generic[OptionsT]):
         Options: The keys that the sweep file may give under `task`, with their defaults.
         options: Their values.
         model_options: Those options that change the model alone, and so can be searched.
+        metric_scales: How an extra metric maps to [0, 1], with 1 the best, when it stands in for
+            the performance: its `(worst, best)` values, or a function. It is needed unless the
+            metric already lies in [0, 1] and higher is better.
+        objective_metric: The extra metric that stands in for the performance, if any. A sweep sets
+            it from `objective.metric`.
     """
 
     Options: ClassVar[type[Settings]] = Settings
     model_options: ClassVar[tuple[str, ...]] = ()
+    metric_scales: ClassVar[Mapping[str, tuple[float, float] | Callable[[float], float]]] = {}
+    objective_metric: str | None = None
 
     def __init__(self, options: Settings | None = None) -> None:
         if options is None:
@@ -123,7 +102,7 @@ class Task(ABC, Generic[OptionsT]):
         """The supervised loss L: by default, mean cross-entropy over the labelled positions."""
         if not isinstance(output, Factorised):
             raise InputError("a task whose output is not Factorised must write Task.loss")
-        gold = batch["y"].reshape(len(batch["y"]), -1).long()
+        gold = gold_labels(batch["y"])
         if gold.shape != output.logits.shape[:2]:
             raise InputError(
                 f"the model's logits must have shape [{len(gold)}, {gold.shape[1]}, labels] to "
@@ -138,7 +117,7 @@ class Task(ABC, Generic[OptionsT]):
             raise InputError(
                 f"y holds labels from {int(gold.min())} to {int(gold.max())}, but logits of shape "
                 f"{list(output.logits.shape)} allow only 0 to {log_probs.shape[1] - 1}, and -1 "
-                "for padding"
+                "or -100 for padding"
             ) from None
         return total / (gold != PADDING).sum().clamp_min(1)
 
@@ -167,7 +146,7 @@ class Task(ABC, Generic[OptionsT]):
         return int((predicted == gold).sum()) / len(gold)
 
     def extra_metrics(self, predictions: Predictions) -> Mapping[str, float | None]:
-        """More columns for the results table."""
+        """More columns for the results table. `objective.metric` may name any of them."""
         return {}
 
     def collapsed(self, predictions: Predictions) -> bool:
@@ -185,7 +164,7 @@ class Task(ABC, Generic[OptionsT]):
 
     def gold_output(self, batch: Batch) -> Tensor | None:
         """The gold labels of all that the constraints read, [B, N]; None if they are unknown."""
-        return batch["y"].reshape(len(batch["y"]), -1).long()
+        return gold_labels(batch["y"])
 
     # Export
 

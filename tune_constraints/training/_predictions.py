@@ -1,0 +1,95 @@
+"""What a task's metrics are computed from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tune_constraints.constraints import PADDING, Batch, Factorised
+from tune_constraints.core import InputError
+from tune_constraints.training._gold import gold_labels
+
+Info = Mapping[str, Any]
+"""The JSON values in `Data.info`, from which a task builds its model and its constraints."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's outputs on a whole split of n examples, on the CPU.
+
+    Attributes:
+        labels: [n, N] predicted labels, with -1 on padding; at least as wide as `gold`.
+        gold: [n, M], the split's `y`, with its -1 or -100 on padding.
+        violated: [n], whether each output violates any constraint.
+        arrays: All the split's columns.
+        info: `Data.info`.
+        violated_groups: For each group that applies, [n], whether each output violates it.
+        outputs: The model's output for each batch in turn, on the model's device; None if they are
+            not `Factorised`. If they are too large to keep, iterating runs the model again.
+    """
+
+    labels: Tensor
+    gold: Tensor
+    violated: Tensor
+    arrays: Batch
+    info: Info
+    violated_groups: Mapping[str, Tensor] = field(default_factory=dict)
+    outputs: Iterable[Factorised] | None = field(default=None, repr=False, compare=False)
+
+    def paired(self) -> tuple[Tensor, Tensor]:
+        """The predicted and the gold label at every position that has one, as two vectors."""
+        gold = gold_labels(self.gold)
+        known = gold != PADDING
+        return self.labels[:, : gold.shape[1]][known], gold[known]
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        """The model's probability of each label: [n, N, C], and 0 on padding.
+
+        It is computed when first read. Enforcing the rules changes `labels`, and not these.
+
+        Raises:
+            InputError: If the task's output is not `Factorised`.
+        """
+        found = torch.zeros(*self.labels.shape, 0)
+        for rows, log_probs in self._log_probs():
+            _, positions, classes = log_probs.shape
+            if classes > found.shape[2]:
+                found = nn.functional.pad(found, (0, classes - found.shape[2]))
+            found[rows, :positions, :classes] = log_probs.exp()
+        return found.masked_fill_((self.labels == PADDING).unsqueeze(-1), 0)
+
+    @cached_property
+    def gold_log_probs(self) -> Tensor:
+        """The log-probability of the gold label at every real position that has one, as a vector.
+
+        Unlike `probabilities`, it never holds more than one batch's distributions, so it suits a
+        whole vocabulary. Perplexity is `(-gold_log_probs.mean()).exp()`.
+
+        Raises:
+            InputError: If the task's output is not `Factorised`.
+        """
+        gold, found = gold_labels(self.gold), []
+        for rows, log_probs in self._log_probs():
+            wanted = gold[rows, : log_probs.shape[1]]
+            real = self.labels[rows, : wanted.shape[1]] != PADDING
+            index = wanted.clamp_min(0).unsqueeze(-1).to(log_probs.device)
+            picked = log_probs.gather(-1, index).squeeze(-1).cpu()
+            found.append(picked[real & (wanted != PADDING)])
+        return torch.cat(found)
+
+    def _log_probs(self) -> Iterator[tuple[slice, Tensor]]:
+        """Each batch's rows, and their log-probabilities [B, N, C]."""
+        if self.outputs is None:
+            raise InputError(
+                "there are no probabilities: they need a task whose output is Factorised, with "
+                "one distribution for each position"
+            )
+        start = 0
+        for output in self.outputs:
+            stop = start + len(output.logits)
+            yield slice(start, stop), output.logits.detach().log_softmax(-1)
+            start = stop
