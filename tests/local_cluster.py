@@ -7,6 +7,7 @@ answers each with a line. It takes down its nodes when its input closes.
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,10 +19,10 @@ class LocalCluster:
         self._process, self.env = process, env
 
     def add(self, **options):
-        """Add a node, and return the start of its id. The first is the head."""
+        """Add a node, and return its name in the results. The first is the head."""
         answer = self._ask({"add": options})
         self.address = answer["address"]
-        return answer["node"][:8]
+        return f"{socket.gethostname()}/{answer['node'][:8]}"
 
     def kill(self, index):
         self._ask({"kill": index})

@@ -12,6 +12,7 @@ from ray import tune
 
 from tune_constraints._planning import Recipe
 from tune_constraints._ray._board import Board
+from tune_constraints._ray._place import device_name, node_name
 from tune_constraints._records import Report, score_of
 from tune_constraints._running import TrialRun
 from tune_constraints._store import CheckpointStore, trial_name
@@ -53,7 +54,7 @@ class TrialActor(tune.Trainable):
         self._gpu_is_broken = False
         torch.set_num_threads(shared["cpus"])
         self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        self._node = ray.get_runtime_context().get_node_id()[:8]
+        self._where: Report = {"node": node_name(), "device": device_name(self._device)}
         self._run = self._new_run(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -72,7 +73,7 @@ class TrialActor(tune.Trainable):
             return {HALT: str(error), "score": 0.0, "done": True}
         if report.get("status") == "failed" and self._device == "cuda":
             self._gpu_is_broken = not _gpu_works()
-        return self._result({**report, "node": self._node})
+        return self._result(report | self._where)
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only schedulers that pause trials use Tune's own checkpoints."""

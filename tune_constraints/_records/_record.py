@@ -27,6 +27,7 @@ class Report(TypedDict, total=False):
     error: str
     traceback: str
     node: str
+    device: str
 
 
 def digest(value: Any) -> str:
@@ -46,6 +47,7 @@ class TrialRecord:
             `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
         test: The test metrics, once the trial has completed.
         node: The Ray node that last reported on it.
+        device: What it last trained on there, such as `cpu` or `cuda:3 (NVIDIA A10G)`.
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
@@ -62,6 +64,7 @@ class TrialRecord:
     error: str | None = None
     traceback: str | None = None
     node: str | None = None
+    device: str | None = None
     provenance: int = 0
     checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
 

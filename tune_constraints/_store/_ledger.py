@@ -194,3 +194,4 @@ def _apply_report(record: TrialRecord, report: Report) -> None:
     record.error = report.get("error", record.error)
     record.traceback = report.get("traceback", record.traceback)
     record.node = report.get("node", record.node)
+    record.device = report.get("device", record.device)

@@ -88,3 +88,22 @@ def test_a_rate_that_a_log_replaced_is_not_ranked(tmp_path):
     results = load_results(write_sweep(tmp_path / "s", trials))
     assert results["logged_violation"][0] == 3.5
     assert verdict(results)[0].best.cell == "none"
+
+
+def test_a_row_says_where_its_trial_last_ran(tmp_path):
+    moved, old = trial(BEST), trial(BASELINE)
+    moved[-1].update(device="cuda:3 (NVIDIA A10G)", node="gpu-7/1e234567")
+    results = load_results(write_sweep(tmp_path / "s", [moved, old]))
+    (tmp_path / "table.csv").write_text(to_csv(results))
+    for table in (results, load_results(tmp_path / "table.csv")):
+        assert table.loc[0, ["device", "node"]].tolist() == [
+            *map(moved[-1].get, ("device", "node"))
+        ]
+        assert table.loc[1, ["device", "node"]].isna().all()
+        assert best_params(table) == BEST
+
+
+def test_a_setting_named_device_and_a_metric_named_node_keep_their_columns(tmp_path):
+    results = sweep(tmp_path / "s", BEST | {"device": "phone"}, {"node": 0.5})
+    assert best_params(results)["device"] == "phone"
+    assert results["node"].tolist() == [0.5, 0.5]

@@ -45,6 +45,7 @@ _ALWAYS = (
     "test_performance",
     "test_violation",
 )
+_PLACE = ["device", "node"]
 _ENFORCED = ("enforced_performance", "enforced_violation")
 _VALIDATION = {*MEASURED, *_ENFORCED, "seconds"}
 _TEST = {f"test_{name}" for name in (*MEASURED, *_ENFORCED)}
@@ -72,6 +73,7 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
             metrics["seconds"] = [_seconds(record) for record in records]
             if finals := forecasts(records):
                 identity[list(FORECASTS)] = [finals.get(r.trial, (nan, nan)) for r in records]
+        places = pd.DataFrame([(r.device, r.node) for r, _ in rows], columns=_PLACE, dtype="str")
         del records, rows
     # The first release let names clash. Each part gives way to those before it.
     where = folder.path
@@ -81,6 +83,8 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
     taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
     metrics = _without_impossible(set_apart(metrics, taken, "logged_", where), where)
     frame = pd.concat([identity, params, metrics, test], axis="columns")
+    # These two are not reserved, so a setting or a metric of the same name keeps its column.
+    frame = frame.join(places.drop(columns=frame.columns, errors="ignore"))
     frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
     objective = manifest.objective
     frame = frame.assign(
