@@ -67,8 +67,14 @@ def test_every_axis_value_is_tried_first_and_ends_with_a_finished_trial(tmp_path
     assert all(0.011 < record.params["lr"] < 0.076 for record in records[1:11])
     assert len(axis_values(records[:7])) == 4 + 5 + 5
     assert axis_values(r for r in records if r.status == "completed") == axis_values(records)
+
+
+def test_poor_trials_stop_at_a_rung_unless_an_axis_value_needs_them(tmp_path):
+    # Random draws, since a guided search soon draws nothing poor enough to prune.
+    records = simulate(tmp_path, toy_spec(search={"trials": 30, "algorithm": "random"}))
+    assert axis_values(r for r in records if r.status == "completed") == axis_values(records)
     assert {record.epochs for record in records if record.status == "pruned"} <= {1, 2}
-    assert sum(record.status == "pruned" for record in records) >= 5
+    assert sum(record.status == "pruned" for record in records) >= 10
 
 
 def test_tpe_learns_and_hears_of_pruned_trials_as_pruned(tmp_path):

@@ -59,7 +59,7 @@ class Search:
             self.planned = len(past) + len(first) + len(planned)
         else:
             planned, self.planned = self._opening(past, first)
-        self._planned = iter(first + planned)
+        self._first, self._planned = iter(first), iter(planned)
 
     @property
     def exhausted(self) -> bool:
@@ -84,10 +84,11 @@ class Search:
 
     def _candidates(self) -> Iterator[Params]:
         """Each source takes over when the one before it offers only repeats."""
-        for params in self._planned:  # noqa: UP028 (`yield from` would close the iterator)
-            yield params
-        left = sum(map(self._is_new, self._baselines))
-        if self._started >= min(_BASELINE_EVERY * self._baselines_started, self.planned - left):
+        yield from self._first
+        if self._started >= _BASELINE_EVERY * self._baselines_started:
+            yield from self._baselines
+        yield from self._planned
+        if self._started >= self.planned - sum(map(self._is_new, self._baselines)):
             yield from self._baselines
         for _ in range(_SAMPLER_TRIES):
             if (drawn := self._sampler.draw()) is not None:
@@ -154,6 +155,4 @@ class Search:
                 needed += 1
             return baselines + constrained, len(past) + max(room, needed)
         self._baselines = baselines
-        if self._baselines_started:
-            return constrained, len(past) + room
-        return baselines[:1] + constrained, len(past) + room
+        return constrained, len(past) + room
