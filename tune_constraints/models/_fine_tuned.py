@@ -13,6 +13,7 @@ from torch import nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.models._attention_mask import expand_masks_on_gpus
 from tune_constraints.models._digest import content_digest
 from tune_constraints.models._hub import (
     load_checked,
@@ -92,7 +93,9 @@ class FineTunedBackbone:
 
         with quiet_transformers():
             config = transformers.AutoConfig.for_model(**copy.deepcopy(info["config"]))
-            return getattr(transformers, self.auto_class).from_config(config, dtype=torch.float32)
+            model = getattr(transformers, self.auto_class).from_config(config, dtype=torch.float32)
+        expand_masks_on_gpus(model)
+        return model
 
     def initialise(self, model: nn.Module, shared: Batch) -> None:
         """Copy the pretrained weights into what `model` returned, for `Task.initialise`."""

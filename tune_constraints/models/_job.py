@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tune_constraints._devices import GpuJob, default_device
 from tune_constraints.models._tokens import Window, pad
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
@@ -21,7 +22,7 @@ _STACKS = {
 }
 
 
-class EncodingJob:
+class EncodingJob(GpuJob):
     """A picklable function that carries the model, so that workers need no network or disk."""
 
     def __init__(self, model: Any, layer: int, pad_id: int, first_only: bool) -> None:
@@ -37,7 +38,7 @@ class EncodingJob:
 
     def __call__(self, windows: Sequence[Window]) -> np.ndarray:
         """Return float32 [spans, D]: the mean over each span's tokens, or its first token."""
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = default_device().type
         self._model.to(device).eval()
         with torch.inference_mode():
             batches = _batches(windows, _BATCH_TOKENS[device])

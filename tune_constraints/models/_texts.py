@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import send
 from tune_constraints.constraints import Batch
 
 _TOKEN_ARRAYS = ("input_ids", "token_type_ids")
@@ -11,11 +12,15 @@ _TOKEN_ARRAYS = ("input_ids", "token_type_ids")
 def text_batch(rows: Tensor, shared: Batch) -> dict[str, Tensor]:
     """Look up `rows` [B] of a backbone's table, for `Task.collate`.
 
-    A frozen backbone gives `features` [B, D]. A fine-tuned one gives `input_ids`, `attention_mask`
-    and, if the model takes them, `token_type_ids`, each [B, longest] and padded on the right.
+    A frozen backbone gives `features` [B, D], on the device of its table. A fine-tuned one gives
+    `input_ids`, `attention_mask` and, if the model takes them, `token_type_ids`, each [B, longest]
+    and padded on the right.
     """
     if "features" in shared:
-        return {"features": shared["features"].index_select(0, rows)}
+        table = shared["features"]
+        if table.is_cuda:
+            rows = send(rows, table.device)
+        return {"features": table.index_select(0, rows)}
     starts, ends = shared["offsets"][rows, None], shared["offsets"][rows + 1, None]
     places = starts + torch.arange(int((ends - starts).max()))
     mask = places < ends

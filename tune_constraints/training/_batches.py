@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import prefetch
 from tune_constraints.constraints import Batch
 from tune_constraints.training._data import Arrays, Split, as_arrays, as_tensors
+from tune_constraints.training._tables import shared_tensors
 from tune_constraints.training._task import Task
 
 
@@ -24,11 +26,12 @@ def iterate_batches(
 
 
 class Batches:
-    """The data stays on the CPU, where the trials of a node share it; only batches are copied."""
+    """A split stays on the CPU, where the trials of a node share it; only batches are copied."""
 
     def __init__(self, task: Task, split: Split, shared: Arrays, device: torch.device) -> None:
         self.split, self.arrays = split, as_tensors(split.arrays)
-        self._task, self._shared, self._device = task, as_tensors(shared), device
+        self._task, self._device = task, device
+        self._shared = shared_tensors(task, shared, device)
 
     def __len__(self) -> int:
         return len(self.split)
@@ -38,7 +41,7 @@ class Batches:
         batch = self._task.collate(picked, self._shared)
         if self._device.type == "cpu":
             return batch
-        return {name: value.to(self._device, non_blocking=True) for name, value in batch.items()}
+        return prefetch(batch, self._device)
 
     def in_order(self, size: int) -> Iterator[Batch]:
         for rows in torch.arange(len(self)).split(size):

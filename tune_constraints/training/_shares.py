@@ -7,8 +7,10 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._devices import send
 from tune_constraints.constraints import Batch, Factorised
 from tune_constraints.core import InputError
+from tune_constraints.training._overrides import overrides, written_after
 from tune_constraints.training._task import Task, count_labelled
 
 logger = logging.getLogger(__name__)
@@ -29,7 +31,7 @@ def warn_if_inexact(task: Task, model: nn.Module, accumulate: int) -> None:
     """Say so if a batch in parts may not equal the whole. `model` is in training mode."""
     if accumulate == 1:
         return
-    if _depth(task, "loss") < _depth(task, "loss_denominator"):
+    if written_after(task, "loss", "loss_denominator"):
         _warn_once(
             f"train.accumulate is {accumulate}, and {type(task).__name__} writes `loss` but not "
             "`loss_denominator`. Unless that loss is a plain mean over examples, its gradient may "
@@ -59,9 +61,9 @@ def _denominator(task: Task, model: nn.Module, batch: Batch, size: int) -> Tenso
                 f"{given!r:.100}"
             )
         return given
-    if _overrides(task, "loss"):
+    if overrides(task, "loss"):
         return size
-    if _overrides(task, "forward"):
+    if overrides(task, "forward"):
         return count_labelled(batch, _output_mask(task, model, batch))
     return count_labelled(batch, batch.get("mask"))
 
@@ -77,14 +79,5 @@ def _output_mask(task: Task, model: nn.Module, batch: Batch) -> Tensor | None:
 
 def _on(device: torch.device, count: Tensor | float) -> Tensor:
     if isinstance(count, Tensor):
-        return count.detach().to(device, torch.float32, non_blocking=True)
+        return send(count.detach().float(), device)
     return torch.full((), count, dtype=torch.float32, device=device)
-
-
-def _depth(task: Task, method: str) -> int:
-    """How far up the task's classes `method` is written, from 0 for the instance itself."""
-    return next(at for at, owner in enumerate([task, *type(task).__mro__]) if method in vars(owner))
-
-
-def _overrides(task: Task, method: str) -> bool:
-    return getattr(getattr(task, method), "__func__", None) is not getattr(Task, method)

@@ -1,7 +1,6 @@
 """Feeding an algorithm: from a step's rows to outputs and losses, a part at a time."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +11,7 @@ from tune_constraints.algorithms import Algorithm, Term
 from tune_constraints.constraints import Batch, Group, Output
 from tune_constraints.core import InputError, TrainOptions
 from tune_constraints.training._batches import Batches
+from tune_constraints.training._precision import Precision
 from tune_constraints.training._shares import loss_shares, warn_if_inexact
 from tune_constraints.training._task import Task
 
@@ -48,13 +48,8 @@ class Steps:
         self._count = 0
         self._losses: dict[str, list[Tensor]] = {"train_loss": [], "train_constraint_loss": []}
         self._trained = trained_names(self.algorithm, self.groups, self.batches)
-        self._device = self.generator.device.type
-        self._bfloat16 = self.options.precision == "bfloat16" or (
-            self.options.precision == "auto"
-            and self.task.mixed_precision
-            and self._device == "cuda"
-            and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
+        precision = Precision(self.options.precision, self.task, self.model, self.generator.device)
+        self._autocast = precision.training
 
     def backward(self, rows: Tensor, unlabelled: Tensor | None) -> None:
         """Leave one step's gradient in the parameters, taking the batch in `accumulate` parts."""
@@ -85,9 +80,6 @@ class Steps:
         return {
             name: float(torch.stack(parts).sum()) / self._count for name, parts in losses if parts
         }
-
-    def _autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self._device, torch.bfloat16) if self._bfloat16 else nullcontext()
 
     def _loss_shares(
         self, batches: Sequence[Batch], sizes: Sequence[int]

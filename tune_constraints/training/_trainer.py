@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._devices import default_device
 from tune_constraints._records import Metrics, Schema
 from tune_constraints._seeding import keeping_generators, seed_globals, stream
 from tune_constraints.algorithms import Algorithm
@@ -16,6 +17,7 @@ from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, decode, measure
 from tune_constraints.training._optimiser import AdamW
+from tune_constraints.training._precision import Precision
 from tune_constraints.training._step import Steps, trained_names
 from tune_constraints.training._task import Task
 
@@ -27,7 +29,7 @@ class Trainer:
 
     Args:
         algorithm: None for the unconstrained baseline.
-        device: By default a GPU if there is one.
+        device: By default a GPU if there is one that works.
 
     Attributes:
         model: The task's model, on `device`.
@@ -48,7 +50,7 @@ class Trainer:
     ) -> None:
         self.task, self.data, self.algorithm = task, data, algorithm
         self.options = options or TrainOptions.parse({})
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or default_device())
         self.epoch = 0
         self._seed = seed
         seed_globals(seed, "model")
@@ -136,11 +138,12 @@ class Trainer:
             raise InputError(f"the task has no {split} data")
         seed_globals(self._seed, self.epoch, "evaluation")
         size = self.options.eval_batch_size
-        decoded = [
-            decode(self.task, self.model, self._groups, self._batches[name], size, enforce)
-            for name in (split, f"unlabelled_{split}")
-            if name in self._batches
-        ]
+        with Precision(self.options.precision, self.task, self.model, self.device).evaluation():
+            decoded = [
+                decode(self.task, self.model, self._groups, self._batches[name], size, enforce)
+                for name in (split, f"unlabelled_{split}")
+                if name in self._batches
+            ]
         return measure(self.task, self.data.info, self._batches[split], decoded, self._schema)
 
     def state_dict(self) -> dict[str, Tensor]:

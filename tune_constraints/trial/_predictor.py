@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from tune_constraints._devices import default_device
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import Metrics, Params
 from tune_constraints._running import unpack
@@ -109,12 +110,12 @@ class ExportedModel:
 
 @keeping_generators()
 def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> ExportedModel:
-    """Load an export, on a GPU if there is one.
+    """Load an export, on a GPU if there is one that works.
 
     The export of a user's own task holds that task's Python code, which this runs. Load such
     exports only from people you trust.
     """
-    chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    chosen = torch.device(device or default_device())
     return ExportedModel(Path(folder).expanduser().absolute(), chosen)
 
 

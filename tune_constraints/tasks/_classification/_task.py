@@ -39,6 +39,7 @@ class Classification(NoCodeTask):
     Options = ClassificationOptions
     options: ClassificationOptions
     model_options = ("hidden", "dropout")
+    gpu_tables = ("features",)
     auto_class = "AutoModelForSequenceClassification"
 
     def load(self, context: LoadContext) -> Data:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.core import LoadContext
-from tune_constraints.models import FrozenBackbone, Prepared, Text
+from tune_constraints.models import FrozenBackbone, Prepared, Text, text_batch
 from tune_constraints.tasks._nli._encoding import Arrays, Encoding
 from tune_constraints.tasks._nli._heads import make_head
 from tune_constraints.tasks._nli._rules import Slots
@@ -34,7 +34,7 @@ class Frozen(Encoding):
         return make_head(info["width"], self.options, _SIAMESE_SCALE)
 
     def collate(self, rows: Tensor, shared: Batch) -> dict[str, Tensor]:
-        return {"x": shared["features"].index_select(0, rows.flatten()).view(*rows.shape, -1)}
+        return {"x": text_batch(rows.flatten(), shared)["features"].view(*rows.shape, -1)}
 
     def logits(self, model: nn.Module, batch: Batch, slots: Slots) -> Tensor:
         return model(batch["x"][: self.labelled_inputs] if len(slots) == 1 else batch["x"], slots)

@@ -42,6 +42,7 @@ class NLI(Task):
     Options = NLIOptions
     options: NLIOptions
     model_options = ("hidden", "dropout")
+    gpu_tables = ("features",)
 
     def __init__(self, options: Settings | None = None) -> None:
         super().__init__(options)

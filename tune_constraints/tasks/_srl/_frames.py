@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tune_constraints.constraints import Batch
 from tune_constraints.data import SRL_TAGS, Frame, Sentence
-from tune_constraints.models import gold_tags, word_batch, word_ranges
+from tune_constraints.models import gold_tags, text_batch, word_batch, word_ranges
 
 MAX_DISTANCE = 32
 """Words further from the predicate than this share the embedding of this distance."""
@@ -54,5 +54,5 @@ def collate_frames(rows: Batch, shared: Batch, recurrent: bool) -> dict[str, Ten
     positions = batch["cells"].numpy() % batch["mask"].shape[1]
     offsets = positions - predicates.numpy()[batch["owners"].numpy()]
     batch["distances"] = torch.from_numpy(offsets.clip(-MAX_DISTANCE, MAX_DISTANCE) + MAX_DISTANCE)
-    batch["predicates"] = shared["features"].index_select(0, starts + predicates)
+    batch["predicates"] = text_batch(starts + predicates, shared)["features"]
     return batch

@@ -39,6 +39,7 @@ class SRL(Task):
     Options = SRLOptions
     options: SRLOptions
     model_options = ("head", "hidden", "dropout")
+    gpu_tables = ("features",)
 
     def load(self, context: LoadContext) -> Data:
         data = self.options.data

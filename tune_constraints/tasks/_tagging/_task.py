@@ -55,6 +55,7 @@ class Tagging(NoCodeTask):
     Options = TaggingOptions
     options: TaggingOptions
     model_options = ("head", "hidden", "dropout")
+    gpu_tables = ("features",)
     auto_class = "AutoModelForTokenClassification"
     reads_words = True
 
