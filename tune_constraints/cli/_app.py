@@ -8,9 +8,11 @@ from typing import Annotated
 import typer
 
 from tune_constraints.cli import _analysis, _models, _status, _sweeps
+from tune_constraints.cli._steps import CommandsByStep
 from tune_constraints.cli._terminal import printable
 
 app = typer.Typer(
+    cls=CommandsByStep,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

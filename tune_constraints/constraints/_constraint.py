@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints._output import Batch, Factorised
+from tune_constraints.constraints._output import PADDING, Batch, Factorised
+from tune_constraints.constraints.formulas._blame import positions_read
 from tune_constraints.constraints.formulas._formula import Formula
 from tune_constraints.constraints.logics._valuation import HardValuation, SoftValuation, Valuation
 from tune_constraints.core import InputError
@@ -126,6 +127,19 @@ class Rule(Constraint):
     def _violated(self, hard: HardValuation) -> Tensor:
         """Whether each output violates any grounding: [K, B]."""
         return self._real(~self.formula.truth(hard), hard).any((-2, -1))
+
+    def diagnose(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Where outputs break the rule, from `labels` [B, N] on the CPU with -1 on padding.
+
+        Returns:
+            Whether each output violates it, [B]; and the positions that its violated groundings
+            read, [B, N].
+        """
+        size = labels.shape[1]
+        missing = max(0, max(self.positions, default=0) + 1 - size)
+        hard = HardValuation(torch.nn.functional.pad(labels, (0, missing), value=PADDING))
+        violated = self._real(~self.formula.truth(hard), hard)
+        return violated.any((-2, -1)), positions_read(self.formula, violated, hard)[:, :size]
 
     def penalties(self, soft: SoftValuation) -> Tensor:
         """The penalty of each grounding: [B, G]."""

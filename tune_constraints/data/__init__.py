@@ -4,6 +4,7 @@ Importing this package loads neither torch, transformers nor datasets.
 """
 
 from tune_constraints.data._cells import as_integer, as_list
+from tune_constraints.data._like import source_like
 from tune_constraints.data._nli import (
     NLI_LABELS,
     Pairs,
@@ -55,6 +56,7 @@ __all__ = [
     "read_tagged",
     "read_triples",
     "read_unlabelled",
+    "source_like",
     "tokenise",
     "tokenise_words",
 ]

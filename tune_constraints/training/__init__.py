@@ -3,7 +3,8 @@
 from tune_constraints.training._batches import iterate_batches
 from tune_constraints.training._checks import check_task
 from tune_constraints.training._data import Data, Split
-from tune_constraints.training._evaluation import Diverged, predict
+from tune_constraints.training._evaluation import Diverged, evaluate, predict
+from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
@@ -12,12 +13,14 @@ __all__ = [
     "Data",
     "Diverged",
     "Info",
+    "OutputNames",
     "Predictions",
     "Split",
     "Task",
     "Trainer",
     "check_task",
     "count_labelled",
+    "evaluate",
     "iterate_batches",
     "predict",
 ]

@@ -1,8 +1,8 @@
 """Performance and violation rates of a model's decoded outputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from tune_constraints.constraints import (
     PADDING,
     Factorised,
     Group,
+    Program,
     group_constraints,
     most_probable,
 )
@@ -35,10 +36,22 @@ class Decoded:
     violated: dict[str, Tensor]
     triggered: dict[str, Tensor]
     outputs: Iterable[Factorised] | None = None
+    programs: dict[tuple[str, int], Tensor] = field(default_factory=dict)
 
     def any_violated(self) -> Tensor:
         none = torch.zeros(len(self.labels), dtype=torch.bool)
         return torch.stack([none, *self.violated.values()]).any(0)
+
+
+class Evaluated(NamedTuple):
+    """One evaluation: a labelled split's predictions, those of its unlabelled part, the figures.
+
+    The predictions have no `outputs`, so that keeping them holds nothing on a GPU.
+    """
+
+    labelled: Predictions
+    unlabelled: Predictions | None
+    metrics: Metrics
 
 
 def predict(
@@ -67,6 +80,45 @@ def predict(
     return _predictions(decode(task, model, groups, batches, batch_size, enforce), batches, info)
 
 
+def evaluate(
+    task: Task,
+    model: nn.Module,
+    split: Split,
+    info: Info,
+    *,
+    shared: Mapping[str, Any] | None = None,
+    unlabelled: Split | None = None,
+    unlabelled_shared: Mapping[str, Any] | None = None,
+    batch_size: int = 256,
+    enforce: bool = False,
+) -> Metrics:
+    """A model's metrics on a labelled split, as `Trainer.evaluate` gives them.
+
+    Args:
+        unlabelled: More examples, which count toward violation only.
+        unlabelled_shared: Their shared arrays, if those are not `shared`.
+        info, shared, enforce: As for `predict`.
+    """
+    groups, device = group_constraints(task.constraints(info)), next(model.parameters()).device
+    parts = [Batches(task, split, as_arrays(shared or {}), device)]
+    if unlabelled is not None:
+        own = as_arrays(unlabelled_shared or shared or {})
+        parts.append(Batches(task, unlabelled, own, device))
+    decoded = [decode(task, model, groups, part, batch_size, enforce) for part in parts]
+    return measure(task, info, parts[0], decoded, Schema(group.name for group in groups))
+
+
+def evaluated(
+    parts: Sequence[Batches], decoded: Sequence[Decoded], info: Info, metrics: Metrics
+) -> Evaluated:
+    """What is worth keeping of a labelled split and any unlabelled one that were measured."""
+    labelled, *rest = (
+        _predictions(replace(own, outputs=None), part, info)
+        for own, part in zip(decoded, parts, strict=True)
+    )
+    return Evaluated(labelled, rest[0] if rest else None, dict(metrics))
+
+
 @torch.no_grad()
 def decode(
     task: Task,
@@ -83,6 +135,14 @@ def decode(
     labels: list[Tensor] = []
     violated: dict[str, list[Tensor]] = {group.name: [] for group in groups}
     triggered: dict[str, list[Tensor]] = {group.name: [] for group in groups}
+    # A rule can be judged again from the labels, but a program needs its batch.
+    programs = {
+        (group.name, place): constraint
+        for group in groups
+        for place, constraint in enumerate(group.constraints)
+        if isinstance(constraint, Program) and len(group.constraints) > 1
+    }
+    by_program: dict[tuple[str, int], list[Tensor]] = {key: [] for key in programs}
     keeper = OutputKeeper(task, model, batches, batch_size)
     for batch in batches.in_order(batch_size):
         output = task.forward(model, batch)
@@ -97,12 +157,15 @@ def decode(
         for group in groups:
             violated[group.name].append(group.violated(chosen, batch)[0])
             triggered[group.name].append(group.triggered(chosen)[0])
+        for key, program in programs.items():
+            by_program[key].append(program.own_degree(batch, chosen)[0] > 0)
     width = max(part.shape[1] for part in labels)
     return Decoded(
         torch.cat([_widen(part, width) for part in labels]).cpu(),
         {name: torch.cat(parts).cpu() for name, parts in violated.items()},
         {name: torch.cat(parts).cpu() for name, parts in triggered.items()},
         keeper.outputs(),
+        {key: torch.cat(parts).cpu() for key, parts in by_program.items()},
     )
 
 
@@ -120,6 +183,7 @@ def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
         info,
         decoded.violated,
         decoded.outputs,
+        decoded.programs,
     )
 
 

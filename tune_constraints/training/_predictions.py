@@ -29,6 +29,8 @@ class Predictions:
         violated_groups: For each group that applies, [n], whether each output violates it.
         outputs: The model's output for each batch in turn, on the model's device; None if they are
             not `Factorised`. If they are too large to keep, iterating runs the model again.
+        violated_programs: For each program that shares its group, under the group's name and its
+            place in that group, [n], whether each output violates it.
     """
 
     labels: Tensor
@@ -38,6 +40,7 @@ class Predictions:
     info: Info
     violated_groups: Mapping[str, Tensor] = field(default_factory=dict)
     outputs: Iterable[Factorised] | None = field(default=None, repr=False, compare=False)
+    violated_programs: Mapping[tuple[str, int], Tensor] = field(default_factory=dict)
 
     def paired(self) -> tuple[Tensor, Tensor]:
         """The predicted and the gold label at every position that has one, as two vectors."""

@@ -1,0 +1,72 @@
+"""How a task's outputs are shown to people."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+from torch import Tensor
+
+from tune_constraints.constraints import PADDING
+
+
+@dataclass(frozen=True)
+class OutputNames:
+    """What `errors`, the report and `predict` call labels and positions. By default, numbers.
+
+    Attributes:
+        labels: The name of each label index.
+        positions: The name of each position, where positions have fixed meanings.
+        multi_label: Whether each position is a label that applies (1) or not (0). An output is
+            then shown as the list of the `positions` that apply.
+        decode: Shows a whole output, given its labels without padding; for generated text.
+    """
+
+    labels: Sequence[str] | None = None
+    positions: Sequence[str] | None = None
+    multi_label: bool = False
+    decode: Callable[[list[int]], str] | None = None
+
+    def label(self, index: int) -> str | int:
+        """The name of a label, or its number if it has none."""
+        if self.multi_label and self.labels is None:
+            return "yes" if index else "no"
+        return _named(self.labels, index)
+
+    def position(self, index: int) -> str | int:
+        """The name of a position, or its number if it has none."""
+        return _named(self.positions, index)
+
+    def show(self, labels: Tensor, single: bool) -> list[JsonValue]:
+        """Each row of `labels` [n, N] as a JSON value; with `single`, its first position alone."""
+        return [self._show(row, single) for row in _without_end_padding(labels)]
+
+    def count(self, labels: Tensor) -> dict[str, int]:
+        """How often each label occurs in `labels` [n, N]."""
+        found, name = labels[labels != PADDING], self.label
+        if self.multi_label:
+            found, name = (labels == 1).nonzero()[:, 1], self.position
+        counts: Counter[str] = Counter()
+        indices, totals = found.unique(return_counts=True)
+        for index, count in zip(indices.tolist(), totals.tolist(), strict=True):
+            counts[str(name(index))] += count
+        return dict(counts)
+
+    def _show(self, row: list[int], single: bool) -> JsonValue:
+        if self.decode is not None:
+            return self.decode([label for label in row if label != PADDING])
+        if self.multi_label:
+            return [self.position(at) for at, label in enumerate(row) if label == 1]
+        named: list[JsonValue] = [None if label == PADDING else self.label(label) for label in row]
+        if single:
+            return named[0] if named else None
+        return named
+
+
+def _named(names: Sequence[str] | None, index: int) -> str | int:
+    return names[index] if names is not None and 0 <= index < len(names) else index
+
+
+def _without_end_padding(labels: Tensor) -> list[list[int]]:
+    lengths = (labels != PADDING).flip(1).cummax(1).values.sum(1).tolist()
+    return [row[:length].tolist() for row, length in zip(labels.numpy(), lengths, strict=True)]
