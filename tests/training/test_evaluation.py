@@ -94,10 +94,8 @@ def test_bad_metrics_are_named(method, value, error, message):
     ("train", "message"),
     [
         ({"x": [[1], [2]], "y": [0]}, "one row per example, found rows {'x': 2, 'y': 1}"),
-        ({"x": [[1], [2, 3]], "y": [0, 1]}, "rows of 'x' differ in length"),
-        ({"x": ["a"], "y": [0]}, "'x' must be an array of numbers"),
         ({"x": [1]}, "needs its gold labels under 'y'"),
-        (([1], [0]), "expected a dict of arrays, found tuple"),
+        (([1], [0]), "must be a dict of arrays.*found tuple"),
     ],
 )
 def test_bad_data_is_named(train, message):

@@ -1,51 +1,25 @@
-"""A task's data: plain arrays, so that every trial on a node can share one copy."""
+"""A task's data: its splits, the arrays that they share, and what identifies them."""
 
 import hashlib
 import json
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from tune_constraints.core import InputError
+from tune_constraints.training.splits._arrays import Arrays, as_arrays, as_tensors
+from tune_constraints.training.splits._examples import MapStyle
+from tune_constraints.training.splits._split import Split, examples_digest
 
-Arrays = dict[str, np.ndarray]
+__all__ = ["RAGGED", "Arrays", "Data", "Split", "as_arrays", "as_tensors"]
 
+SplitLike = Split | Mapping[str, Any] | MapStyle
 
-class Split:
-    """Named arrays with one row per example. `y` holds the gold labels, with -1 on padding.
-
-    Args:
-        groups: The constraint groups that apply to these examples; by default all.
-
-    Attributes:
-        arrays: The arrays, as NumPy's.
-        groups: The names of the groups that apply, or None for all.
-    """
-
-    def __init__(self, arrays: Mapping[str, Any], groups: Iterable[str] | None = None) -> None:
-        self.arrays = as_arrays(arrays)
-        self.groups = None if groups is None else tuple(groups)
-        rows = {name: len(np.atleast_1d(array)) for name, array in self.arrays.items()}
-        if len(set(rows.values())) != 1 or 0 in rows.values():
-            raise InputError(f"a split's arrays need one row per example, found rows {rows}")
-
-    def __len__(self) -> int:
-        return len(next(iter(self.arrays.values())))
-
-    def has(self, group: str) -> bool:
-        """Whether the named group of constraints applies to these examples."""
-        return self.groups is None or group in self.groups
-
-
-SplitLike = Split | Mapping[str, Any]
+RAGGED = "ragged_columns"
+"""The key of `Data.info` that names the ragged columns, so that new inputs are read alike."""
 
 
 class Data:
-    """What `Task.load` returns. A split may be given as a plain dict of arrays or tensors.
+    """What `Task.load` returns. A split may be given in any form that `Split` takes.
 
     Args:
         unlabelled: Examples on which only the constraint loss is computed.
@@ -54,7 +28,8 @@ class Data:
         shared: Arrays that are not one row per example, such as a table of features that the
             splits index, or pretrained weights.
         info: JSON values from which the model and the constraints are built, such as sizes and
-            label names. An export stores it.
+            label names. An export stores it. The names of any ragged columns are added to it, as
+            `ragged_columns`.
         digest: Identifies what `shared` was made from. It stands in for those arrays in the
             data's fingerprint, since computed features differ in their last bits between machines.
 
@@ -92,8 +67,8 @@ class Data:
         for name in ("train", "validation", "test"):
             if name in self.splits and "y" not in self.splits[name].arrays:
                 raise InputError(
-                    f"the {name} split needs its gold labels under 'y', found the arrays "
-                    f"{list(self.splits[name].arrays)}"
+                    f"the {name} split needs its gold labels under 'y', found the columns "
+                    f"{self.splits[name].columns}"
                 )
         self.shared = as_arrays(shared or {})
         self.digest = digest
@@ -101,41 +76,25 @@ class Data:
             self.info: dict[str, Any] = json.loads(json.dumps(info or {}, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise InputError(f"Data(info=...) must hold JSON values only: {error}") from None
+        # One split's rows may happen to have one length, and `collate` must get them all alike.
+        if ragged := frozenset().union(*(split.ragged for split in self.splits.values())):
+            self.info[RAGGED] = sorted(ragged)
+            for split in self.splits.values():
+                split.ragged = ragged
 
     def fingerprint(self) -> str:
         """Changes whenever any of the data does."""
         arrays = [split.arrays for split in self.splits.values()]
-        return _hash(arrays if self.digest else [*arrays, self.shared], self.digest or "")
+        others = "".join(map(examples_digest, self.splits.values()))
+        if self.digest:
+            return _hash(arrays, self.digest + others)
+        return _hash([*arrays, self.shared], others)
 
     def evaluation_fingerprint(self) -> str:
         """Covers what is measured, however it is encoded: gold labels and numbers of items."""
         splits = {k: split for k, split in self.splits.items() if k not in ("train", "unlabelled")}
         gold = [{"y": split.arrays["y"]} for split in splits.values() if "y" in split.arrays]
         return _hash(gold, json.dumps({name: len(split) for name, split in splits.items()}))
-
-
-def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
-    """Views of the arrays, without a copy. Nothing may write to them."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-
-def as_arrays(values: Mapping[str, Any]) -> Arrays:
-    """Contiguous numeric arrays, with float64 cut to float32."""
-    if not isinstance(values, Mapping):
-        raise InputError(f"expected a dict of arrays, found {type(values).__name__}")
-    arrays = {}
-    for name, value in values.items():
-        try:
-            array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-        except ValueError:
-            raise InputError(f"the rows of {name!r} differ in length; pad them") from None
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name!r} must be an array of numbers, found dtype {array.dtype}")
-        dtype = np.float32 if array.dtype == np.float64 else None
-        arrays[name] = np.asarray(array, dtype=dtype, order="C")
-    return arrays
 
 
 def _hash(groups: Iterable[Arrays], text: str) -> str:

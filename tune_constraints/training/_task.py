@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from tune_constraints._files import read_table
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
 from tune_constraints.core import InputError, LoadContext, Settings
-from tune_constraints.training._data import Data, Split
+from tune_constraints.training._data import RAGGED, Data, Split
 from tune_constraints.training._gold import gold_labels
 from tune_constraints.training._predictions import Info, Predictions
 
@@ -82,8 +82,15 @@ class Task(ABC, Generic[OptionsT]):
     def initialise(self, model: nn.Module, shared: Batch) -> None:
         """Load pretrained weights from `Data.shared` into a new model."""
 
-    def collate(self, rows: Batch, shared: Batch) -> Batch:
-        """Make a batch from some rows of a split, on the CPU: look up features, trim padding."""
+    def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
+        """Make a batch from some rows of a split, on the CPU: look up features, tokenise, augment.
+
+        Args:
+            rows: A tensor for each column of numbers, a list of tensors for a ragged one, and a
+                list of the values for any other. A ragged column that is returned as a list is then
+                padded, `y` with -1 and the others with 0.
+            training: Whether the batch is for a training step. An override may leave it out.
+        """
         return rows
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
@@ -184,7 +191,8 @@ class Task(ABC, Generic[OptionsT]):
                 raise InputError(
                     f"{table.where(index)}: expected an object with the keys {table.columns}"
                 )
-        return Split({key: [row[key] for row in table.rows] for key in table.columns}), {}
+        columns = {key: [row[key] for row in table.rows] for key in table.columns}
+        return Split(columns, ragged=info.get(RAGGED, ())), {}
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         """One JSON object for each row of predicted `labels` [n, N] on a split's `arrays`."""

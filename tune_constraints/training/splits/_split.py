@@ -1,0 +1,183 @@
+"""One split of a task's data."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset
+
+from tune_constraints.constraints import PADDING
+from tune_constraints.core import InputError
+from tune_constraints.training.splits._arrays import Arrays, as_tensors
+from tune_constraints.training.splits._cells import as_numbers, padded
+from tune_constraints.training.splits._examples import Examples, MapStyle
+from tune_constraints.training.splits._sources import open_source
+
+
+class Split:
+    """Named columns with one row per example. `y` holds gold labels, with -1 or -100 on padding.
+
+    A column holds numbers, rows of numbers that may differ in length, or anything else that
+    `Task.collate` understands, such as texts.
+
+    Args:
+        arrays: A dict of columns, a DataFrame, a list of dicts, a `datasets.Dataset`, or a
+            map-style torch `Dataset` of dicts or of pairs (x, y). A torch `Dataset` is read once
+            through here, for its labels and its fingerprint, and then a batch at a time. So is a
+            `datasets.Dataset` that is large or has a transform.
+        groups: The constraint groups that apply to these examples; by default all.
+        ragged: Columns to treat as ragged even if these rows happen to have one length.
+
+    Attributes:
+        arrays: The columns that are held as NumPy arrays. `y` always is, padded if it is ragged.
+        columns: The names of all the columns.
+        groups: The names of the groups that apply, or None for all.
+        ragged: The names of the columns whose rows of numbers may differ in length.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any] | MapStyle,
+        groups: Iterable[str] | None = None,
+        *,
+        ragged: Iterable[str] = (),
+    ) -> None:
+        self.groups = None if groups is None else tuple(groups)
+        source = open_source(arrays)
+        self.arrays, dataset = _by_storage(source) if isinstance(source, Mapping) else ({}, source)
+        self._examples = None if dataset is None else Examples(dataset)
+        self.ragged = frozenset(ragged)
+        if self._examples is not None:
+            self.ragged |= self._examples.ragged
+            if self._examples.gold:
+                self.arrays["y"] = _gold_array(self._examples)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())) if self._examples is None else self._examples)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(
+            dict.fromkeys([*(self._examples.names if self._examples else ()), *self.arrays])
+        )
+
+    def has(self, group: str) -> bool:
+        """Whether the named group of constraints applies to these examples."""
+        return self.groups is None or group in self.groups
+
+    def take(self, rows: Sequence[int]) -> "Split":
+        """A split of these rows alone."""
+        if self._examples is None:
+            index = np.asarray(rows, dtype=np.int64)
+            source: Any = {name: array[index] for name, array in self.arrays.items()}
+        else:
+            source = Subset(_SplitRows(self), list(rows))  # type: ignore[arg-type]
+        return Split(source, self.groups, ragged=self.ragged)
+
+
+def is_plain(split: Split) -> bool:
+    """Whether `split.arrays` is all there is to it."""
+    return split._examples is None and not split.ragged
+
+
+def examples_digest(split: Split) -> str:
+    """A hash of what is not in `split.arrays`; empty if nothing is."""
+    return "" if split._examples is None else split._examples.digest
+
+
+def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
+    """What `Task.collate` gets for `rows`. `arrays` are the split's own, as tensors."""
+    picked: dict[str, Any] = {name: array.index_select(0, rows) for name, array in arrays.items()}
+    if split._examples is not None:
+        picked |= split._examples.read(rows.tolist())
+    for name in split.ragged & picked.keys():
+        picked[name] = list(picked[name])
+    return picked
+
+
+def whole_columns(split: Split) -> Mapping[str, Any]:
+    """What `Predictions.arrays` holds."""
+    arrays = as_tensors(split.arrays)
+    return arrays if split._examples is None else _Columns(split, split._examples, arrays)
+
+
+def one_after_another(splits: Sequence[Split]) -> MapStyle:
+    """The examples of all the splits, as a data set from which to make one split."""
+    return ConcatDataset([_SplitRows(split) for split in splits])  # type: ignore[misc]
+
+
+class _Columns(Mapping[str, Any]):
+    """A split's whole columns. One that is not an array is read when it is first asked for."""
+
+    def __init__(self, split: Split, examples: Examples, arrays: dict[str, Tensor]) -> None:
+        self._names, self._examples = split.columns, examples
+        self._read: dict[str, Any] = arrays
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._read:
+            self._read[name] = self._examples.column(name)
+        return self._read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class _SplitRows:
+    """A split as a map-style data set."""
+
+    def __init__(self, split: Split) -> None:
+        self._split = split
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        split = self._split
+        example = {name: array[row] for name, array in split.arrays.items()}
+        if split._examples is not None:
+            example |= {name: values[0] for name, values in split._examples.read([row]).items()}
+        return example
+
+
+def _by_storage(columns: Mapping[str, Any]) -> tuple[Arrays, MapStyle | None]:
+    """The columns that are blocks of numbers, and the rows of the others if there are any."""
+    arrays, others = {}, {}
+    for name, column in columns.items():
+        if (array := as_numbers(column)) is not None:
+            arrays[name] = array
+        elif isinstance(column, Iterable) and not isinstance(column, str | bytes | Mapping):
+            others[name] = column.tolist() if hasattr(column, "tolist") else list(column)
+        else:
+            raise InputError(f"{name!r} must have one row per example, found {column!r:.100}")
+    rows = {name: len(np.atleast_1d(array)) for name, array in arrays.items()}
+    rows |= {name: len(values) for name, values in others.items()}
+    if len(set(rows.values())) != 1 or 0 in rows.values():
+        raise InputError(f"a split's arrays need one row per example, found rows {rows}")
+    if not others:
+        return arrays, None
+    return arrays, [
+        dict(zip(others, row, strict=True)) for row in zip(*others.values(), strict=True)
+    ]
+
+
+def _gold_array(examples: Examples) -> np.ndarray:
+    for row, value in enumerate(examples.gold):
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+            raise InputError(
+                f"'y' must hold numbers, the indices of labels, found {value!r:.100} in row {row}"
+            )
+    gold = examples.take_gold()
+    if isinstance(gold, Tensor):
+        return gold.numpy()
+    if "y" not in examples.ragged:
+        raise InputError("'y' must have one label in every row, or a list of labels in every row")
+    return padded(gold, PADDING).numpy()
