@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         count_spans,
         describe_tags,
         list_spans,
+        tally_spans,
     )
     from tune_constraints.models._texts import model_inputs, text_batch
     from tune_constraints.models._words import (
@@ -60,6 +61,7 @@ __all__ = [
     "load_transformer",
     "model_inputs",
     "pack_json",
+    "tally_spans",
     "text_batch",
     "text_head",
     "tokenise",

@@ -48,6 +48,17 @@ def are_bio(tags: Sequence[str]) -> bool:
 
 def count_spans(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> SpanCounts:
     """Compare predictions [n, N] with the gold [n, M]. Positions that lack gold count nowhere."""
+    return SpanCounts(*_counts_by_row(predicted, gold, tags).sum(0).tolist())
+
+
+def tally_spans(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> Tensor:
+    """Span F1 for `Task.tally_items`, [n, 2]: twice each row's correct spans, and all spans."""
+    ours, theirs, correct = _counts_by_row(predicted, gold, tags).unbind(1)
+    return torch.stack([2 * correct, ours + theirs], 1)
+
+
+def _counts_by_row(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> Tensor:
+    """[n, 3], in the order of `SpanCounts`."""
     gold = gold.long()
     widened = torch.nn.functional.pad(
         predicted.long(), (0, gold.shape[1] - predicted.shape[1]), value=PADDING
@@ -55,7 +66,7 @@ def count_spans(predicted: Tensor, gold: Tensor, tags: Sequence[str]) -> SpanCou
     predicted = torch.where(gold == PADDING, PADDING, widened)
     ours, theirs = _ends(predicted, tags), _ends(gold, tags)
     correct = (ours > 0) & (ours == theirs) & (predicted == gold)
-    return SpanCounts(int((ours > 0).sum()), int((theirs > 0).sum()), int(correct.sum()))
+    return torch.stack([(ours > 0).sum(1), (theirs > 0).sum(1), correct.sum(1)], 1)
 
 
 def list_spans(labels: Tensor, tags: Sequence[str]) -> list[list[Span]]:

@@ -53,16 +53,32 @@ def read_examples(options: ClassificationOptions, head: Any | None) -> Examples:
     if found and not multi_label and options.multi_label is None:
         message = "Labels such as %r count as one; if they are lists, set `multi_label: true`"
         logger.warning(message, min(cell for cell in plain if found in cell))
-    names = {}
-    for name, part in records.items():
-        if options.label_columns:
-            names[name] = [_flagged(part, at, options.label_columns) for at in range(len(part))]
-        elif multi_label:
-            names[name] = [_listed(part, at, options.separator or found) for at in range(len(part))]
-        else:
-            labels = enumerate(part.texts("label"))
-            names[name] = [[part.label(at, "label", label)] for at, label in labels]
+    names = {name: _names(part, options, multi_label, found) for name, part in records.items()}
     return Examples(texts, names, multi_label)
+
+
+def read_labelled(
+    options: ClassificationOptions, source: Source, labels: Sequence[str], multi_label: bool
+) -> tuple[list[Text], list[list[str]]]:
+    """The texts of a new file, and the label names of each, for a model that has `labels`."""
+    records = read_records([source], _fields(options), setting="input", optional=["text_pair"])
+    cells = records.values.get("label", ())
+    plain = {cell for cell in cells if isinstance(cell, str) and as_list(cell) is None}
+    marks = (mark for mark in _SEPARATORS if not any(mark in label for label in labels))
+    found = next((mark for mark in marks if any(mark in cell for cell in plain)), None)
+    return _texts(records), _names(records, options, multi_label, found)
+
+
+def _names(
+    records: Records, options: ClassificationOptions, multi_label: bool, separator: str | None
+) -> list[list[str]]:
+    """Each record's label names. `separator` is the one that was found, if none was set."""
+    rows = range(len(records))
+    if options.label_columns:
+        return [_flagged(records, at, options.label_columns) for at in rows]
+    if multi_label:
+        return [_listed(records, at, options.separator or separator) for at in rows]
+    return [[records.label(at, "label", label)] for at, label in enumerate(records.texts("label"))]
 
 
 def read_texts(

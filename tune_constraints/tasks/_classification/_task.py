@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import Batch, Factorised, Output
+from tune_constraints.constraints import Batch, Factorised, Output, parents_of
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data import Source
 from tune_constraints.models import model_inputs, pack_json, text_batch, text_head, unpack_json
@@ -16,10 +16,11 @@ from tune_constraints.tasks._classification._metrics import has_collapsed, macro
 from tune_constraints.tasks._classification._options import ClassificationOptions
 from tune_constraints.tasks._classification._reading import (
     read_examples,
+    read_labelled,
     read_texts,
     require_alike,
 )
-from tune_constraints.tasks._no_code._labels import Labels, choose_labels, fixed_names
+from tune_constraints.tasks._no_code._labels import Labels, choose_labels, fixed_names, known_labels
 from tune_constraints.tasks._no_code._rules import (
     Parents,
     check_early,
@@ -119,6 +120,21 @@ class Classification(NoCodeTask):
         require_alike(texts, info["pairs"], "input")
         shown = pack_json([(text if isinstance(text, str) else text[0])[:_SHOWN] for text in texts])
         split = Split({"row": np.arange(len(texts)), "text": shown})
+        return split, self._table(texts, info, context, folder)
+
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """A table like those of the sweep."""
+        multi_label, source = info["kind"] == "multi_label", self._labelled_source(path)
+        texts, names = read_labelled(self.options, source, info["labels"], multi_label)
+        require_alike(texts, info["pairs"], "input")
+        labels = known_labels(info["labels"], names, path)
+        if self.options.add_ancestors:
+            spelled = [[labels.names[labels.index[name]] for name in row] for row in names]
+            hierarchies = [parents_of(edges) for edges in info["hierarchies"].values()]
+            names = _with_ancestors({"input": spelled}, hierarchies, None)["input"]
+        split = Split({"row": np.arange(len(texts)), "y": _gold(names, labels, multi_label)})
         return split, self._table(texts, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:

@@ -17,6 +17,10 @@ Slots = tuple[Slot, ...]
 AB, BA, AA, BB, BC, AC = (0, 1), (1, 0), (0, 0), (1, 1), (1, 2), (0, 2)
 
 
+SLOT_NAMES = {AB: "a>b", BA: "b>a", AA: "a>a", BB: "b>b", BC: "b>c", AC: "a>c"}
+"""How `errors` writes a slot: its premise, then its hypothesis, among the sentences a, b and c."""
+
+
 class Kind(NamedTuple):
     """The slots that the model computes for one kind of example, and the groups that apply."""
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, Rule
-from tune_constraints.core import LoadContext, Settings
+from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.data import (
     NLI_LABELS,
     Pairs,
@@ -20,6 +20,7 @@ from tune_constraints.data import (
     read_pairs,
     read_triples,
     read_unlabelled,
+    source_like,
 )
 from tune_constraints.models import Text
 from tune_constraints.tasks._nli._encoding import Encoding
@@ -27,8 +28,8 @@ from tune_constraints.tasks._nli._finetuned import FineTunedCross, FineTunedSiam
 from tune_constraints.tasks._nli._frozen import Frozen
 from tune_constraints.tasks._nli._lstm import Recurrent
 from tune_constraints.tasks._nli._options import LSTM, NLIOptions
-from tune_constraints.tasks._nli._rules import AB, kinds, make_rules
-from tune_constraints.training import Data, Info, Split, Task
+from tune_constraints.tasks._nli._rules import AB, SLOT_NAMES, kinds, make_rules
+from tune_constraints.training import Data, Info, OutputNames, Split, Task
 
 logger = logging.getLogger(__name__)
 
@@ -120,12 +121,38 @@ class NLI(Task):
     ) -> tuple[Split, Mapping[str, Any]]:
         """Pairs in any table format. Labels are ignored."""
         pairs = read_pairs([Source.parse({"path": str(path)})], setting="input", labelled=False)
-        texts: dict[Text, int] = {}
-        split = self._split("input", pairs, texts)
-        return split, self._encoding.table(list(texts), info, context, folder)
+        return self._new_split(pairs, info, context, folder)
+
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        data = self.options.data
+        source = source_like(path, [*(data.test or ()), *data.validation, *data.train])
+        return self._new_split(read_pairs([source], setting="input"), info, context, folder)
+
+    def read_unlabelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """Triples, as `test_triples` takes them, or pairs."""
+        data = self.options.data
+        source = source_like(path, [*(data.test_triples or ()), *(data.validation_triples or ())])
+        examples = read_unlabelled([source], setting="unlabelled")
+        if isinstance(examples, Triples) and not info["transitivity"]:
+            raise InputError(f"{path} has triples, but the model's sweep had no rule for them")
+        return self._new_split(examples, info, context, folder)
+
+    def name_outputs(self, info: Info) -> OutputNames:
+        return OutputNames(NLI_LABELS, [SLOT_NAMES[slot] for slot in self._kinds["triples"].slots])
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         return [{"label": NLI_LABELS[label]} for label in labels[:, 0].tolist()]
+
+    def _new_split(
+        self, examples: Pairs | Triples, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        texts: dict[Text, int] = {}
+        split = self._split("input", examples, texts)
+        return split, self._encoding.table(list(texts), info, context, folder)
 
     def _kind(self, arrays: Batch) -> str:
         return next(kind for kind in self._kinds if kind in arrays)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tune_constraints.core import InputError
@@ -49,12 +50,8 @@ def choose_labels(
     """Match the names `found` in each split to the fixed labels, or else sort them."""
     used = {split: sorted(set(names)) for split, names in found.items()}
     names = fixed_names(options, head) or sorted(set[str]().union(*used.values()))
-    index = {name: at for at, name in enumerate(names)}
-    folded = {name.casefold(): at for at, name in enumerate(names)}
+    index = _index(names, set[str]().union(*used.values()))
     for split, split_names in used.items():
-        if len(folded) == len(names):
-            matched = (name for name in split_names if name.casefold() in folded)
-            index |= {name: folded[name.casefold()] for name in matched}
         if lacking := [name for name in split_names if name not in index]:
             owner = "`task.labels`" if head is None else "the model's trained head"
             raise InputError(
@@ -62,6 +59,27 @@ def choose_labels(
                 f"{_listed(names)}. {_advice(head is not None, names, lacking)}"
             )
     return Labels(names, index)
+
+
+def known_labels(names: list[str], rows: Iterable[Iterable[str]], path: Path) -> Labels:
+    """Match the names in the `rows` of a new file to the labels of a trained model."""
+    used = sorted({name for row in rows for name in row})
+    index = _index(names, used)
+    if lacking := [name for name in used if name not in index]:
+        raise InputError(
+            f"{path}: the model lacks the labels {_listed(lacking)}; it has {_listed(names)}. "
+            "Rename them in the file, or remove their rows"
+        )
+    return Labels(names, index)
+
+
+def _index(names: list[str], used: Iterable[str]) -> dict[str, int]:
+    """The place of each label, also as `used` spells it, unless two labels differ only in case."""
+    index = {name: at for at, name in enumerate(names)}
+    folded = {name.casefold(): at for at, name in enumerate(names)}
+    if len(folded) == len(names):
+        index |= {name: folded[name.casefold()] for name in used if name.casefold() in folded}
+    return index
 
 
 def _advice(has_head: bool, names: list[str], lacking: list[str]) -> str:

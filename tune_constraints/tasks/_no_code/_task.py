@@ -12,11 +12,12 @@ from torch import nn
 
 from tune_constraints.constraints import Batch, Rule
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.data import Source, source_like
 from tune_constraints.models import FineTunedBackbone, FrozenBackbone, Prepared, content_digest
 from tune_constraints.tasks._no_code._labels import trained_head
 from tune_constraints.tasks._no_code._options import NoCodeOptions
 from tune_constraints.tasks._no_code._rules import build_rules
-from tune_constraints.training import Data, Info, Task
+from tune_constraints.training import Data, Info, OutputNames, Task
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,17 @@ class NoCodeTask(Task):
     def export(self, model: nn.Module, info: Info, folder: Path) -> None:
         if isinstance(self._backbone, FineTunedBackbone):
             self._backbone.export(model, info, folder)
+
+    def name_outputs(self, info: Info) -> OutputNames:
+        if info["kind"] == "multi_label":
+            return OutputNames(positions=info["labels"], multi_label=True)
+        return OutputNames(labels=info["labels"])
+
+    def _labelled_source(self, path: Path) -> Source:
+        """A new labelled file, to be read as the sweep's held-out data was."""
+        sources = self.options.sources(())
+        splits = ("test", "validation", "train")
+        return source_like(path, [each for name in splits for each in sources.get(name, ())])
 
     @cached_property
     def _trained_head(self) -> Any | None:

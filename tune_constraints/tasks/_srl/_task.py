@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, Rule
 from tune_constraints.core import LoadContext
-from tune_constraints.data import SRL_TAGS, read_conll
+from tune_constraints.data import SRL_TAGS, read_conll, source_like
 from tune_constraints.models import (
     FrozenBackbone,
     content_digest,
     count_spans,
     describe_tags,
     pack_json,
+    tally_spans,
     unpack_json,
     word_loss,
     word_output,
@@ -30,7 +31,7 @@ from tune_constraints.tasks._srl._head import Tagger
 from tune_constraints.tasks._srl._inputs import read_frames
 from tune_constraints.tasks._srl._options import SRLOptions
 from tune_constraints.tasks._srl._rule import unique_roles
-from tune_constraints.training import Data, Info, Predictions, Split, Task
+from tune_constraints.training import Data, Info, OutputNames, Predictions, Split, Task
 
 
 class SRL(Task):
@@ -98,6 +99,12 @@ class SRL(Task):
     def extra_metrics(self, predictions: Predictions) -> Mapping[str, float]:
         return {"token_accuracy": super().performance(predictions)}
 
+    def tally_items(self, predictions: Predictions) -> Tensor:
+        return tally_spans(predictions.labels, predictions.gold, SRL_TAGS)
+
+    def name_outputs(self, info: Info) -> OutputNames:
+        return OutputNames(labels=SRL_TAGS)
+
     def collapsed(self, predictions: Predictions) -> bool:
         return count_spans(predictions.labels, predictions.gold, SRL_TAGS).collapsed
 
@@ -110,6 +117,17 @@ class SRL(Task):
         shown = [{"words": w, "predicate": frame.predicate} for w, frame in frames_of(sentences)]
         arrays = frame_arrays(sentences, starts, labelled=False) | {"text": pack_json(shown)}
         return Split(arrays), self._backbone().table(list(starts), info, context)
+
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """CoNLL-2012."""
+        data = self.options.data
+        source = source_like(path, [*(data.test or ()), *data.validation, *data.train])
+        sentences = read_conll([source], setting="input")
+        starts = table_starts(sentences)
+        split = Split(frame_arrays(sentences, starts, labelled=True))
+        return split, self._backbone().table(list(starts), info, context)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         frames = unpack_json(arrays["text"])

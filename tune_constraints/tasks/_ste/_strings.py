@@ -41,35 +41,64 @@ def generate(split: str, size: int, seed: int) -> list[str]:
     return [pool[int(place * len(pool))] for pool, place in chosen]
 
 
-def encode(sources: Sequence[str], labelled: bool) -> dict[str, np.ndarray]:
-    """`x`: the sources, padded on the left. `y`: the targets with their end mark."""
+def encode(
+    sources: Sequence[str], labelled: bool, translations: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    """`x`: the sources, padded on the left. `y`: their translations with the end mark."""
     width = max(map(len, sources))
     rows = [[PADDING] * (width - len(s)) + [*map(ALPHABET.index, s)] for s in sources]
     if not labelled:
         return {"x": np.array(rows)}
-    targets = [[*map(ALPHABET.index, translate(source)), END] for source in sources]
+    targets = [
+        [*map(ALPHABET.index, text), END] for text in translations or map(translate, sources)
+    ]
     width = max(map(len, targets))
     return {"x": np.array(rows), "y": np.array([t + [PADDING] * (width - len(t)) for t in targets])}
 
 
+def spell(tokens: Sequence[int]) -> str:
+    return "".join(ALPHABET[token] for token in tokens if token not in (PADDING, END))
+
+
 def read_sources(path: Path) -> list[str]:
     """One source a line: bare, or as JSON with the key `source`. A file may mix the two."""
-    sources = []
+    return [source for _, source, _ in _read(path)]
+
+
+def read_translations(path: Path) -> tuple[list[str], list[str]]:
+    """The sources, and each one's `target` if its line has one, or else its translation."""
+    sources, targets = [], []
+    for number, source, target in _read(path):
+        if target is None:
+            target = translate(source)
+        if not isinstance(target, str) or not re.fullmatch(f"[{ALPHABET}]*", target):
+            raise InputError(
+                f"{path}, line {number}: expected a target of a, b and z, found {target!r:.60}"
+            )
+        sources.append(source)
+        targets.append(target)
+    return sources, targets
+
+
+def _read(path: Path) -> list[tuple[int, str, object]]:
+    """The number, the source and any target of each line that is not blank."""
+    rows = []
     with open_text(path) as text:
         for number, line in numbered_lines(text, path):
-            source = line.strip()
+            source, target = line.strip(), None
             if source.startswith("{"):
                 try:
-                    source = str(json.loads(source).get("source"))
+                    fields = json.loads(source)
                 except ValueError as error:
                     raise InputError(f"{path}, line {number}: not JSON ({error})") from None
+                source, target = str(fields.get("source")), fields.get("target")
             if re.fullmatch(f"([ab]z){{1,{MAX_INPUT_UNITS}}}", source):
-                sources.append(source)
+                rows.append((number, source, target))
             elif line.strip():
                 raise InputError(
                     f"{path}, line {number}: expected a source of 1 to {MAX_INPUT_UNITS} units az "
                     f"or bz, such as azbzbz, found {source!r:.60}"
                 )
-    if not sources:
+    if not rows:
         raise InputError(f"{path} has no inputs")
-    return sources
+    return rows

@@ -22,8 +22,18 @@ from tune_constraints.tasks._ste._strings import (
     encode,
     generate,
     read_sources,
+    read_translations,
+    spell,
 )
-from tune_constraints.training import Data, Info, Predictions, Split, Task, count_labelled
+from tune_constraints.training import (
+    Data,
+    Info,
+    OutputNames,
+    Predictions,
+    Split,
+    Task,
+    count_labelled,
+)
 
 
 class STE(Task):
@@ -88,12 +98,18 @@ class STE(Task):
     ) -> tuple[Split, Mapping[str, Any]]:
         return Split(encode(read_sources(path), labelled=False)), {}
 
-    def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        def text(row: list[int]) -> str:
-            return "".join(ALPHABET[token] for token in row if token not in (PADDING, END))
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        sources, targets = read_translations(path)
+        return Split(encode(sources, labelled=True, translations=targets)), {}
 
+    def name_outputs(self, info: Info) -> OutputNames:
+        return OutputNames(labels=[*ALPHABET, "end"], decode=spell)
+
+    def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         pairs = zip(arrays["x"].tolist(), labels.tolist(), strict=True)
-        return [{"source": text(source), "target": text(target)} for source, target in pairs]
+        return [{"source": spell(source), "target": spell(target)} for source, target in pairs]
 
 
 def count_mismatch(batch: Batch, labels: Tensor) -> Tensor:

@@ -20,13 +20,14 @@ from tune_constraints.models import (
     gold_tags,
     model_inputs,
     pack_json,
+    tally_spans,
     unpack_json,
     word_batch,
     word_loss,
     word_output,
     word_ranges,
 )
-from tune_constraints.tasks._no_code._labels import choose_labels
+from tune_constraints.tasks._no_code._labels import choose_labels, known_labels
 from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
 from tune_constraints.tasks._no_code._rules import check_early
 from tune_constraints.tasks._no_code._task import NoCodeTask
@@ -105,6 +106,10 @@ class Tagging(NoCodeTask):
     def extra_metrics(self, predictions: Predictions) -> Mapping[str, float]:
         return {"token_accuracy": super().performance(predictions)}
 
+    def tally_items(self, predictions: Predictions) -> Tensor | None:
+        tags = predictions.info["labels"]
+        return tally_spans(predictions.labels, predictions.gold, tags) if are_bio(tags) else None
+
     def collapsed(self, predictions: Predictions) -> bool:
         """With BIO tags: too few spans, or too few I tags, without which `bio` never applies."""
         spans = _spans(predictions)
@@ -130,6 +135,16 @@ class Tagging(NoCodeTask):
             sentences = read_sentences([named], setting="input")
         split = Split(word_ranges(sentences) | {"text": pack_json(sentences)})
         return split, self._table(sentences, info, context, folder)
+
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """A table or a CoNLL file like those of the sweep."""
+        read = read_tagged([self._labelled_source(path)], setting="input")
+        assert read.tags is not None
+        gold = gold_tags(read.tags, known_labels(info["labels"], read.tags, path).index)
+        split = Split(word_ranges(read.words) | {"y": gold})
+        return split, self._table(read.words, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         return describe_tags(labels, unpack_json(arrays["text"]), info["labels"])
