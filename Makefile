@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: sweep test lint docs benchmarks install
+.PHONY: sweep test lint docs benchmarks gpu install
 
 sweep: .venv/installed
 	$(BIN)/tune-constraints run ste-demo
@@ -21,6 +21,10 @@ docs: .venv/installed-dev
 
 benchmarks: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# It installs nothing, since a machine with a GPU may have no network.
+gpu:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu $(ARGS)
 
 install: .venv/installed
 

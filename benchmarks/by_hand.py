@@ -94,7 +94,7 @@ def ste(b, end, width, steps):
                 token = draw(model.out(now[0]).softmax(-1), 1, generator)[:, 0]
                 drawn.append(token.masked_fill(ended, -1))
                 ended |= token == end
-                if ended.all():
+                if not ended.is_cuda and ended.all():  # A GPU would have to wait.
                     break
             y = torch.stack(drawn)
         logits = log_probs(model, state, y % (end + 1))

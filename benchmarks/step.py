@@ -17,6 +17,7 @@ from tune_constraints.training._batches import Batches
 
 STEPS, LR = 40, 1e-3
 GENRES = ROOT / "examples" / "classification"
+TAGGING = ROOT / "examples" / "tagging"
 INTEGRATIONS = {"static": by_hand.static, "proj_both": by_hand.proj_both}
 
 
@@ -27,21 +28,25 @@ def run(setup):
         "SRL": load(setup.ewt()),
         "STE": load({"task": "ste"}),
         "classification": load(GENRES / "sweep.yaml", "task.rules=[{hierarchy: genres.csv}]"),
-        "tagging": load(ROOT / "examples" / "tagging" / "sweep.yaml", "task.rules=[bio]"),
+        "tagging": load(TAGGING / "sweep.yaml", "task.rules=[bio]"),
     }
     for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
         for name, (plan, loaded) in workloads.items():
-            for integration in INTEGRATIONS:
-                require_same_weights(plan, loaded.data, integration, device)
-                sides, _ = both_sides(plan, loaded.data, integration, device, STEPS)
-                seconds = medians({side: timed(epoch) for side, epoch in sides.items()}, 11)
-                ours, theirs = (1000 * seconds[side] / STEPS for side in ("ours", "by hand"))
-                yield Figure(
-                    f"Step of {name}, {integration}, {device}: time against a hand-written loop",
-                    ours / theirs,
-                    f"{ours:.2f} ms against {theirs:.2f} ms",
-                    at_most=1.2,
-                )
+            yield from compare(name, plan, loaded.data, device, STEPS, repeats=11)
+
+
+def compare(name, plan, data, device, steps, repeats):
+    for integration in INTEGRATIONS:
+        require_same_weights(plan, data, integration, device)
+        sides, _ = both_sides(plan, data, integration, device, steps)
+        seconds = medians({side: timed(epoch) for side, epoch in sides.items()}, repeats)
+        ours, theirs = (1000 * seconds[side] / steps for side in ("ours", "by hand"))
+        yield Figure(
+            f"Step of {name}, {integration}, {device}: time against a hand-written loop",
+            ours / theirs,
+            f"{ours:.2f} ms against {theirs:.2f} ms",
+            at_most=1.2,
+        )
 
 
 def require_same_weights(plan, data, integration, device):
@@ -65,9 +70,9 @@ def both_sides(plan, data, integration, device, steps):
     trainer = plan.recipe.trainer(data, params, 0, device)
     batches = Batches(plan.task, train, data.shared, trainer.device)
     losses = _losses(plan.label, data.info, device)
-    loop = by_hand.Loop(
-        copy.deepcopy(trainer.model), batches, losses, INTEGRATIONS[integration], LR
-    )
+    # A deep copy scatters an LSTM's weights, and moving it gathers them as cuDNN needs them.
+    model = copy.deepcopy(trainer.model).to(device)
+    loop = by_hand.Loop(model, batches, losses, INTEGRATIONS[integration], LR)
     epochs = iter(range(10**6))
 
     def hand_written():
