@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_arrays, as_tensors
 from tune_constraints.training.splits._examples import MapStyle
 from tune_constraints.training.splits._split import Split, examples_digest
+from tune_constraints.training.splits._texts import readable
 
 __all__ = ["RAGGED", "Arrays", "Data", "Split", "as_arrays", "as_tensors"]
 
@@ -32,10 +33,13 @@ class Data:
             `ragged_columns`.
         digest: Identifies what `shared` was made from. It stands in for those arrays in the
             data's fingerprint, since computed features differ in their last bits between machines.
+        texts: By the name of a split, each example as `errors` and the report show it: a text, a
+            tuple of texts, or a list with a word for each position. By default, the split's columns
+            of text. The sweep's folder keeps those of the validation and test data.
 
     Attributes:
         splits: The splits that were given, by the name of their argument.
-        shared, info, digest: As given.
+        shared, info, digest, texts: As given.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class Data:
         shared: Mapping[str, Any] | None = None,
         info: Mapping[str, Any] | None = None,
         digest: str | None = None,
+        texts: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         given = {
             "train": train,
@@ -72,6 +77,14 @@ class Data:
                 )
         self.shared = as_arrays(shared or {})
         self.digest = digest
+        self.texts = dict(texts or {})
+        for name, own in self.texts.items():
+            if name not in self.splits or len(own) != len(self.splits[name]):
+                sizes = {key: len(split) for key, split in self.splits.items()}
+                raise InputError(
+                    f"Data(texts=...) needs one text for each example of a split, found "
+                    f"{len(own)} under {name!r}; the splits have {sizes}"
+                )
         try:
             self.info: dict[str, Any] = json.loads(json.dumps(info or {}, allow_nan=False))
         except (TypeError, ValueError) as error:
@@ -81,6 +94,16 @@ class Data:
             self.info[RAGGED] = sorted(ragged)
             for split in self.splits.values():
                 split.ragged = ragged
+
+    def held_out_texts(self) -> dict[str, list[str | list[str] | None]]:
+        """For `validation` and `test`, the texts of the labelled examples and then the rest."""
+        found = {}
+        for split in ("validation", "test"):
+            names = [name for name in (split, f"unlabelled_{split}") if name in self.splits]
+            texts = [t for name in names for t in readable(self.splits[name], self.texts.get(name))]
+            if any(text is not None for text in texts):
+                found[split] = texts
+        return found
 
     def fingerprint(self) -> str:
         """Changes whenever any of the data does."""

@@ -14,6 +14,7 @@ from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised,
 from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.training._data import RAGGED, Data, Split
 from tune_constraints.training._gold import gold_labels
+from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
 
 OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
@@ -156,6 +157,18 @@ class Task(ABC, Generic[OptionsT]):
         """More columns for the results table. `objective.metric` may name any of them."""
         return {}
 
+    def tally_items(self, predictions: Predictions) -> Tensor | None:
+        """[n, 2]: two counts for each example, whose sums have `performance` as their ratio.
+
+        They give the performance an interval when there is only one seed. Accuracy, exact match
+        and micro-F1 with 0 as the negative label are recognised without this method.
+        """
+        return None
+
+    def name_outputs(self, info: Info) -> OutputNames:
+        """What `errors`, the report and `predict --explain` call the labels and the positions."""
+        return OutputNames()
+
     def collapsed(self, predictions: Predictions) -> bool:
         """By default, whether a label with 10% of the gold gets under 1% of the predictions."""
         predicted, gold = predictions.paired()
@@ -193,6 +206,21 @@ class Task(ABC, Generic[OptionsT]):
                 )
         columns = {key: [row[key] for row in table.rows] for key in table.columns}
         return Split(columns, ragged=info.get(RAGGED, ())), {}
+
+    def read_labelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """As `read_inputs`, but with the gold labels under `y`, for `evaluate`.
+
+        By default it is `read_inputs`, whose own default takes `y` like any other key.
+        """
+        return self.read_inputs(path, info, context, folder)
+
+    def read_unlabelled(
+        self, path: Path, info: Info, context: LoadContext, folder: Path
+    ) -> tuple[Split, Mapping[str, Any]]:
+        """Examples like `unlabelled_test`, for `evaluate`. By default it is `read_inputs`."""
+        return self.read_inputs(path, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         """One JSON object for each row of predicted `labels` [n, N] on a split's `arrays`."""

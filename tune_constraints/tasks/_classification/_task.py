@@ -67,13 +67,13 @@ class Classification(NoCodeTask):
         }
         positions, classes = (len(labels.names), 2) if multi_label else (1, len(labels.names))
         check_early(self.constraints(info), [positions], classes)
-        splits, inputs = {}, list[Any]()
+        splits, rows = {}, 0
         for split, part in texts.items():
-            splits[split] = {"row": len(inputs) + np.arange(len(part))}
+            splits[split] = {"row": rows + np.arange(len(part))}
             if split in names:
                 splits[split]["y"] = _gold(names[split], labels, multi_label)
-            inputs += part
-        return self._data(splits, inputs, len(texts["train"]), info, context)
+            rows += len(part)
+        return self._data(splits, texts, len(texts["train"]), info, context)
 
     def model(self, info: Info) -> nn.Module:
         return _Classifier(super().model(info), info["kind"] == "multi_label")

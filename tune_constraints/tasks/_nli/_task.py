@@ -62,7 +62,12 @@ class NLI(Task):
         digests = {name: found.digest for name, found in examples.items()}
         digest = content_digest(digests, prepared.identity, self.options.pairing)
         info = prepared.info | {"transitivity": transitivity}
-        return Data(**splits, shared=prepared.shared, info=info, digest=digest)
+        shown = {
+            name: list(zip(*_sentences(found), strict=True))
+            for name, found in examples.items()
+            if name not in ("train", "unlabelled")
+        }
+        return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)
 
     def model(self, info: Info) -> nn.Module:
         return self._encoding.model(info)
@@ -176,11 +181,9 @@ class NLI(Task):
 
     def _split(self, name: str, examples: Pairs | Triples, texts: dict[Text, int]) -> Split:
         """Add the inputs that `examples` need to `texts`, and index them."""
-        if isinstance(examples, Pairs):
-            kind, sentences = "pairs", [examples.premises, examples.hypotheses]
-        else:
+        kind, sentences = "pairs", _sentences(examples)
+        if isinstance(examples, Triples):
             kind = "triples" if name == "unlabelled" else "chains"
-            sentences = [examples.first, examples.second, examples.third]
         slots, groups = self._kinds[kind]
         inputs: Sequence[Sequence[Text]] = sentences
         if self.options.pairing == "cross":
@@ -190,6 +193,12 @@ class NLI(Task):
         if isinstance(examples, Pairs) and examples.labels is not None:
             arrays["y"] = examples.labels
         return Split(arrays, groups)
+
+
+def _sentences(examples: Pairs | Triples) -> list[list[str]]:
+    if isinstance(examples, Pairs):
+        return [examples.premises, examples.hypotheses]
+    return [examples.first, examples.second, examples.third]
 
 
 def _encoding(options: NLIOptions) -> Encoding:

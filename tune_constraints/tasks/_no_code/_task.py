@@ -104,12 +104,13 @@ class NoCodeTask(Task):
     def _data(
         self,
         splits: Mapping[str, Any],
-        inputs: Sequence[Any],
+        texts: Mapping[str, Sequence[Any]],
         train_rows: int,
         info: Info,
         context: LoadContext,
     ) -> Data:
-        """Add the table for all the splits' `inputs`; its first `train_rows` are training's."""
+        """Add the table for all the splits' `texts`; its first `train_rows` are training's."""
+        inputs = [text for part in texts.values() for text in part]
         if isinstance(self._backbone, FineTunedBackbone):
             prepared = self._prepare_model(self._backbone, inputs, info, context)
         else:
@@ -118,7 +119,8 @@ class NoCodeTask(Task):
         stored = {**info, **prepared.info, "identity": prepared.identity}
         for key in ("encoder_identity", "max_length"):
             stored.pop(key, None)
-        return Data(**splits, shared=prepared.shared, info=stored, digest=digest)
+        shown = {name: texts[name] for name in ("validation", "test") if name in texts}
+        return Data(**splits, shared=prepared.shared, info=stored, digest=digest, texts=shown)
 
     def _table(
         self, inputs: Sequence[Any], info: Info, context: LoadContext, folder: Path

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, Rule
 from tune_constraints.core import LoadContext
-from tune_constraints.data import SRL_TAGS, read_conll, source_like
+from tune_constraints.data import SRL_TAGS, Frame, read_conll, source_like
 from tune_constraints.models import (
     FrozenBackbone,
     content_digest,
@@ -62,7 +62,13 @@ class SRL(Task):
         train_rows = sum(map(len, table_starts(sentences["train"])))
         prepared = self._backbone().prepare(list(starts), context, train=slice(train_rows))
         digest = content_digest(list(starts), prepared.identity)
-        return Data(**splits, shared=prepared.shared, info=prepared.info, digest=digest)
+        shown = {
+            name: [_marked(words, frame) for words, frame in frames_of(sentences[name])]
+            for name in ("validation", "test")
+            if name in sentences
+        }
+        info = prepared.info
+        return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)
 
     def model(self, info: Info) -> nn.Module:
         options = self.options
@@ -139,3 +145,8 @@ class SRL(Task):
         return FrozenBackbone(
             options.encoder, revision=options.revision, layer=options.layer, words=True
         )
+
+
+def _marked(words: Sequence[str], frame: Frame) -> list[str]:
+    """The sentence with its predicate in brackets."""
+    return [f"[{word}]" if at in frame.predicate else word for at, word in enumerate(words)]

@@ -53,13 +53,13 @@ class STE(Task):
         options = self.options
         sizes = {"train": options.train_size, "unlabelled": options.unlabelled_size}
         sizes |= {"validation": options.eval_size, "test": options.eval_size}
-        splits = {
-            name: encode(generate(name, size, options.data_seed), name != "unlabelled")
-            for name, size in sizes.items()
-            if size
+        sources = {
+            name: generate(name, size, options.data_seed) for name, size in sizes.items() if size
         }
+        splits = {name: encode(own, name != "unlabelled") for name, own in sources.items()}
+        shown = {name: sources[name] for name in ("validation", "test")}
         train, validation, test = (splits[name] for name in ("train", "validation", "test"))
-        return Data(train, validation, test, unlabelled=splits.get("unlabelled"))
+        return Data(train, validation, test, unlabelled=splits.get("unlabelled"), texts=shown)
 
     def model(self, info: Info) -> nn.Module:
         return Seq2Seq(self.options.hidden)

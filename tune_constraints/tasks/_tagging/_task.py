@@ -76,15 +76,15 @@ class Tagging(NoCodeTask):
         if len(labels.names) < 2:
             raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
         info = {"kind": "tagging", "labels": labels.names, "hierarchies": {}}
-        sentences = [sentence for part in words.values() for sentence in part]
-        check_early(self.constraints(info), map(len, sentences), len(labels.names))
+        lengths = (len(sentence) for part in words.values() for sentence in part)
+        check_early(self.constraints(info), lengths, len(labels.names))
         splits, rows = {}, 0
         for name, own in words.items():
             splits[name] = word_ranges(own, rows)
             if name in tags:
                 splits[name]["y"] = gold_tags(tags[name], labels.index)
             rows += sum(map(len, own))
-        return self._data(splits, sentences, sum(map(len, words["train"])), info, context)
+        return self._data(splits, words, sum(map(len, words["train"])), info, context)
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
         return word_batch(rows, shared, recurrent=self.options.head == "bilstm")
