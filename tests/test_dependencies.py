@@ -26,7 +26,10 @@ def imported_packages():
 
 def test_every_imported_package_is_a_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
+    extras = project["optional-dependencies"]
+    for_users = [line for name in extras.keys() - {"bench", "dev"} for line in extras[name]]
+    lines = project["dependencies"] + for_users
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
     providers = packages_distributions()
     undeclared = [
         package

@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from tune_constraints.analysis import load_results, top_k
     from tune_constraints.core import InputError, SweepError, h_beta
     from tune_constraints.sweep import run_sweep
-    from tune_constraints.trial import export_model, load_model
+    from tune_constraints.trial import export_model, load_method, load_model
 
 __all__ = [
     "InputError",
     "SweepError",
     "export_model",
     "h_beta",
+    "load_method",
     "load_model",
     "load_results",
     "run_sweep",
@@ -24,7 +25,7 @@ _HOMES = {
     "analysis": ("load_results", "top_k"),
     "core": ("InputError", "SweepError", "h_beta"),
     "sweep": ("run_sweep",),
-    "trial": ("export_model", "load_model"),
+    "trial": ("export_model", "load_method", "load_model"),
 }
 
 

@@ -1,6 +1,7 @@
 """Exporting a trial's model, and running the export."""
 
 from tune_constraints.trial._export import export_model
+from tune_constraints.trial._method import load_method
 from tune_constraints.trial._predictor import ExportedModel, load_model
 
-__all__ = ["ExportedModel", "export_model", "load_model"]
+__all__ = ["ExportedModel", "export_model", "load_method", "load_model"]

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -20,7 +21,15 @@ class Weighted(Settings):
 
 
 class Integration(AxisValue[OptionsT], ABC):
-    """Turns the supervised loss and each group's term into the parameters' gradients."""
+    """Turns the supervised loss and each group's term into the parameters' gradients.
+
+    Attributes:
+        reads_gradients: Set it to False if the class only forms a loss and calls `backward`. The
+            adapters can then use it under DDP and with a gradient scaler, where a gradient that
+            it read would be one process's, or scaled. A `GradientIntegration` works there as it is.
+    """
+
+    reads_gradients: ClassVar[bool] = True
 
     def backward(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Iterable[Tensor]
@@ -40,18 +49,36 @@ class Integration(AxisValue[OptionsT], ABC):
         """End the step. Its update has then been added to each used parameter's `grad`."""
 
 
+@dataclass
+class StepGradients:
+    """What a `GradientIntegration` has gathered from the parts of a step.
+
+    Attributes:
+        sup: The gradient of L over all parameters, as one vector.
+        con: That of C.
+        reached: The `id` of each parameter that either loss has used.
+    """
+
+    sup: Tensor
+    con: Tensor
+    reached: set[int]
+
+
 class GradientIntegration(Integration[OptionsT]):
     """An integration that is a function of the two losses' gradients. Write `combine`.
 
     A parameter that neither loss uses in a step is zeros in both vectors, and takes no update.
+
+    Attributes:
+        pending: The step's gradients, from `accumulate` until `finish`, and otherwise None. In
+            between, the adapters unscale them and average them over the processes.
     """
 
     Options = Weighted
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._gradients: tuple[Tensor, Tensor] | None = None
-        self._reached: set[int] = set()
+        self.pending: StepGradients | None = None
 
     @abstractmethod
     def combine(self, g_sup: Tensor, g_con: Tensor) -> Tensor:
@@ -61,30 +88,32 @@ class GradientIntegration(Integration[OptionsT]):
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
     ) -> None:
         """Add this part's two gradients to those of the step."""
+        reached: set[int] = set()
 
         def gradient(loss: Tensor, keep_graph: bool) -> Tensor:
             parts = gradients(loss, parameters, keep_graph=keep_graph)
             pairs = zip(parameters, parts, strict=True)
-            self._reached.update(id(parameter) for parameter, part in pairs if part is not None)
+            reached.update(id(parameter) for parameter, part in pairs if part is not None)
             return flatten(parts, parameters)
 
         g_sup = gradient(supervised, keep_graph=True)
         g_con = gradient(total_loss(terms), keep_graph=False)
-        if self._gradients is None:
-            self._gradients = g_sup, g_con
+        if self.pending is None:
+            self.pending = StepGradients(g_sup, g_con, reached)
         else:
-            self._gradients[0].add_(g_sup)
-            self._gradients[1].add_(g_con)
+            self.pending.sup.add_(g_sup)
+            self.pending.con.add_(g_con)
+            self.pending.reached |= reached
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
         """Add what `combine` makes of the step's gradients to each `grad`."""
-        assert self._gradients is not None, "finish() must follow accumulate()"
-        update = self.combine(*self._gradients)
-        self._gradients = None
+        assert self.pending is not None, "finish() must follow accumulate()"
+        step, self.pending = self.pending, None
+        update = self.combine(step.sup, step.con)
         parts = update.split([parameter.numel() for parameter in parameters])
         for parameter, part in zip(parameters, parts, strict=True):
-            if id(parameter) in self._reached:
-                self._reached.remove(id(parameter))  # A tied parameter may be listed twice.
+            if id(parameter) in step.reached:
+                step.reached.remove(id(parameter))  # A tied parameter may be listed twice.
                 add_to_grad(parameter, part)
 
 

@@ -20,6 +20,7 @@ class Monotone(Integration["Monotone.Options"]):
     """
 
     name = "monotone"
+    reads_gradients = False
 
     class Options(Settings):
         """`dual_lr` is the learning rate of each lambda."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tune_constraints.algorithms.integrations._base import GradientIntegration, Weighted
+from tune_constraints.core import InputError
 
 
 def project(gradient: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,6 +42,11 @@ class Projection(GradientIntegration[Weighted]):
             self.means = {side: torch.zeros_like(g_sup) for side in self.protects}
         gradients = {"sup": g_sup, "con": g_con}
         for side, mean in self.means.items():
+            if len(mean) != len(g_sup):
+                raise InputError(
+                    f"{self.name} has running means over {len(mean)} weights, and this step trains "
+                    f"{len(g_sup)}. A projection needs the same parameters in every step."
+                )
             other = "con" if side == "sup" else "sup"
             gradients[other], conflicts = project(gradients[other], mean)
             self._conflicts = conflicts.long() + self._conflicts

@@ -10,6 +10,7 @@ class Static(Integration[Weighted]):
     """g_sup + lambda g_con, in one backward pass. Lambda is `weight`."""
 
     name = "static"
+    reads_gradients = False
     Options = Weighted
 
     def accumulate(

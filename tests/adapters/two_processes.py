@@ -1,0 +1,64 @@
+"""The cases that test_ddp.py compares. As a script, it is one of the two DDP processes."""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from accelerate.state import AcceleratorState
+from torch import nn
+
+from tests.adapters import runs
+
+CASES = [*runs.INTEGRATIONS, "baseline", "static-rare", "proj_both-rare"]
+CASES += ["monotone-overflow", "proj_both-overflow"]
+
+
+class WithRareParameter(runs.Network):
+    """Only row 0 uses `rare`, so at most one process does. Nothing uses `spare`."""
+
+    def __init__(self):
+        super().__init__()
+        self.rare, self.spare = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.ones(1))
+        self.register_buffer("last", torch.zeros(()))
+        self.met = []
+
+    def forward(self, x, labels=None, **kwargs):
+        self.met.append(float(self.last))
+        self.last.copy_(x.sum())
+        if (rows := (x == runs.X[0]).all(-1, keepdim=True)).any():
+            x = x + rows * self.rare
+        return super().forward(x, labels)
+
+
+def train(framework, case, folder, processes):
+    """Each step has 8 labelled and 8 unlabelled rows: whole, or in two parts on two processes."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    integration, _, variant = case.partition("-")
+    size = 8 // processes**2
+    method = runs.method(None if case == "baseline" else integration)
+    run = runs.Run(folder, method, size=size, unlabelled=size, parts=processes, processes=processes)
+    if framework == "transformers":
+        run.labels = runs.RAGGED
+    if variant == "rare":
+        run.model = WithRareParameter()
+    if variant == "overflow":
+        run.x, run.precision = runs.X.index_fill(0, torch.tensor(11), 1e6), "fp16"
+    return {
+        "weights": runs.FRAMEWORKS[framework](run),
+        "logs": [runs.figures(logs) for logs in run.logs],
+        "scale": run.scaler.get_scale(),
+        "buffers": getattr(run.model, "met", None),
+    }
+
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
+    dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
+    found = {
+        (framework, case): train(framework, case, folder, 2)
+        for framework in runs.FRAMEWORKS
+        for case in CASES
+    }
+    torch.save(found, folder / f"{rank}.pt")
+    dist.destroy_process_group()

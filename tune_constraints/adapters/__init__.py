@@ -1,0 +1,34 @@
+"""The constrained step inside a `transformers.Trainer` or a Lightning script of your own."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from tune_constraints.adapters._method import Method
+
+if TYPE_CHECKING:
+    from tune_constraints.adapters._lightning import ConstraintCallback, constrained_loss
+    from tune_constraints.adapters._transformers import ConstrainedTrainer
+
+__all__ = ["ConstrainedTrainer", "ConstraintCallback", "Method", "constrained_loss"]
+
+# Each name's module, which is also the extra that installs the library that it needs.
+_HOMES = {
+    "ConstrainedTrainer": ("transformers", "accelerate"),
+    "ConstraintCallback": ("lightning", "lightning"),
+    "constrained_loss": ("lightning", "lightning"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that neither adapter needs the other's library."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home, library = _HOMES[name]
+    if find_spec(library) is None:
+        raise ImportError(f"{name} needs {library}: pip install 'tune-constraints[{home}]'")
+    return getattr(import_module(f"{__name__}._{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,31 @@
+"""What an adapter needs to know of a trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tune_constraints.algorithms import Algorithm
+from tune_constraints.constraints import Constraint
+from tune_constraints.core import TrainOptions
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way of training with constraints. `load_method` gives the one that won a sweep.
+
+    Attributes:
+        algorithm: None for the unconstrained baseline. Each run trains with a copy of it.
+        constraints: The rules and programs that outputs must obey.
+        train: The trial's options. The adapters apply its `warmup_epochs`. The rest, such as `lr`
+            and `batch_size`, are for your script to use.
+        labels: The names of the labels, in the order in which the constraints number them. None
+            if they are not known.
+    """
+
+    algorithm: Algorithm | None
+    constraints: Sequence[Constraint]
+    train: TrainOptions = field(default_factory=lambda: TrainOptions.parse({}))
+    labels: Sequence[str] | None = None
+
+    def warms_up(self, epoch: int, step: int) -> bool:
+        """Whether the warm-up goes on after so many whole epochs and optimiser steps."""
+        return epoch < self.train.warmup_epochs

@@ -1,0 +1,55 @@
+"""From what a Hugging Face model returns to the `Output` that constraints read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from tune_constraints.constraints import Batch, Factorised
+from tune_constraints.core import InputError
+
+IGNORED = -100
+"""The label of a position that Hugging Face's losses leave out."""
+
+_WRITE_ONE = "Pass `output`, a function from the model's outputs and the batch to an Output."
+
+
+def default_output(model: nn.Module, outputs: Any, batch: Batch) -> Factorised:
+    """That of a model for sequence, multi-label or token classification."""
+    if not isinstance(outputs, Mapping) or "logits" not in outputs:
+        raise InputError(f"the model's outputs have no 'logits'. {_WRITE_ONE}")
+    if hasattr(model, "can_generate") and model.can_generate():  # type: ignore[operator]
+        raise InputError(
+            f"{type(model).__name__} generates text, and its logits follow the gold tokens rather "
+            f"than its own. {_WRITE_ONE}"
+        )
+    logits = outputs["logits"]
+    config = getattr(model, "config", None)
+    if getattr(config, "problem_type", None) == "multi_label_classification":
+        return Factorised(torch.stack([torch.zeros_like(logits), logits], -1))
+    if logits.dim() == 2:
+        return Factorised(logits)
+    if "labels" in batch:
+        return Factorised(logits, batch["labels"] != IGNORED)
+    if "attention_mask" in batch:
+        raise InputError(
+            "a batch of tokens has no 'labels' to show which positions the rules read. Give "
+            f"unlabelled examples 0 at each word's first token and {IGNORED} elsewhere, or pass "
+            "`output`."
+        )
+    return Factorised(logits)
+
+
+def check_labels(model: nn.Module, labels: Sequence[str] | None) -> None:
+    """Refuse a model whose labels are not numbered as the constraints number them."""
+    names = getattr(getattr(model, "config", None), "id2label", None)
+    if labels is None or not names:
+        return
+    found = [names[index] for index in sorted(names)]
+    unnamed = found == [f"LABEL_{index}" for index in range(len(found))]
+    if len(found) != len(labels) or (not unnamed and list(map(str, found)) != list(labels)):
+        raise InputError(
+            f"the constraints number the labels as {list(labels)!s:.300}, and the model's id2label "
+            f"has {found!s:.300}. Number the model's labels and the data's by `method.labels`."
+        )
