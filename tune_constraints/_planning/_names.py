@@ -77,7 +77,7 @@ def _only_clashes(subject: str) -> Iterator[None]:
 
 
 def _first_rows(split: Split) -> Split:
-    return Split({key: rows[:_ROWS] for key, rows in split.arrays.items()}, split.groups)
+    return split.take(range(min(_ROWS, len(split))))
 
 
 def _configurations_that_may_log(space: Space) -> Iterator[Params]:

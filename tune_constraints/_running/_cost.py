@@ -9,7 +9,7 @@ import torch
 from tune_constraints._planning import Recipe
 from tune_constraints._records import Params
 from tune_constraints._running._weights import model_weights, pack
-from tune_constraints.training import Data, Diverged, Split, Trainer, predict
+from tune_constraints.training import Data, Diverged, Trainer, predict
 
 _MOST_STEPS = 20
 _MOST_SECONDS = 2.0
@@ -64,7 +64,7 @@ def _training_seconds(trainer: Trainer) -> float:
 def _validation_seconds(trainer: Trainer) -> float:
     data, size = trainer.data, trainer.options.eval_batch_size
     split = data.splits["validation"]
-    batch = Split({key: rows[:size] for key, rows in split.arrays.items()}, split.groups)
+    batch = split.take(range(min(size, len(split))))
     for _ in range(2):  # Only the second is timed, as with the steps.
         started = _now(trainer)
         predict(trainer.task, trainer.model, batch, data.info, shared=data.shared, batch_size=size)

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from tune_constraints._devices import prefetch
 from tune_constraints.constraints import Batch
+from tune_constraints.training._collating import collate_of, with_padding
 from tune_constraints.training._data import Arrays, Split, as_arrays, as_tensors
 from tune_constraints.training._tables import shared_tensors
 from tune_constraints.training._task import Task
+from tune_constraints.training.splits._split import read_rows, whole_columns
 
 
 def iterate_batches(
@@ -20,28 +22,39 @@ def iterate_batches(
     *,
     shared: Mapping[str, Any] | None = None,
     device: torch.device | str = "cpu",
+    training: bool = False,
 ) -> Iterator[Batch]:
-    """The split's examples in order, as the task collates them with the `shared` arrays."""
-    return Batches(task, split, as_arrays(shared or {}), torch.device(device)).in_order(batch_size)
+    """The split's examples in order, as the task collates them with the `shared` arrays.
+
+    Args:
+        training: What `Task.collate` is told, so that it may augment them.
+    """
+    batches = Batches(task, split, as_arrays(shared or {}), torch.device(device), training)
+    return batches.in_order(batch_size)
 
 
 class Batches:
     """A split stays on the CPU, where the trials of a node share it; only batches are copied."""
 
-    def __init__(self, task: Task, split: Split, shared: Arrays, device: torch.device) -> None:
-        self.split, self.arrays = split, as_tensors(split.arrays)
-        self._task, self._device = task, device
+    def __init__(
+        self, task: Task, split: Split, shared: Arrays, device: torch.device, training: bool = False
+    ) -> None:
+        self.split, self.arrays = split, whole_columns(split)
+        self._in_memory = as_tensors(split.arrays)
+        self._collate, self._device = collate_of(task, training), device
         self._shared = shared_tensors(task, shared, device)
 
     def __len__(self) -> int:
         return len(self.split)
 
     def __getitem__(self, rows: Tensor) -> Batch:
-        picked = {name: array.index_select(0, rows) for name, array in self.arrays.items()}
-        batch = self._task.collate(picked, self._shared)
+        batch = self._collate(read_rows(self.split, self._in_memory, rows), self._shared)
+        if self.split.ragged:
+            batch = with_padding(batch, self.split.ragged)
         if self._device.type == "cpu":
             return batch
-        return prefetch(batch, self._device)
+        tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
+        return {**batch, **prefetch(tensors, self._device)}
 
     def in_order(self, size: int) -> Iterator[Batch]:
         for rows in torch.arange(len(self)).split(size):

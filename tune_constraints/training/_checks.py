@@ -1,6 +1,7 @@
 """Trying a task's model and constraints on a few rows, so that mistakes show before a trial."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -16,14 +17,18 @@ from tune_constraints.constraints import (
 )
 from tune_constraints.core import InputError
 from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import Data
+from tune_constraints.training._data import Data, Split
+from tune_constraints.training._evaluation import predict
+from tune_constraints.training._performance import task_metrics
 from tune_constraints.training._rule_checks import check_rules
 from tune_constraints.training._shares import warn_if_inexact
+from tune_constraints.training._step import SPLIT_OF
 from tune_constraints.training._task import Task
 from tune_constraints.training._trainer import Trainer
 
 _PROBE_ROWS = 5
 _SCAN_ROWS = 32
+_METRIC_ROWS = 128
 _CPU = torch.device("cpu")
 
 
@@ -39,7 +44,8 @@ def check_task(
     """Make the checks of a task that a sweep makes before its first trial.
 
     They run the model, the loss and the constraints on the first rows of each split, refuse rules
-    that cannot all hold, and log a warning for each constraint that gold labels violate.
+    that cannot all hold, and log a warning for each constraint that gold labels violate. An
+    `objective_metric` must exist, and be within its scale.
 
     Args:
         model: The task's model on the CPU, which is left in evaluation mode; by default a new one.
@@ -58,7 +64,23 @@ def check_task(
     groups = group_constraints(task.constraints(data.info))
     outputs = _probe(task, data, model.eval(), groups, longest)
     check_rules(task, data)
+    if task.objective_metric is not None:
+        _check_metric(task, data, model, groups)
     return max(outputs, key=_width, default=None)
+
+
+def _check_metric(task: Task, data: Data, model: nn.Module, groups: Sequence[Group]) -> None:
+    def measure(split: Split) -> None:
+        task_metrics(
+            task, predict(task, model, split, data.info, shared=data.shared, groups=groups)
+        )
+
+    validation = data.splits["validation"]
+    # A large model is slow on the whole split, but only a failure there is the task's fault.
+    with suppress(Exception):
+        measure(validation.take(range(0, len(validation), 1 + len(validation) // _METRIC_ROWS)))
+        return
+    measure(validation)
 
 
 @torch.no_grad()
@@ -67,7 +89,7 @@ def _probe(
 ) -> list[Output]:
     outputs = []
     for name, split in data.splits.items():
-        batches = Batches(task, split, data.shared, _CPU)
+        batches = Batches(task, split, data.shared, _CPU, name in SPLIT_OF.values())
         applying = [group for group in groups if split.has(group.name)]
         chosen = [next(batches.in_order(_PROBE_ROWS))]
         if longest and applying:

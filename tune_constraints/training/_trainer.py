@@ -16,9 +16,10 @@ from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, decode, measure
+from tune_constraints.training._lone_rows import refuse_lone_unlabelled, without_lone_rows
 from tune_constraints.training._optimiser import AdamW
 from tune_constraints.training._precision import Precision
-from tune_constraints.training._step import Steps, trained_names
+from tune_constraints.training._step import SPLIT_OF, Steps, trained_names
 from tune_constraints.training._task import Task
 
 
@@ -69,7 +70,7 @@ class Trainer:
                 if isinstance(own := getattr(part, "options", None), Settings):
                     self._schema.add_settings(own.model_fields_set)
         self._batches = {
-            name: Batches(task, split, data.shared, self.device)
+            name: Batches(task, split, data.shared, self.device, name in SPLIT_OF.values())
             for name, split in data.splits.items()
         }
         self._trained = trained_names(algorithm, self._groups, self._batches)
@@ -98,7 +99,13 @@ class Trainer:
         seed_globals(*key, "dropout")
         generator = stream(*key, "draws", device=self.device)
         order = torch.randperm(len(self._batches["train"]), generator=stream(*key, "order"))
-        batches = order.split(options.batch_size)
+        batches = without_lone_rows(
+            order.split(options.batch_size),
+            options.accumulate,
+            self.task,
+            self.model,
+            self._batches["train"],
+        )
         unlabelled = self._unlabelled_rows(len(batches)) if algorithm else None
         steps = Steps(
             self.task,
@@ -180,6 +187,13 @@ class Trainer:
         generator = stream(self._seed, self.epoch, "unlabelled")
         passes = range(math.ceil(steps * size / total))
         order = torch.cat([torch.randperm(total, generator=generator) for _ in passes])
+        refuse_lone_unlabelled(
+            order[:size],
+            self.options.accumulate,
+            self.task,
+            self.model,
+            self._batches["unlabelled"],
+        )
         return order[: steps * size].view(steps, size)
 
 

@@ -21,11 +21,12 @@ from tune_constraints.constraints import Factorised
 from tune_constraints.core import InputError
 from tune_constraints.models import BiLSTM
 from tune_constraints.tasks import BUILT_IN_TASKS
-from tune_constraints.training import Split, Trainer, iterate_batches
+from tune_constraints.training import Split, Task, Trainer, iterate_batches
 
 _LAYOUT_OR_CHECKPOINTING = re.compile(
     r"channels_last|use_reentrant|utils(\.| import )checkpoint|gradient_checkpointing"
 )
+_OUR_PAIRS = re.compile(r"\.paired\(|\.performance\(")
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,16 @@ def _combines_gradients(plan: Plan, record: TrialRecord) -> bool:
     return algorithm is not None and isinstance(algorithm.integration, GradientIntegration)
 
 
+def _scored_minus_100(stored: Stored) -> bool:
+    splits = stored.loaded.data.splits
+    measured = [splits[name] for name in ("validation", "test") if name in splits]
+    if not any((split.arrays["y"] == -100).any() for split in measured):
+        return False
+    code = stored.plan.code.files | stored.plan.code.installed
+    is_default = type(stored.plan.task).performance is Task.performance
+    return is_default or any(map(_OUR_PAIRS.search, code.values()))
+
+
 CORRECTIONS = (
     Correction(
         "items-without-rules",
@@ -159,6 +170,11 @@ CORRECTIONS = (
         "projected-gradients",
         "projections are right with unused parameters, channels_last and gradient checkpointing",
         _combined_gradients_of_an_own_model,
+    ),
+    Correction(
+        "minus-100",
+        "metrics leave out the positions whose gold label is -100",
+        _scored_minus_100,
     ),
 )
 

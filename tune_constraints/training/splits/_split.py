@@ -76,11 +76,6 @@ class Split:
         return Split(source, self.groups, ragged=self.ragged)
 
 
-def is_plain(split: Split) -> bool:
-    """Whether `split.arrays` is all there is to it."""
-    return split._examples is None and not split.ragged
-
-
 def examples_digest(split: Split) -> str:
     """A hash of what is not in `split.arrays`; empty if nothing is."""
     return "" if split._examples is None else split._examples.digest

@@ -1,0 +1,78 @@
+"""Batch normalisation cannot train on one value, so a model with it never gets a row alone."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tune_constraints._seeding import keeping_generators
+from tune_constraints.core import InputError
+from tune_constraints.training._batches import Batches
+from tune_constraints.training._task import Task
+
+
+class _OneValue(Exception):
+    pass
+
+
+def without_lone_rows(
+    batches: Sequence[Tensor], parts: int, task: Task, model: nn.Module, train: Batches
+) -> Sequence[Tensor]:
+    """The rows of each step, changed only if the model would fail on the last of them.
+
+    Args:
+        parts: The number of parts in which a step's rows go through the model.
+    """
+    fewest = 2 * parts
+    if len(batches[-1]) >= fewest:
+        return batches
+    if not _fails_alone(model, lambda: task.supervised_loss(model, train[batches[-1][-1:]])):
+        return batches
+    if len(batches[0]) < fewest:
+        raise _too_few(len(batches[0]), parts, "batch_size")
+    # Two even batches give steadier statistics than a full one and a tiny one.
+    last_two = torch.cat(list(batches[-2:]))
+    return [*batches[:-2], *last_two.tensor_split(2 if len(last_two) >= 2 * fewest else 1)]
+
+
+def refuse_lone_unlabelled(
+    rows: Tensor, parts: int, task: Task, model: nn.Module, unlabelled: Batches
+) -> None:
+    """`rows` are one step's. Every step has as many, so there is nothing to even out."""
+    if len(rows) < 2 * parts and _fails_alone(
+        model, lambda: task.forward(model, unlabelled[rows[:1]])
+    ):
+        raise _too_few(len(rows), parts, "unlabelled_batch_size")
+
+
+def _too_few(rows: int, parts: int, setting: str) -> InputError:
+    return InputError(
+        "the model has batch normalisation, which needs at least 2 examples at once, but a step "
+        f"has {rows} and train.accumulate is {parts}. Raise train.{setting} to {2 * parts} or more."
+    )
+
+
+@torch.no_grad()
+def _fails_alone(model: nn.Module, run: Callable[[], object]) -> bool:
+    """Whether a layer that is training would see one value for each channel. An image has many."""
+    kind = nn.modules.batchnorm._BatchNorm
+    layers = [layer for layer in model.train().modules() if isinstance(layer, kind)]
+    hooks = [layer.register_forward_pre_hook(_look) for layer in layers if layer.training]
+    if not hooks:
+        return False
+    try:
+        with keeping_generators():
+            model.eval()
+            run()
+    except _OneValue:
+        return True
+    finally:
+        model.train()
+        for hook in hooks:
+            hook.remove()
+    return False
+
+
+def _look(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    if inputs and inputs[0].numel() == inputs[0].shape[1]:
+        raise _OneValue
