@@ -53,6 +53,8 @@ class Plan:
         options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
         with user_errors(f"the task {self.label} could not be created"):
             self.task = cls(options)
+        if file.spec.objective.metric is not None:
+            self.task.objective_metric = file.spec.objective.metric
         resolved: dict[str, Any] = {
             "task": {"name": file.spec.task["name"], **options.model_dump(mode="json")}
         }
@@ -78,6 +80,7 @@ class Plan:
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self.outline()
+        self.code.require_notebook_variables()
         with user_errors(f"the task {self.label} failed"):
             self._generators.restore()
             torch.manual_seed(0)

@@ -1,13 +1,10 @@
 """Classes named as `file.py:Class` or `module:Class`, and the text of the files behind them."""
 
 import ast
-import atexit
 import hashlib
 import importlib
 import importlib.util
-import shutil
 import sys
-import tempfile
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +12,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tune_constraints._files import lasting_scratch_folder
 from tune_constraints._planning._installed_code import package_sources
+from tune_constraints._planning.notebook._module import (
+    lend_variables,
+    module_text,
+    refuse_later_changes,
+)
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, SweepError
 
@@ -25,6 +28,8 @@ _local_modules: set[str] = set()
 
 class UserCode:
     """Imports the user's classes, and collects their files so that they can run elsewhere.
+
+    A class of a notebook or of the running script, `__main__:Class`, is first written as a file.
 
     Attributes:
         files: The text of each named file and of the modules beside it that it imports.
@@ -39,14 +44,14 @@ class UserCode:
         self.installed: dict[str, str] = {}
         self.classes: dict[str, str] = {}
         self._modules: dict[str, ModuleType] = {}
+        self._not_lent: list[str] = []
 
     @classmethod
     def unpack(cls, files: Mapping[str, str]) -> "UserCode":
         """The code of another machine or an earlier run, from its `files`."""
         if not files:
             return cls(_PACKAGE / "no-user-code", flat=True)
-        folder = Path(tempfile.mkdtemp(prefix="tune-constraints-")).resolve()
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        folder = lasting_scratch_folder().resolve()
         for name, text in files.items():
             path = (folder / name).resolve()
             if not path.is_relative_to(folder):
@@ -58,6 +63,8 @@ class UserCode:
     def load(self, reference: str, parent: type, setting: str) -> Any:
         """The subclass of `parent` that `reference` names."""
         where, _, name = reference.rpartition(":")
+        if where == "__main__":
+            where = self._import_from_notebook(name, parent, setting)
         if where not in self._modules:
             importer = self._import_file if where.endswith(".py") else self._import_module
             self._modules[where] = importer(where, setting)
@@ -79,6 +86,49 @@ class UserCode:
                 self.installed |= package_sources(base.__module__)
         return found
 
+    @property
+    def modules(self) -> list[ModuleType]:
+        """Those of `files` that have been imported, which another process cannot import."""
+        names = [_module_name(name) for name in self.files]
+        imported = [sys.modules[name] for name in names if name in sys.modules]
+        return imported + [m for m in self._modules.values() if m.__name__.startswith("_user_")]
+
+    def require_notebook_variables(self) -> None:
+        """Refuse to load the data of a notebook's task where its variables do not exist."""
+        if self._not_lent:
+            raise InputError(
+                f"the task loads its data from variables of the notebook or script that defined it "
+                f"({', '.join(self._not_lent)}), and a sweep does not store those. Do this from "
+                "Python, where they are defined: `run_sweep` with the same `out` continues a sweep."
+            )
+
+    def _import_from_notebook(self, name: str, parent: type, setting: str) -> str:
+        """Import a class of `__main__` from its file, and return that file's name."""
+        file = f"_notebook_{name}.py"
+        if file not in self._modules:
+            path = self.base / file if self._flat else self._write_notebook(name, parent, setting)
+            self._modules[file] = module = self._execute(path, f"__main__:{name}", setting)
+            if not self._flat:
+                refuse_later_changes(module)
+            self._not_lent += lend_variables(module)
+        return file
+
+    def _write_notebook(self, name: str, parent: type, setting: str) -> Path:
+        main = sys.modules["__main__"]
+        if not isinstance(getattr(main, name, None), type):
+            classes = {k: v for k, v in vars(main).items() if isinstance(v, type)}
+            fitting = [k for k, v in classes.items() if issubclass(v, parent) and v is not parent]
+            raise InputError(
+                f"{setting}: in __main__, {unknown('class', name, fitting)}. That is the notebook "
+                "or script that calls run_sweep; from the command line, write file.py:Class."
+            )
+        text = module_text(name)
+        path = lasting_scratch_folder() / f"_notebook_{name}.py"
+        path.write_text(text, encoding="utf-8")
+        script = getattr(main, "__file__", None)
+        self._collect_imports(text, path, Path(script).resolve().parent if script else Path.cwd())
+        return path
+
     def _is_installed(self, module: str) -> bool:
         top = module.partition(".")[0]
         local = any(name == f"{top}.py" or name.startswith(f"{top}/") for name in self.files)
@@ -86,6 +136,9 @@ class UserCode:
 
     def _import_file(self, where: str, setting: str) -> ModuleType:
         path = self.base / (Path(where).name if self._flat else Path(where).expanduser())
+        return self._execute(path, where, setting)
+
+    def _execute(self, path: Path, where: str, setting: str) -> ModuleType:
         if not path.is_file():
             raise InputError(f"{setting}: no such file: {path}")
         path = path.resolve()
@@ -124,6 +177,9 @@ class UserCode:
             raise InputError(f"the sweep uses two different files named {name}; rename one")
         self.files[name] = text
         _make_importable(name, root)
+        self._collect_imports(text, path, root)
+
+    def _collect_imports(self, text: str, path: Path, root: Path) -> None:
         for top in _imported_names(ast.parse(text, str(path))) - {_PACKAGE.name}:
             for imported in _module_files(root, top):
                 self._collect(imported, root)
@@ -159,11 +215,15 @@ def _make_importable(name: str, root: Path) -> None:
     sys.path.insert(0, str(root))
     importlib.invalidate_caches()
     # An earlier sweep in this process may have imported another file of the same name.
-    module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    module = _module_name(name)
     if module in _local_modules:
         sys.modules.pop(module, None)
     elif module not in sys.modules:
         _local_modules.add(module)
+
+
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def _imported_names(tree: ast.AST) -> set[str]:

@@ -3,7 +3,7 @@
 from statistics import NormalDist
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tune_constraints.core._h_beta import check_beta, h_beta
 from tune_constraints.core._settings import Settings
@@ -22,17 +22,25 @@ class Objective(Settings):
         max_violation: The highest acceptable violation rate, or None to rank by H-beta.
         confidence: The level of the one-sided upper bound on a measured violation rate.
         use_bound: Whether that bound, rather than the measured rate, must be within the limit.
+        metric: Which of the task's metrics is the performance; None for `Task.performance`. Trials
+            record it on a scale from 0 to 1, and so the methods here take it on that scale.
     """
 
     beta: float = Field(1.0, gt=0)
     max_violation: float | None = Field(None, ge=0, le=1)
     confidence: float = Field(0.95, gt=0.5, lt=1)
     use_bound: bool = False
+    metric: str | None = Field(None, min_length=1, exclude_if=lambda metric: metric is None)
+
+    @field_validator("metric")
+    @classmethod
+    def _spell_the_default_one_way(cls, metric: str | None) -> str | None:
+        return None if metric == "performance" else metric
 
     def at_beta(self, beta: float) -> "Objective":
         """H-beta at `beta` with no limit on violation, at this objective's confidence."""
         check_beta(beta)
-        return Objective(beta=float(beta), confidence=self.confidence)
+        return Objective(beta=float(beta), confidence=self.confidence, metric=self.metric)
 
     def violation_bound(self, violation: Any, items: Any) -> Any:
         """Wilson's upper confidence bound on a rate measured on `items` independent items."""
@@ -63,9 +71,10 @@ class Objective(Settings):
 
     def __str__(self) -> str:
         if self.max_violation is None:
-            return f"H-beta at beta = {self.beta:g}"
+            of_metric = f" of {self.metric}" if self.metric else ""
+            return f"H-beta{of_metric} at beta = {self.beta:g}"
         rate = f"the {self.confidence:.0%} bound on violation" if self.use_bound else "violation"
-        return f"performance with {rate} at most {self.max_violation:g}"
+        return f"{self.metric or 'performance'} with {rate} at most {self.max_violation:g}"
 
     def _rate(self, violation: Any, items: Any) -> Any:
         bounded = self.use_bound and items is not None

@@ -11,6 +11,7 @@ from tune_constraints._search import continued_manifest
 from tune_constraints._spec import SpecSource, read_spec
 from tune_constraints._store import SweepFolder
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.sweep._objects import without_objects
 
 
 class TunePieces:
@@ -20,7 +21,7 @@ class TunePieces:
     `confirm` blocks are not used, apart from `search.seed`.
 
     Args:
-        spec: A sweep file's path, a preset's name, or a dict.
+        spec: A sweep file's path, a preset's name, or a dict as `run_sweep` takes it.
         out: The sweep folder for the ledger and the completed trials' weights. Without it,
             results are only Tune's own.
         accept_changes: Continue `out` although its trials may not compare with new ones.
@@ -33,7 +34,7 @@ class TunePieces:
         out: str | os.PathLike[str] | None = None,
         accept_changes: bool = False,
     ) -> None:
-        file = read_spec(spec)
+        file = read_spec(without_objects(spec))
         if file.values:
             raise InputError(
                 "TunePieces makes one search, and `ablate` asks for one in each condition. Use "

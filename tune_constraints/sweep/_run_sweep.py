@@ -11,6 +11,7 @@ from tune_constraints._ray import drive
 from tune_constraints._search import sweep_folder
 from tune_constraints._spec import SpecSource, read_spec
 from tune_constraints.analysis import load_results
+from tune_constraints.sweep._objects import without_objects
 
 
 def run_sweep(
@@ -25,7 +26,9 @@ def run_sweep(
     """Run a sweep, or resume the one in `out`, and return its results, one row per trial.
 
     Args:
-        spec: A sweep file's path, a preset's name, or a dict of the same keys.
+        spec: A sweep file's path, a preset's name, or a dict of the same keys. A dict may hold a
+            class in place of its name, also one that a notebook defines, and a DataFrame or a
+            `datasets.Dataset` in place of a file.
         out: The sweep's folder; by default `sweeps/` and the sweep's name.
         address: A Ray cluster's address; by default `RAY_ADDRESS`. If Ray is already initialised
             it is used as it is. With neither, a private Ray runs on loopback for this call.
@@ -38,7 +41,7 @@ def run_sweep(
         InputError: For bad input, before any trial.
         SweepError: If the sweep had to stop, as on a full disk. Calling again resumes it.
     """
-    plans = plan_conditions(read_spec(spec))
+    plans = plan_conditions(read_spec(without_objects(spec)))
     folder = sweep_folder(plans[0], out)
     drive(
         plans,
