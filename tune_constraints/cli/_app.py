@@ -22,6 +22,7 @@ for command in (_sweeps.run, _sweeps.train, _sweeps.prepare, _sweeps.presets, _s
     app.command()(command)
 _analysis.register(app)
 app.command()(_models.export)
+app.command()(_models.evaluate)
 app.command()(_models.predict)
 
 

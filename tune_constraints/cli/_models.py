@@ -2,9 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+
+from tune_constraints.cli._analysis_options import Condition, Formats, Output, parse_condition
+from tune_constraints.cli._formats import choose_format, emit
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that export wrote.")]
+Enforce = Annotated[
+    bool, typer.Option("--enforce", help="Take the most probable output that obeys the rules.")
+]
 
 
 def export(
@@ -12,37 +20,55 @@ def export(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="MODEL", help="A new folder.")],
     trial: Annotated[str | None, typer.Option(metavar="ID", help="Instead of the best.")] = None,
     beta: Annotated[float | None, typer.Option(metavar="B", help="Choose at this beta.")] = None,
-    condition: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME|KEY=VALUE", help="With `ablate`: c2, say, or task.rules=li."),
-    ] = None,
+    condition: Condition = None,
 ) -> None:
     """Write the best trial's model to a folder."""
     from tune_constraints.trial import export_model
 
-    export_model(folder, output, trial=trial, beta=beta, condition=_condition(condition or []))
+    export_model(folder, output, trial=trial, beta=beta, condition=parse_condition(condition or []))
 
 
-def _condition(words: list[str]) -> str | dict[str, Any]:
-    from tune_constraints._spec import parse_yaml
-    from tune_constraints.core import InputError
+def evaluate(
+    model: Model,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Examples with their labels.")],
+    enforce: Enforce = False,
+    unlabelled: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="More examples for violation, such as NLI's triples."),
+    ] = None,
+    beta: Annotated[float | None, typer.Option(metavar="B", help="Score at this beta.")] = None,
+    format: Formats = None,
+    output: Output = None,
+) -> None:
+    """Score an exported model on a labelled file."""
+    import pandas as pd
 
-    if len(words) == 1 and "=" not in words[0]:
-        return words[0]
-    values = {}
-    for word in words:
-        key, equals, text = word.partition("=")
-        if not equals:
-            raise InputError(f"--condition takes one name, or KEY=VALUE each time, found {word!r}")
-        values[key.strip()] = parse_yaml(text, f"--condition {key}")
-    return values
+    from tune_constraints.cli._display import Display
+    from tune_constraints.core import LoadContext
+    from tune_constraints.trial import load_model
+
+    chosen = choose_format(format, output)
+    with Display() as display:
+        context = LoadContext(progress=display.progress)
+        metrics = load_model(model).evaluate(
+            file, unlabelled=unlabelled, enforce=enforce, beta=beta, context=context
+        )
+    listed = pd.DataFrame({"metric": list(metrics), "value": pd.array([*metrics.values()], object)})
+    emit(pd.DataFrame([metrics]), chosen, output, [("", listed)])
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that export wrote.")],
+    model: Model,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Inputs, as the task reads them.")],
-    enforce: Annotated[
-        bool, typer.Option("--enforce", help="Give the most probable output that obeys the rules.")
+    enforce: Enforce = False,
+    id_column: Annotated[
+        str | None, typer.Option("--id", metavar="COLUMN", help="Repeat this column of the input.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add the probability of each label.")
+    ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each failed rule, with the predictions it read.")
     ] = False,
 ) -> None:
     """Run an exported model: one JSON line for each input."""
@@ -52,5 +78,12 @@ def predict(
 
     with Display() as display:
         context = LoadContext(progress=display.progress)
-        rows = load_model(model).predict(file, enforce=enforce, context=context)
-    typer.echo("\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
+        rows = load_model(model).predict(
+            file,
+            enforce=enforce,
+            context=context,
+            id_column=id_column,
+            probabilities=probabilities,
+            explain=explain,
+        )
+    typer.echo("\n".join(json.dumps(row, ensure_ascii=False, default=str) for row in rows))

@@ -4,6 +4,7 @@ from tune_constraints.training._batches import iterate_batches
 from tune_constraints.training._checks import check_task
 from tune_constraints.training._data import Data, Split
 from tune_constraints.training._evaluation import Diverged, evaluate, predict
+from tune_constraints.training._failures import failed_rules
 from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._task import Task, count_labelled
@@ -21,6 +22,7 @@ __all__ = [
     "check_task",
     "count_labelled",
     "evaluate",
+    "failed_rules",
     "iterate_batches",
     "predict",
 ]

@@ -19,12 +19,15 @@ class OutputNames:
         positions: The name of each position, where positions have fixed meanings.
         multi_label: Whether each position is a label that applies (1) or not (0). An output is
             then shown as the list of the `positions` that apply.
+        single: Whether the answer is the label at the first position alone, and not a list. By
+            default it is when there is only one position.
         decode: Shows a whole output, given its labels without padding; for generated text.
     """
 
     labels: Sequence[str] | None = None
     positions: Sequence[str] | None = None
     multi_label: bool = False
+    single: bool | None = None
     decode: Callable[[list[int]], str] | None = None
 
     def label(self, index: int) -> str | int:
@@ -37,9 +40,22 @@ class OutputNames:
         """The name of a position, or its number if it has none."""
         return _named(self.positions, index)
 
-    def show(self, labels: Tensor, single: bool) -> list[JsonValue]:
-        """Each row of `labels` [n, N] as a JSON value; with `single`, its first position alone."""
+    def show(self, labels: Tensor, width: int) -> list[JsonValue]:
+        """Each row of `labels` [n, N] as a JSON value, for a task whose gold has this width."""
+        single = self._is_single(width)
         return [self._show(row, single) for row in _without_end_padding(labels)]
+
+    def show_probabilities(self, probabilities: Tensor, labels: Tensor) -> list[JsonValue]:
+        """Each row of `probabilities` [n, N, C] by name, at the real positions of `labels`."""
+        if self.multi_label:
+            names = [str(self.position(at)) for at in range(probabilities.shape[1])]
+            return [dict(zip(names, row, strict=True)) for row in probabilities[..., 1].tolist()]
+        names = [str(self.label(index)) for index in range(probabilities.shape[2])]
+        shown: list[JsonValue] = []
+        for row, real in zip(probabilities, labels != PADDING, strict=True):
+            own: list[JsonValue] = [dict(zip(names, at, strict=True)) for at in row[real].tolist()]
+            shown.append(own[0] if own and self._is_single(labels.shape[1]) else own)
+        return shown
 
     def count(self, labels: Tensor) -> dict[str, int]:
         """How often each label occurs in `labels` [n, N]."""
@@ -51,6 +67,9 @@ class OutputNames:
         for index, count in zip(indices.tolist(), totals.tolist(), strict=True):
             counts[str(name(index))] += count
         return dict(counts)
+
+    def _is_single(self, width: int) -> bool:
+        return width == 1 if self.single is None else self.single
 
     def _show(self, row: list[int], single: bool) -> JsonValue:
         if self.decode is not None:

@@ -4,7 +4,8 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,10 @@ from tune_constraints._spec import SweepSpec
 from tune_constraints._store import checksum, code_fingerprint, read_versioned
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.training import predict
+from tune_constraints.training import Predictions, evaluate, failed_rules, predict
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
+from tune_constraints.trial._ids import read_ids, with_ids
+from tune_constraints.trial._scoring import judged_as_held_out, with_scores
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +55,8 @@ class ExportedModel:
             weights = unpack(_read_weights(folder, stored.get("checksum")))[0]
         except (KeyError, OSError, SafetensorError) as error:
             raise InputError(f"the export {folder} is damaged: {error!r}") from None
-        self._folder = folder
+        self._folder, self._objective = folder, recipe.spec.objective
+        self._applies: dict[str, list[str]] = stored.get("applies", {})
         self._batch_size = recipe.spec.train.eval_batch_size
         self._task = recipe.task(self.params)
         for name, text in recipe.installed_code.items():
@@ -68,23 +72,26 @@ class ExportedModel:
         self.model.to(device).eval()
 
     def predict(
-        self, inputs: Inputs, *, enforce: bool = False, context: LoadContext | None = None
+        self,
+        inputs: Inputs,
+        *,
+        enforce: bool = False,
+        context: LoadContext | None = None,
+        id_column: str | None = None,
+        probabilities: bool = False,
+        explain: bool = False,
     ) -> list[dict[str, Any]]:
         """One JSON object for each input, with `violates`: the groups that its output breaks.
 
         Args:
             inputs: A file in any format that the task reads, or its rows as dicts.
             enforce: Return the most probable output that satisfies the constraints.
+            id_column: A column of the inputs to repeat in each object.
+            probabilities: Add the model's `probabilities`, which enforcing does not change.
+            explain: Add `failed`: each broken rule, with the predictions that it read.
         """
-        if not isinstance(inputs, str | os.PathLike):
-            with tempfile.TemporaryDirectory() as scratch:
-                path = Path(scratch, "inputs.jsonl")
-                path.write_text("".join(map(_json_line, inputs)), encoding="utf-8")
-                return self.predict(path, enforce=enforce, context=context)
-        path = Path(inputs).expanduser().absolute()
-        if not path.exists():
-            raise InputError(f"no such file: {path}")
-        with user_errors(f"the model could not run on {path}"):
+        with _as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
+            ids = None if id_column is None else read_ids(path, id_column)
             split, shared = self._task.read_inputs(
                 path, self._info, context or LoadContext(), self._folder
             )
@@ -98,14 +105,73 @@ class ExportedModel:
                 batch_size=self._batch_size,
                 enforce=enforce,
             )
-            rows = self._task.describe(found.labels, found.arrays, self._info)
-        violated = {group: flags.tolist() for group, flags in found.violated_groups.items()}
+            rows = self._described(found, probabilities, explain)
         if enforce and (count := int(found.violated.sum())):
             logger.warning("No output satisfies the constraints on %d inputs", count)
-        return [
+        return rows if id_column is None or ids is None else with_ids(rows, id_column, ids)
+
+    def evaluate(
+        self,
+        inputs: Inputs,
+        *,
+        unlabelled: Inputs | None = None,
+        enforce: bool = False,
+        beta: float | None = None,
+        context: LoadContext | None = None,
+    ) -> Metrics:
+        """Score the model on labelled examples, under the names of the columns of `results`.
+
+        Args:
+            inputs: A labelled file in any format that the task reads, or its rows as dicts.
+            unlabelled: More examples, which count toward violation only, such as NLI's triples.
+            enforce: Score the most probable outputs that satisfy the constraints.
+            beta: Score by H-beta at this beta, not by the sweep's objective.
+        """
+        objective = self._objective if beta is None else self._objective.at_beta(beta)
+        task, reading = self._task, (self._info, context or LoadContext(), self._folder)
+        rest, rest_shared = None, None
+        if unlabelled is not None:
+            with _as_file(unlabelled) as path, user_errors(f"{path} could not be read"):
+                rest, rest_shared = task.read_unlabelled(path, *reading)
+                rest = judged_as_held_out(rest, self._applies, "unlabelled_")
+        elif "unlabelled_test" in self._applies:
+            logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
+        with _as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
+            split, shared = task.read_labelled(path, *reading)
+            if "y" not in split.arrays:
+                raise InputError(
+                    f"{path}: `evaluate` needs the gold labels under 'y', and the task read only "
+                    f"{split.columns}. Add them, or write Task.read_labelled."
+                )
+            metrics = evaluate(
+                task,
+                self.model,
+                judged_as_held_out(split, self._applies, ""),
+                self._info,
+                shared=shared,
+                unlabelled=rest,
+                unlabelled_shared=rest_shared,
+                batch_size=self._batch_size,
+                enforce=enforce,
+            )
+        return with_scores(metrics, objective)
+
+    def _described(
+        self, found: Predictions, probabilities: bool, explain: bool
+    ) -> list[dict[str, Any]]:
+        violated = {group: flags.tolist() for group, flags in found.violated_groups.items()}
+        rows = [
             row | {"violates": [group for group, flags in violated.items() if flags[index]]}
-            for index, row in enumerate(rows)
+            for index, row in enumerate(self._task.describe(found.labels, found.arrays, self._info))
         ]
+        names = self._task.name_outputs(self._info)
+        if probabilities:
+            shown = names.show_probabilities(found.probabilities, found.labels)
+            rows = [row | {"probabilities": own} for row, own in zip(rows, shown, strict=True)]
+        if explain:
+            failed = failed_rules(found, self._groups, names)
+            rows = [row | {"failed": failed.get(index, [])} for index, row in enumerate(rows)]
+        return rows
 
 
 @keeping_generators()
@@ -128,6 +194,21 @@ def _read_weights(folder: Path, expected: str | None) -> bytes:
             f"{DESCRIPTION} has {expected}. Copy it again, or export the trial again."
         )
     return content
+
+
+@contextmanager
+def _as_file(inputs: Inputs) -> Iterator[Path]:
+    """The file that is named, or a temporary one with the rows that are given."""
+    if isinstance(inputs, str | os.PathLike):
+        path = Path(inputs).expanduser().absolute()
+        if not path.exists():
+            raise InputError(f"no such file: {path}")
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "inputs.jsonl")
+        path.write_text("".join(map(_json_line, inputs)), encoding="utf-8")
+        yield path
 
 
 def _json_line(row: Mapping[str, Any]) -> str:

@@ -147,7 +147,8 @@ class NLI(Task):
         return self._new_split(examples, info, context, folder)
 
     def name_outputs(self, info: Info) -> OutputNames:
-        return OutputNames(NLI_LABELS, [SLOT_NAMES[slot] for slot in self._kinds["triples"].slots])
+        slots = [SLOT_NAMES[slot] for slot in self._kinds["triples"].slots]
+        return OutputNames(NLI_LABELS, slots, single=True)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         return [{"label": NLI_LABELS[label]} for label in labels[:, 0].tolist()]

@@ -68,7 +68,7 @@ class NoCodeTask(Task):
     def name_outputs(self, info: Info) -> OutputNames:
         if info["kind"] == "multi_label":
             return OutputNames(positions=info["labels"], multi_label=True)
-        return OutputNames(labels=info["labels"])
+        return OutputNames(labels=info["labels"], single=info["kind"] == "single_label")
 
     def _labelled_source(self, path: Path) -> Source:
         """A new labelled file, to be read as the sweep's held-out data was."""

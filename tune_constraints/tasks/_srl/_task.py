@@ -109,7 +109,7 @@ class SRL(Task):
         return tally_spans(predictions.labels, predictions.gold, SRL_TAGS)
 
     def name_outputs(self, info: Info) -> OutputNames:
-        return OutputNames(labels=SRL_TAGS)
+        return OutputNames(labels=SRL_TAGS, single=False)
 
     def collapsed(self, predictions: Predictions) -> bool:
         return count_spans(predictions.labels, predictions.gold, SRL_TAGS).collapsed
