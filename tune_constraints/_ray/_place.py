@@ -1,0 +1,18 @@
+"""Where a worker is, in the words of the results and of messages."""
+
+import socket
+
+import ray
+import torch
+
+
+def node_name() -> str:
+    """The host and the start of Ray's id for the node, since one host may run several."""
+    return f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:8]}"
+
+
+def device_name(device: str) -> str:
+    """A GPU under its node's number for it: to torch, every worker's GPU is `cuda:0`."""
+    if device != "cuda":
+        return device
+    return f"cuda:{ray.get_gpu_ids()[0]} ({torch.cuda.get_device_name()})"
