@@ -37,17 +37,36 @@ RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
 # Even with usage statistics off, a head posts one report saying so, hence the dead address.
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
-# Ray's sockets live here, so the path must be short and local.
-export RAY_TMPDIR=${RAY_TMPDIR:-/tmp/ray-$SLURM_JOB_ID}
+# Compute nodes often have no route out, and Hugging Face would wait minutes to find that out.
+export HF_HUB_OFFLINE=${HF_HUB_OFFLINE:-1}
 unset RAY_ADDRESS
 
-head_home=$(mktemp -d)
+# Ray's sockets live here, so the path must be short and local.
+export JOB_SCRATCH=${NODE_TMPDIR:-/tmp}/tc-job-$SLURM_JOB_ID
+export RAY_TMPDIR=${RAY_TMPDIR:-$JOB_SCRATCH}
+
+# Slurm kills workers outright, so a node's folder is removed by the next job there. A lock that
+# the job's processes inherit says that it is in use.
+take_scratch() {
+  local old
+  for old in "${JOB_SCRATCH%-*}"-[0-9]*; do
+    if [[ -O $old && ! -L $old && -e $old/in-use ]]; then
+      flock --nonblock "$old/in-use" rm -rf "$old" || true
+    fi
+  done
+  (umask 077 && mkdir -p "$JOB_SCRATCH") && [[ -O $JOB_SCRATCH ]] || return
+  exec 9>"$JOB_SCRATCH/in-use"
+  flock --shared 9 || true
+}
+take_scratch || fail 1 "Cannot use $JOB_SCRATCH. NODE_TMPDIR names another place for it."
+
+head_home=$(mktemp -d "$JOB_SCRATCH/home-XXXXXX")
 started=()
 # shellcheck disable=SC2317,SC2329 # Called by the trap.
 clean_up() {
   if ((${#started[@]})); then kill -TERM "${started[@]}" 2>/dev/null || true; fi
   wait
-  rm -rf "$head_home"
+  rm -rf "$JOB_SCRATCH"
 }
 trap clean_up EXIT
 trap 'exit 130' TERM INT USR1
@@ -79,6 +98,7 @@ workers=$((SLURM_JOB_NUM_NODES - 1))
 if ((workers)); then
   srun --nodes="$workers" --ntasks="$workers" --exclude="$SLURMD_NODENAME" --export=ALL \
     --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
+    bash -c "$(declare -f take_scratch); take_scratch && exec \"\$@\"" worker \
     ray start --address="$address" "${node_options[@]}" &
   started+=("$!")
 fi

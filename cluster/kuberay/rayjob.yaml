@@ -37,6 +37,7 @@ spec:
             cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
         spec:
           restartPolicy: Never
+          serviceAccountName: sweep-head
           securityContext: &user
             runAsNonRoot: true
             runAsUser: 1000
@@ -70,6 +71,7 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            serviceAccountName: sweep-worker
             automountServiceAccountToken: false
             securityContext: *user
             tolerations:

@@ -4,6 +4,20 @@ kind: Namespace
 metadata:
   name: tune-constraints
 ---
+# The identities to which a cloud's workload identity is bound. KubeRay also lets the head's manage
+# pods, for its autoscaler, so the workers have their own.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sweep-head
+  namespace: tune-constraints
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sweep-worker
+  namespace: tune-constraints
+---
 # Sweep folders, downloads and encoded features. Only the head mounts it.
 apiVersion: v1
 kind: PersistentVolumeClaim

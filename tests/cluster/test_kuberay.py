@@ -1,9 +1,10 @@
 """The Kubernetes manifests, against Kubernetes' schemas and Ray's own autoscaler.
 
-KubeRay's CRD is not kept in this repository. Set KUBERAY_CRD to a copy of ray.io_rayjobs.yaml to
-check the RayJob against it too.
+KubeRay's CRD is not kept in this repository. The RayJob is checked against the one that KUBERAY_CRD
+names, or else against kuberay/ray.io_rayjobs.yaml.gz in the test data.
 """
 
+import gzip
 import os
 import shlex
 from importlib.metadata import version
@@ -24,7 +25,7 @@ def job():
 @pytest.fixture
 def setup():
     text = (CLUSTER / "kuberay" / "setup.yaml").read_text()
-    return {document["kind"]: document for document in yaml.safe_load_all(text)}
+    return {document["metadata"]["name"]: document for document in yaml.safe_load_all(text)}
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_objects_and_pods_match_kubernetes_schemas(tmp_path, setup, templates):
 
 
 def test_kubernetes_schemas_refuse_mistakes(tmp_path, setup, templates):
-    setup["NetworkPolicy"]["spec"]["ingres"] = []
+    setup["ray-only"]["spec"]["ingres"] = []
     templates[1]["spec"]["containers"][0]["volumeMount"] = []
     result = validate(tmp_path, setup, templates)
     assert result.returncode != 0
@@ -105,9 +106,18 @@ def test_closing_a_schema_reaches_nested_fields():
         jsonschema.validate({"groups": [{"nmae": "a"}]}, closed(schema))
 
 
-@pytest.mark.skipif(not os.environ.get("KUBERAY_CRD"), reason="KUBERAY_CRD is not set")
-def test_job_matches_kuberays_crd(job, cluster):
-    crd = yaml.safe_load(Path(os.environ["KUBERAY_CRD"]).read_text())
+@pytest.fixture
+def crd(request):
+    if given := os.environ.get("KUBERAY_CRD"):
+        return yaml.safe_load(Path(given).read_text())
+    path = request.getfixturevalue("corpora") / "kuberay" / "ray.io_rayjobs.yaml.gz"
+    if not path.parent.exists():
+        pytest.skip("the test data has no kuberay/")
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return yaml.load(gzip.decompress(path.read_bytes()), loader)
+
+
+def test_job_matches_kuberays_crd(job, cluster, crd):
     (served,) = [each for each in crd["spec"]["versions"] if each["name"] == "v1"]
     validator = jsonschema.Draft4Validator(closed(served["schema"]["openAPIV3Schema"]))
     validator.validate(job)
@@ -119,13 +129,21 @@ def test_a_retry_finds_the_sweep_on_the_persistent_disk(job, setup, templates):
     words = shlex.split(job["spec"]["entrypoint"])
     head, worker = (template["spec"] for template in templates)
     (mount,), (volume,) = head["containers"][0]["volumeMounts"], head["volumes"]
-    claim = setup["PersistentVolumeClaim"]["metadata"]
+    claim = setup["sweeps"]["metadata"]
     assert job["spec"]["backoffLimit"] > 0
     assert Path(words[words.index("--out") + 1]).is_relative_to(mount["mountPath"])
     assert mount["name"] == volume["name"]
     assert volume["persistentVolumeClaim"]["claimName"] == claim["name"]
     assert claim["namespace"] == job["metadata"]["namespace"]
     assert "volumes" not in worker
+
+
+def test_head_and_workers_each_name_an_account_that_exists(job, setup, templates):
+    head, worker = (setup[template["spec"]["serviceAccountName"]] for template in templates)
+    assert head is not worker
+    for account in (head, worker):
+        assert account["kind"] == "ServiceAccount"
+        assert account["metadata"]["namespace"] == job["metadata"]["namespace"]
 
 
 def test_pods_need_a_token_and_are_not_exposed(cluster, templates):
@@ -142,7 +160,7 @@ def test_pods_need_a_token_and_are_not_exposed(cluster, templates):
 
 
 def test_only_the_namespace_and_the_operator_get_in(job, setup):
-    policy = setup["NetworkPolicy"]
+    policy = setup["ray-only"]
     assert policy["metadata"]["namespace"] == job["metadata"]["namespace"]
     assert policy["spec"]["podSelector"] == {}
     assert "Ingress" in policy["spec"]["policyTypes"]

@@ -1,5 +1,6 @@
 """The Slurm script's own logic, with stand-ins for Slurm, Ray and the sweep. No socket opens."""
 
+import fcntl
 import os
 import re
 import signal
@@ -39,7 +40,7 @@ done
 class Job:
     def __init__(self, folder):
         self.folder, self.calls, self.process = folder, folder / "calls", None
-        for name in ["bin", "calls", "home/.aws"]:
+        for name in ["bin", "calls", "home/.aws", "tmp"]:
             (folder / name).mkdir(parents=True)
         for name in ["ray", "srun", "scontrol", "tune-constraints"]:
             (folder / "bin" / name).write_text(STAND_IN)
@@ -51,6 +52,7 @@ class Job:
             "HOME": str(self.folder / "home"),
             "CALLS": str(self.calls),
             "HEAD_IP": "head.invalid",
+            "NODE_TMPDIR": str(self.folder / "tmp"),
             "SLURM_JOB_ID": "7",
             "SLURM_JOB_NUM_NODES": "3",
             "SLURM_CPUS_PER_TASK": "4",
@@ -123,6 +125,37 @@ def test_the_head_gets_a_bootstrap_file_and_the_real_home_is_left_alone(job):
     job.start(STATUS="0").status()
     assert set(job.lines("start.home")) == {".aws", "ray_bootstrap_config.yaml"}
     assert [path.name for path in (job.folder / "home").iterdir()] == [".aws"]
+
+
+@pytest.mark.parametrize(("given", "offline"), [({}, "1"), ({"HF_HUB_OFFLINE": "0"}, "0")])
+def test_no_process_asks_the_hub_unless_the_user_allows_it(job, given, offline):
+    job.start(STATUS="0", **given).status()
+    for name in ["start", "srun", "tune-constraints"]:
+        assert f"HF_HUB_OFFLINE={offline}" in job.lines(f"{name}.env")
+
+
+def test_each_node_removes_the_folders_of_ended_jobs_and_no_other(job):
+    def leave(*paths):
+        for path in paths:
+            (scratch / path).parent.mkdir(exist_ok=True)
+            (scratch / path).touch()
+
+    def folders():
+        return {path.name for path in scratch.iterdir()}
+
+    scratch = job.folder / "tmp"
+    leave("tc-job-1/in-use", "tc-job-2/in-use", "tc-job-3/not-ours")
+    with (scratch / "tc-job-2/in-use").open() as live:
+        fcntl.flock(live, fcntl.LOCK_SH)
+        job.start(STATUS="0").status()
+        assert folders() == {"tc-job-2", "tc-job-3"}
+    # What `srun` was asked to run, with a command that ends in the place of `ray start`.
+    asked = (job.calls / "srun.args").read_text()
+    script = asked[asked.index("take_scratch ()") : asked.index("\nworker\nray\n")]
+    env = os.environ | {"JOB_SCRATCH": str(scratch / "tc-job-7")}
+    is_held = ["flock", "--nonblock", "--conflict-exit-code=9", scratch / "tc-job-7/in-use", "true"]
+    assert subprocess.run(["bash", "-c", script, "worker", *is_held], env=env).returncode == 9
+    assert folders() == {"tc-job-3", "tc-job-7"}
 
 
 def test_the_time_limit_stops_the_sweep_and_requeues(job):
