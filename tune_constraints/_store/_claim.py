@@ -1,4 +1,4 @@
-"""Which driver a sweep's folder belongs to, so that the workers of another write nothing there."""
+"""Which driver a sweep's folder belongs to, so that no other, nor its workers, writes there."""
 
 import uuid
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ from tune_constraints.core import SweepError
 
 def folder_is_gone(folder: Path) -> SweepError:
     return SweepError(
-        f"{folder} was deleted, moved or replaced while its sweep ran, so the sweep has stopped"
+        f"{folder} was deleted, moved or replaced while its sweep ran, or another driver has taken "
+        "it over, so this run has stopped"
     )
 
 
@@ -29,10 +30,12 @@ class Claim:
         # In place, because a network file system may go on showing a file that was replaced.
         self.path.write_text(self.token, encoding="ascii")
 
-    def check(self) -> None:
+    def holds(self) -> bool:
         try:
-            holds = self.path.read_bytes() == self.token.encode()
+            return self.path.read_bytes() == self.token.encode()
         except (FileNotFoundError, NotADirectoryError):
-            holds = not self.required
-        if not holds:
+            return not self.required
+
+    def check(self) -> None:
+        if not self.holds():
             raise folder_is_gone(self.path.parent)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -13,11 +14,27 @@ from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import CheckpointStore
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._ledger import Ledger, read_ledger
+from tune_constraints._store._lock import DriverLock
 from tune_constraints._store._manifest import Manifest, read_manifest
 from tune_constraints._store._progress import Progress
 from tune_constraints.core import InputError, SweepError
 
 logger = logging.getLogger(__name__)
+
+# Only a driver writes these, so the next driver knows that they are abandoned.
+_OUR_PARTIAL = re.compile(r"(manifest\.json|progress\.json|ledger\..*jsonl)\.\w+\.partial")
+
+
+class _ClaimedLedger(Ledger):
+    """Records nothing more once another driver has the folder, as it can where locks fail."""
+
+    def __init__(self, path: Path, claim: Claim) -> None:
+        super().__init__(path)
+        self._claim = claim
+
+    def check_in_place(self) -> None:
+        super().check_in_place()
+        self._claim.check()
 
 
 class SweepFolder:
@@ -31,7 +48,7 @@ class SweepFolder:
         self._manifest = self.path / "manifest.json"
         self._ledger = self.path / "ledger.jsonl"
         self._progress = self.path / "progress.json"
-        self._lock = self.path / "driver.lock"
+        self._lock = DriverLock(self.path)
         self._claim = Claim(self.path / "driver.id")
         self._driven = False
 
@@ -98,17 +115,7 @@ class SweepFolder:
 
     def is_running(self) -> bool:
         """Whether a driver holds the folder now."""
-        from filelock import FileLock, Timeout
-
-        if not self._lock.exists():
-            return False
-        try:
-            with FileLock(self._lock, timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:
-            return False
+        return self._lock.is_held()
 
     def progress(self) -> Progress:
         """The running driver's latest news; none if no driver runs."""
@@ -119,7 +126,7 @@ class SweepFolder:
 
     def write_progress(self, progress: Progress) -> None:
         """Leave news for `status`. It is not worth a wait for the disk, nor a failure."""
-        with suppress(OSError), atomic_path(self._progress) as partial:
+        with suppress(OSError), atomic_path(self._progress, tidy=False) as partial:
             partial.write_text(progress.model_dump_json(), encoding="utf-8")
 
     def write_manifest(self, manifest: Manifest | Ablation) -> None:
@@ -132,32 +139,18 @@ class SweepFolder:
 
     @contextmanager
     def drive(self) -> Iterator[Ledger]:
-        """Become the folder's one writer. The system frees the lock if this process dies."""
+        """Become the folder's one writer. A driver that has died does not stand in the way."""
         self._refuse_other_folders()
-        with self._locked(), closing(Ledger(self._ledger)) as ledger:
-            try:
-                self._stake_claim()
-                yield ledger
-            finally:
-                self._driven = False
-                if ledger.is_in_place() and not self.exists() and not ledger.trials:
-                    self._remove_unused()  # Bad input ended the run before the sweep began.
+        with self._held(), closing(_ClaimedLedger(self._ledger, self._claim)) as ledger:
+            yield ledger
 
     @contextmanager
     def drive_conditions(self) -> Iterator[None]:
         """Become the one writer of a folder of conditions. Each is then driven in its own right."""
         if self.ablation() is None:
             self._refuse_other_folders()
-        with self._locked():
-            try:
-                self._stake_claim()
-                yield
-            finally:
-                self._driven = False
-                with suppress(SweepError):  # The folder is another's.
-                    self._claim.check()
-                    if not self.exists():
-                        self._remove_unused()
+        with self._held():
+            yield
 
     def move_into_first_condition(self, ablation: Ablation) -> None:
         """If the folder holds a plain sweep, make it the first condition of `ablation`.
@@ -179,24 +172,28 @@ class SweepFolder:
             raise SweepError(f"cannot move the sweep to {first}: {error.strerror}") from error
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self._lock)
+    def _held(self) -> Iterator[None]:
+        """The claim comes before the ledger is read, so that an earlier driver adds no more."""
+        unused = False
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=1)  # `is_running` holds it for an instant.
-        except Timeout:
-            raise InputError(
-                f"another driver is running the sweep in {self.path}. Wait for it to end, or "
-                "choose another folder with --out."
-            ) from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
-        try:
-            yield
+            with self._lock.held():
+                self._stake_claim()
+                try:
+                    yield
+                finally:
+                    self._driven = False
+                    # Bad input ended the run before the sweep began.
+                    unused = self._claim.holds() and not self.exists() and not self._has_trials()
+                    if unused:
+                        for path in (self._ledger, self._claim.path, self._lock.file):
+                            path.unlink(missing_ok=True)
         finally:
-            lock.release()
+            if unused:
+                with suppress(OSError):  # It holds other files.
+                    self.path.rmdir()
+
+    def _has_trials(self) -> bool:
+        return self._ledger.exists() and self._ledger.stat().st_size > 0
 
     def _require_ledger(self) -> None:
         if not self._ledger.exists():
@@ -206,15 +203,12 @@ class SweepFolder:
         try:
             self._claim.stake()
             self._progress.unlink(missing_ok=True)  # An earlier run's.
+            for partial in self.path.glob("*.partial"):
+                if _OUR_PARTIAL.fullmatch(partial.name):
+                    partial.unlink()
         except OSError as error:
             raise SweepError(f"cannot write to {self._claim.path}: {error.strerror}") from error
         self._driven = True
-
-    def _remove_unused(self) -> None:
-        for path in (self._ledger, self._claim.path, self._lock):
-            path.unlink(missing_ok=True)
-        with suppress(OSError):  # It holds other files.
-            self.path.rmdir()
 
     def _refuse_other_folders(self) -> None:
         if self.path.is_file():
@@ -222,7 +216,7 @@ class SweepFolder:
         if self.exists():
             self.manifest()  # Raises if the manifest is damaged, or of a newer format.
             self._require_ledger()
-        elif self._ledger.exists() and self._ledger.stat().st_size:
+        elif self._has_trials():
             raise InputError(f"{self.path} has a ledger but has lost its manifest.json")
         elif any(path.stat().st_size for path in self.path.glob("c[0-9]*/ledger.jsonl")):
             raise InputError(f"{self.path} has conditions but has lost its manifest.json")

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from tune_constraints._store._checkpoints import CheckpointStore
 
-_CONTENT = b"tune-constraints"
+# pyarrow reads S3's refusal into a buffer of the file's size, and loses it if that is too small.
+_CONTENT = bytes(4096)
 
 
 def check_storage(store: CheckpointStore) -> None:
