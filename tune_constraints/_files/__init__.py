@@ -7,6 +7,12 @@ from tune_constraints._files._atomic import (
     write_atomically,
 )
 from tune_constraints._files._cache_folder import cache_folder
+from tune_constraints._files._feature_cache import (
+    CacheEntry,
+    cache_entries,
+    features_folder,
+    use_cache_entry,
+)
 from tune_constraints._files._scratch import (
     SHORT_TEMPORARY_FOLDER,
     lasting_scratch_folder,
@@ -27,13 +33,16 @@ from tune_constraints._files.tables._table import (
 
 __all__ = [
     "SHORT_TEMPORARY_FOLDER",
+    "CacheEntry",
     "Format",
     "MissingColumnError",
     "Quotes",
     "Table",
     "atomic_path",
+    "cache_entries",
     "cache_folder",
     "detect_format",
+    "features_folder",
     "find_column",
     "is_being_written",
     "lasting_scratch_folder",
@@ -46,5 +55,6 @@ __all__ = [
     "remove_scratch",
     "require_columns",
     "scratch_folder",
+    "use_cache_entry",
     "write_atomically",
 ]

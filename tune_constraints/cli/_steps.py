@@ -5,7 +5,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 STEPS = {
-    "Prepare": ("presets", "check", "doctor", "prepare"),
+    "Prepare": ("presets", "check", "doctor", "prepare", "cache"),
     "Run": ("run", "train", "status"),
     "Read": (
         *("best", "report", "errors", "results", "compare", "top", "effects"),

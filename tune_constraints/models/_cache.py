@@ -67,7 +67,7 @@ def write_shard(folder: Path, shard: Shard) -> None:
     """Store a shard under a name that depends on its texts, so that racing writers agree."""
     name = hashlib.sha256(shard.keys.tobytes()).hexdigest()[:32]
     folder.mkdir(parents=True, exist_ok=True)
-    with atomic_path(folder / f"{name}.npz") as partial, partial.open("wb") as file:
+    with atomic_path(folder / f"{name}.npz", tidy=False) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, **shard._asdict())
 
 
