@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from benchmarks.figures import Figure, medians
+from benchmarks.throughput import rate, watch
 from benchmarks.workloads import CORES, write
 
 SHARES = 1, 0.5, 0.25
@@ -16,7 +17,6 @@ SHARES = 1, 0.5, 0.25
 def run(setup):
     if not torch.cuda.is_available():
         return
-    from benchmarks.throughput import rate, watch  # `bare_processes` must work without Ray.
 
     def side(share):
         spec = setup.snli(resources={"gpus": share}, scheduler={"name": "none"})

@@ -1,5 +1,6 @@
 """Everything that touches Ray's runtime."""
 
+from tune_constraints._ray._doctor import check_up_nodes
 from tune_constraints._ray._driver import drive
 from tune_constraints._ray._embedded import local_ray
 from tune_constraints._ray._flat_space import FlatSpace
@@ -13,6 +14,7 @@ __all__ = [
     "FlatSpace",
     "LedgerCallback",
     "TrialActor",
+    "check_up_nodes",
     "drive",
     "local_ray",
     "stock_trainable",

@@ -1,8 +1,21 @@
 """One trial's run and its weights."""
 
 from tune_constraints._records import Report
+from tune_constraints._running._checkup import Finding, check_up
 from tune_constraints._running._cost import Cost, trial_cost
 from tune_constraints._running._run import MAX_TRACEBACK, TrialRun
+from tune_constraints._running._sharing import small_trial_bytes, trials_to_a_gpu
 from tune_constraints._running._weights import unpack
 
-__all__ = ["MAX_TRACEBACK", "Cost", "Report", "TrialRun", "trial_cost", "unpack"]
+__all__ = [
+    "MAX_TRACEBACK",
+    "Cost",
+    "Finding",
+    "Report",
+    "TrialRun",
+    "check_up",
+    "small_trial_bytes",
+    "trial_cost",
+    "trials_to_a_gpu",
+    "unpack",
+]

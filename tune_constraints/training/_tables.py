@@ -12,7 +12,7 @@ from tune_constraints.training._task import Task
 def shared_tensors(task: Task, shared: Arrays, device: torch.device) -> dict[str, Tensor]:
     """Views on the CPU, but for the task's `gpu_tables`, which are on `device` if they fit."""
     tensors = as_tensors(shared)
-    names = tensors.keys() & getattr(task, "gpu_tables", ())
+    names = tensors.keys() & task.gpu_tables
     # A subclass with a `collate` of its own may expect every table on the CPU.
     if names and not written_after(task, "collate", "gpu_tables"):
         tensors |= {name: kept_on(device, shared[name], tensors[name]) for name in names}

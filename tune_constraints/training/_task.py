@@ -47,11 +47,15 @@ class Task(ABC, Generic[OptionsT]):
             metric already lies in [0, 1] and higher is better.
         objective_metric: The extra metric that stands in for the performance, if any. A sweep sets
             it from `objective.metric`.
+        gpu_tables: The arrays of `Data.shared` that stay on a GPU if they fit. `collate` must then
+            take them on either device, as `text_batch` and `word_batch` do. A subclass that writes
+            its own `collate` must name them again.
     """
 
     Options: ClassVar[type[Settings]] = Settings
     model_options: ClassVar[tuple[str, ...]] = ()
     metric_scales: ClassVar[Mapping[str, tuple[float, float] | Callable[[float], float]]] = {}
+    gpu_tables: ClassVar[tuple[str, ...]] = ()
     objective_metric: str | None = None
 
     def __init__(self, options: Settings | None = None) -> None:

@@ -1,0 +1,185 @@
+"""Trying the GPUs that Ray offers, and choosing how much of one a trial gets."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tune_constraints._devices import Gpu, Survey, survey
+from tune_constraints._ray._cluster import Demand, live_nodes, wait_for_room
+from tune_constraints._running import trials_to_a_gpu
+from tune_constraints._spec import Resources
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
+Node = Mapping[str, Any]
+
+_POLL_SECONDS = 1.0
+_ANSWER_SECONDS = 120.0
+# A check reserves no GPU, and a cluster may be set to hide them all from such a task.
+_SEEING_ALL_GPUS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+
+
+def name_of(node: Node) -> str:
+    """As the results name it."""
+    return f"{node['NodeManagerHostname']}/{node['NodeID'][:8]}"
+
+
+def gpu_count(node: Node) -> int:
+    return int(node["Resources"].get("GPU", 0))
+
+
+def start_check(node: Node, check: Callable[..., Any], *arguments: Any) -> ray.ObjectRef:
+    """Call `check` on `node`, in a process that then ends, and so gives up its hold on the GPUs."""
+    task = ray.remote(
+        num_cpus=0,
+        max_calls=1,
+        max_retries=1,
+        runtime_env=_SEEING_ALL_GPUS,
+        scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
+    )
+    return task(check).remote(*arguments)
+
+
+class GpuWatch:
+    """Tries each node's GPUs once, and says what it finds.
+
+    Attributes:
+        surveys: What was found, by node id.
+    """
+
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self.surveys: dict[str, Survey] = {}
+        self._nodes: dict[str, Node] = {}
+        self._asked: dict[ray.ObjectRef, Node] = {}
+        self._demand: Demand | None = None
+        self._polled = -math.inf
+
+    def wait_for_room(self) -> Demand:
+        """Like the function of that name, but a GPU counts only if torch can use it.
+
+        Raises:
+            InputError: If `resources.gpus` asks for a GPU, and none works.
+        """
+        if self._demand is None:
+            self._demand = wait_for_room(self._resources)
+            if self._demand.gpus and not self.usable_gpus(self._demand):
+                self._fall_back_to_the_cpu()
+        # Nodes may have left since the choice was made.
+        return wait_for_room(self._resources.model_copy(update={"gpus": self._demand.gpus}))
+
+    def usable_gpus(self, demand: Demand | None = None) -> int:
+        """How many work, on the nodes that fit `demand`. One that is slow to answer is trusted."""
+        self._ask_new_nodes()
+        self._collect(_ANSWER_SECONDS)
+        return sum(
+            len(self.surveys[node["NodeID"]].usable)
+            if node["NodeID"] in self.surveys
+            else gpu_count(node)
+            for node in live_nodes()
+            if demand is None or demand.slots([node["Resources"]])
+        )
+
+    def demand(self, sizes: Iterable[int | None], most_at_once: float) -> Demand:
+        """What a trial gets. By default small trials share a GPU.
+
+        Args:
+            sizes: The `small_trial_bytes` of each condition. They are read only if needed.
+            most_at_once: The most trials that the sweep can have under way.
+        """
+        demand = self.wait_for_room()
+        if demand.gpus and self._resources.gpus is None:
+            nodes = [node for node in live_nodes() if demand.slots([node["Resources"]])]
+            if all(node["NodeID"] in self.surveys for node in nodes):
+                room = [
+                    (self.surveys[node["NodeID"]], int(node["Resources"]["CPU"] // demand.cpus))
+                    for node in nodes
+                ]
+                # Ray keeps four decimals of a share.
+                share = math.floor(10_000 / trials_to_a_gpu(sizes, room, most_at_once)) / 10_000
+                demand = Demand(demand.cpus, share)
+        logger.info("Each trial has %s", _describe(demand))
+        return demand
+
+    def poll(self) -> None:
+        """Try the GPUs of nodes that have joined, without waiting for the answer."""
+        if self._resources.gpus == 0 or time.monotonic() - self._polled < _POLL_SECONDS:
+            return
+        self._polled = time.monotonic()
+        self._ask_new_nodes()
+        for node in self._collect(0):
+            if self._demand and not self._demand.gpus and self.surveys[node["NodeID"]].usable:
+                logger.warning(
+                    "This run began without a GPU, so it does not use those of %s. Run it again "
+                    "to use them.",
+                    name_of(node),
+                )
+
+    def _fall_back_to_the_cpu(self) -> None:
+        if self._resources.gpus:
+            problems = [
+                f"{name_of(self._nodes[node])}, {found.problem_text()}"
+                for node, found in self.surveys.items()
+                if found.problem_text()
+            ]
+            raise InputError(
+                f"resources.gpus is {self._resources.gpus:g}, but torch can use no GPU. On "
+                f"{'. On '.join(problems)}. Mend that, or set resources.gpus to 0 for the CPU."
+            )
+        logger.warning("Trials run on the CPU, as torch can use no GPU")
+        self._demand = Demand(self._resources.cpus, 0.0)
+
+    def _ask_new_nodes(self) -> None:
+        for node in live_nodes():
+            if gpu_count(node) and node["NodeID"] not in self._nodes:
+                self._nodes[node["NodeID"]] = node
+                self._asked[start_check(node, survey, gpu_count(node))] = node
+
+    def _collect(self, timeout: float) -> list[Node]:
+        """Take in the answers that come within `timeout`, and return their nodes."""
+        if not self._asked:
+            return []
+        ready, waiting = ray.wait(list(self._asked), num_returns=len(self._asked), timeout=timeout)
+        if waiting and timeout:
+            names = ", ".join(name_of(self._asked[answer]) for answer in waiting)
+            logger.warning("The GPUs of %s have not answered within %.0f s", names, timeout)
+        answered = []
+        for answer in ready:
+            node = self._asked.pop(answer)
+            if (found := _survey_in(answer, node)) is None:
+                continue
+            self.surveys[node["NodeID"]] = found
+            answered.append(node)
+            if found.usable:
+                logger.info("The node %s has %s", name_of(node), found.usable_text())
+            if found.problem_text():
+                logger.warning("The node %s cannot use %s", name_of(node), found.problem_text())
+        return answered
+
+
+def _survey_in(answer: ray.ObjectRef, node: Node) -> Survey | None:
+    """None if the node has gone."""
+    try:
+        return ray.get(answer)
+    except ray.exceptions.RayTaskError as error:
+        problem = f"its check failed with {error.cause!r}"
+    except ray.exceptions.WorkerCrashedError:
+        problem = "the process that tried it crashed"
+    except ray.exceptions.RayError:
+        return None
+    return Survey(tuple(Gpu(index, "GPU", problem=problem) for index in range(gpu_count(node))))
+
+
+def _describe(demand: Demand) -> str:
+    cpus = f"{demand.cpus} CPU" if demand.cpus == 1 else f"{demand.cpus} CPUs"
+    if not demand.gpus:
+        return f"{cpus} and no GPU"
+    if demand.per_gpu == 1:
+        return f"{cpus} and a GPU"
+    return f"{cpus}, and up to {demand.per_gpu} trials share a GPU; resources.gpus sets that"

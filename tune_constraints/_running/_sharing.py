@@ -1,0 +1,108 @@
+"""How many of a sweep's trials can share a GPU, from the memory that a step takes."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from tune_constraints._devices import TABLE_SHARE, Survey
+from tune_constraints._planning import Recipe, Space
+from tune_constraints._records import Params
+from tune_constraints.training import Data, Trainer
+
+MOST_TO_A_GPU = 4
+"""Processes take turns on a GPU: a few fill the gaps in one another's work, and more only wait."""
+
+_SMALL_STEP = 256 * 2**20
+# A small step many times over, for its backward pass and for evaluation, and a CUDA context.
+_SMALL_TRIAL = 3 * 2**30
+# A weight, its gradient, the optimiser's two moments, and a projection's gradients and means.
+_COPIES_OF_A_WEIGHT = 8
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Stepped(Exception):
+    pass
+
+
+def trials_to_a_gpu(
+    sizes: Iterable[int | None], nodes: Sequence[tuple[Survey, int]], most_at_once: float
+) -> int:
+    """As many as fit, but no more than leave some for every GPU: Ray fills one before the next.
+
+    Args:
+        sizes: The `small_trial_bytes` of each condition. They are read only if needed.
+        nodes: Each node's GPUs, and how many trials its CPUs allow.
+        most_at_once: The most trials that the sweep can have under way.
+    """
+    nodes = [(survey, by_cpu) for survey, by_cpu in nodes if survey.usable]
+    gpus = [gpu for survey, _ in nodes for gpu in survey.usable]
+    if not gpus or any(survey.exclusive for survey, _ in nodes):
+        return 1
+    by_cpu = min(by_cpu // len(survey.usable) for survey, by_cpu in nodes)
+    count = min(by_cpu, math.ceil(min(most_at_once / len(gpus), MOST_TO_A_GPU)))
+    memory = min(gpu.memory for gpu in gpus)
+    if count <= 1 or memory < 2 * _SMALL_TRIAL:
+        return 1
+    for size in sizes:
+        if size is None:
+            return 1
+        count = min(count, memory // size)
+    return max(1, count)
+
+
+def small_trial_bytes(recipe: Recipe, data: Data, space: Space) -> int | None:
+    """The GPU memory to set aside for a trial; None if any trial of the space is not small."""
+    task = recipe.task({})
+    if task.mixed_precision:  # It fine-tunes a pretrained model.
+        return None
+    try:
+        for params in _largest(space):
+            _take_a_step(recipe.trainer(data, params, 0, "cpu"))
+    except Exception:  # Too large; or a mistake, which the trial that has it will report.
+        return None
+    tables = sum(data.shared[name].nbytes for name in data.shared.keys() & task.gpu_tables)
+    return max(_SMALL_TRIAL, round(tables / TABLE_SHARE))
+
+
+def _largest(space: Space) -> Iterator[Params]:
+    """For each loss and exploration: every number at its highest, and other choices in turn."""
+    cells = {cell._replace(integration=None): cell for cell in space.cells}
+    for cell in cells.values():
+        choices = {
+            key: [max(domain.values)] if _are_numbers(domain.values) else domain.values
+            for key, domain in space.domains[cell].items()
+        }
+        for turn in range(max(map(len, choices.values()), default=1)):
+            yield cell.params() | {key: each[turn % len(each)] for key, each in choices.items()}
+
+
+def _are_numbers(values: tuple[object, ...]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def _take_a_step(trainer: Trainer) -> None:
+    """Raise `_TooLarge` as soon as the weights and what a step keeps for its gradient are."""
+    weights = {weight.data_ptr(): weight.nbytes for weight in trainer.model.parameters()}
+    total, seen = _COPIES_OF_A_WEIGHT * sum(weights.values()), set(weights)
+
+    def count(saved: Tensor) -> Tensor:
+        nonlocal total
+        if saved.data_ptr() not in seen:
+            seen.add(saved.data_ptr())
+            total += saved.nbytes
+        if total > _SMALL_STEP:
+            raise _TooLarge
+        return saved.detach()
+
+    def stop(step: int, steps: int) -> None:
+        raise _Stepped
+
+    trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss.
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved), suppress(_Stepped):
+        trainer.train_epoch(stop)
