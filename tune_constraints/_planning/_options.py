@@ -14,9 +14,8 @@ from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training import Task
 
 GROUP_WEIGHTS = "group_weights"
-TRAINER_KEYS = [
-    key for key in TrainOptions.model_fields if key not in ("epochs", "eval_batch_size")
-]
+_SAME_FOR_ALL_TRIALS = ("epochs", "eval_batch_size", "select", "patience")
+TRAINER_KEYS = [key for key in TrainOptions.model_fields if key not in _SAME_FOR_ALL_TRIALS]
 # Keys of `space` and of a trial's Tune config. `Schema` checks the options that become columns.
 _RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
 

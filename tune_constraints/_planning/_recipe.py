@@ -89,4 +89,6 @@ class Recipe:
             return None
         cls = task_class(self.spec.task["name"], self._code)
         model = {key: params[key] for key in cls.model_options if key in params}
-        return digest([seed, model, options.model_dump(exclude={"lr", "unlabelled_batch_size"})])
+        shared = options.comparable()
+        del shared["lr"], shared["unlabelled_batch_size"]
+        return digest([seed, model, shared])

@@ -112,8 +112,9 @@ class TrialActor(tune.Trainable):
         }
         if "metrics" in report:
             result |= figures(report)
-            result["score"] = score_of(report["metrics"], self._run.objective)
+            result["score"] = score_of(self._run.validation, self._run.objective)
             result["epoch"] = report["epoch"]
+            result["selected_epoch"] = report.get("selected_epoch", report["epoch"])
         return result
 
 

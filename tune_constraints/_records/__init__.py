@@ -20,6 +20,7 @@ from tune_constraints._records._schema import (
     NameClash,
     Schema,
 )
+from tune_constraints._records._selection import is_complete, selected_epoch
 from tune_constraints._records._standings import Outcome, Standing, standings, unconfirmed_leader
 from tune_constraints._records._values import Measured, Metrics, Params, ParamValue
 
@@ -53,10 +54,12 @@ __all__ = [
     "Standing",
     "TrialRecord",
     "digest",
+    "is_complete",
     "is_ranked",
     "quiet_optuna",
     "rank",
     "score_of",
+    "selected_epoch",
     "standings",
     "unconfirmed_leader",
 ]

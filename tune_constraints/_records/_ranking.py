@@ -16,7 +16,7 @@ def score_of(metrics: Metrics, objective: Objective) -> float:
 
 def is_ranked(record: TrialRecord) -> bool:
     """Whether the trial completed without collapsing, and so may be chosen."""
-    return record.status == "completed" and not record.history[-1]["collapsed"]
+    return record.status == "completed" and not record.validation["collapsed"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,6 @@ def _outcome(record: TrialRecord, objective: Objective) -> Outcome:
     confirms = record.stage == "confirm"
     if not is_ranked(record):
         return Outcome(record.config, confirms, usable=False)
-    last = Measured.of(record.history[-1])
-    score = objective.score(*last)
-    return Outcome(record.config, confirms, True, score, last.violation, last.items)
+    measured = Measured.of(record.validation)
+    score = objective.score(*measured)
+    return Outcome(record.config, confirms, True, score, measured.violation, measured.items)

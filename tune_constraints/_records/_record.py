@@ -16,12 +16,16 @@ class Report(TypedDict, total=False):
     """News of a trial: an epoch's metrics, its final status, or both.
 
     `metrics` and `checksums` come with `epoch`, which counts from 1. The other keys set the
-    `TrialRecord` field of the same name.
+    `TrialRecord` field of the same name, except for two. `selected_epoch` comes with an `epoch`
+    after which an earlier one stands for the trial. `enforced` comes when such a trial completes,
+    and joins that earlier epoch's metrics.
     """
 
     epoch: int
     metrics: Metrics
     checksums: dict[str, str]
+    selected_epoch: int
+    enforced: Metrics
     status: Status
     test: Metrics
     error: str
@@ -45,12 +49,13 @@ class TrialRecord:
         config: A name for `params`, shared by every seed of the configuration.
         history: The validation metrics and training logs of each epoch, from the first. Each has
             `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
-        test: The test metrics, once the trial has completed.
+        test: The test metrics of the selected epoch, once the trial has completed.
         node: The Ray node that last reported on it.
         device: What it last trained on there, such as `cpu` or `cuda:3 (NVIDIA A10G)`.
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
+        selections: For each epoch after which an earlier one stood for the trial, that one.
     """
 
     trial: str
@@ -67,6 +72,7 @@ class TrialRecord:
     device: str | None = None
     provenance: int = 0
     checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
+    selections: dict[int, int] = field(default_factory=dict)
 
     @property
     def cell(self) -> Cell:
@@ -75,6 +81,20 @@ class TrialRecord:
     @property
     def epochs(self) -> int:
         return len(self.history)
+
+    @property
+    def selected_epoch(self) -> int:
+        """The epoch whose weights and figures stand for the trial; 0 before the first."""
+        return self.selections.get(self.epochs, self.epochs)
+
+    @property
+    def validation(self) -> Metrics:
+        """The metrics of the selected epoch, by which the trial is judged."""
+        return self.validation_after(self.epochs)
+
+    def validation_after(self, epoch: int) -> Metrics:
+        """The metrics that stood for the trial when it had trained for so many epochs."""
+        return self.history[self.selections.get(epoch, epoch) - 1]
 
     @property
     def finished(self) -> bool:

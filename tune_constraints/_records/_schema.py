@@ -23,6 +23,7 @@ OUTCOME = (
     "status",
     "epoch",
     "epochs",
+    "selected_epoch",
     "seconds",
     "error",
     "performance",

@@ -6,13 +6,14 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Literal
 
 import torch
 from safetensors import SafetensorError
+from torch import Tensor
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import Metrics, Params, Report, digest
+from tune_constraints._records import Metrics, Params, Report, digest, is_complete, selected_epoch
+from tune_constraints._running._final import final_figures
 from tune_constraints._running._weights import model_weights, pack, unpack
 from tune_constraints._store import (
     CheckpointStore,
@@ -21,7 +22,6 @@ from tune_constraints._store import (
     model_checkpoint,
     stage_checkpoint,
 )
-from tune_constraints.constraints import CannotEnforce
 from tune_constraints.core import Objective, SweepError
 from tune_constraints.training import Data, Diverged, Trainer
 
@@ -29,6 +29,8 @@ MAX_TRACEBACK = 20_000
 """The characters of a traceback that the ledger keeps, from its end."""
 
 _MAX_ERROR = 2_000
+_SELECTED = "selected."
+_SELECTED_EPOCH = "selected_epoch"
 _OUT_OF_MEMORY = (
     "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
     "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
@@ -68,11 +70,17 @@ class TrialRun:
         self._config, self._checksums = digest(params), checksums or {}
         self._trainer: Trainer | None = None
         self._history: list[Metrics] = []
+        self._selected_weights: dict[str, Tensor] = {}  # Only with `select: best`.
 
     @property
     def objective(self) -> Objective:
         """The objective of the trial's sweep."""
         return self._recipe.spec.objective
+
+    @property
+    def validation(self) -> Metrics:
+        """The metrics that stand for the trial, as far as it has been reported."""
+        return self._history[self._selected(self._history[: self._recorded]) - 1]
 
     def step(self, after_step: AfterStep | None = None) -> Report:
         """The next epoch's report. A mistake in the trial ends it, with a `status`.
@@ -105,19 +113,21 @@ class TrialRun:
         if epoch <= len(self._history):
             # The checkpoint is ahead of the ledger, as a shared first stage is.
             replayed: Metrics = self._history[epoch - 1] | {"seconds": 0.0}
-            return {"epoch": epoch, "metrics": replayed, "checksums": {}}
+            return self._report(epoch, replayed) | {"checksums": {}}
         if self._resumable and self._store and epoch > 2:
             # The driver records an epoch before it asks for the next, so this one is spare.
             with suppress(OSError):
                 self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
         logs = trainer.train_epoch(partial(after_step, epoch) if after_step else None)
         metrics: Metrics = {**trainer.evaluate(), **logs}
-        report: Report = {"epoch": epoch, "metrics": metrics}
-        if epoch == trainer.options.epochs:
-            report["status"] = "completed"
-            report["test"] = self._finish(metrics)
         self._history.append(dict(metrics))  # Without `seconds`, equal states are equal files.
-        report["checksums"] = self._checkpoint(epoch)
+        report = self._report(epoch, metrics)
+        if is_complete(self._history, trainer.options, self.objective):
+            self._finish(report)
+        else:
+            if trainer.options.select == "best" and "selected_epoch" not in report:
+                self._selected_weights = model_weights(trainer.model)
+            report["checksums"] = self._checkpoint(epoch)
         metrics["seconds"] = round(time.perf_counter() - started, 4)
         return report
 
@@ -136,13 +146,39 @@ class TrialRun:
 
     def snapshot(self) -> bytes | None:
         """The whole training state, with the metrics of its epochs; None before it has begun."""
-        return pack(self._trainer.state_dict(), self._history) if self._trainer else None
+        if self._trainer is None:
+            return None
+        state, selected = self._trainer.state_dict(), self._selected(self._history)
+        if selected != len(self._history):
+            state |= {_SELECTED + key: value for key, value in self._selected_weights.items()}
+            state[_SELECTED_EPOCH] = torch.tensor(selected)
+        return pack(state, self._history)
 
     def resume(self, snapshot: bytes, recorded: int) -> None:
-        """Continue from a `snapshot`, of which `recorded` epochs have been reported."""
+        """Continue from a `snapshot`, of which `recorded` epochs have been reported.
+
+        If the objective has changed and now selects an epoch whose weights were not kept, the
+        trial stays where it is.
+        """
         state, history = unpack(snapshot)
+        if int(state.get(_SELECTED_EPOCH, len(history))) != self._selected(history):
+            return
         self.trainer.load_state_dict(state)
         self._history, self._recorded = history, recorded
+        if _SELECTED_EPOCH in state:
+            kept = (key for key in state if key.startswith(_SELECTED))
+            self._selected_weights = {key.removeprefix(_SELECTED): state[key] for key in kept}
+        elif self.trainer.options.select == "best":
+            self._selected_weights = model_weights(self.trainer.model)
+
+    def _selected(self, history: list[Metrics]) -> int:
+        return selected_epoch(history, self.trainer.options, self.objective)
+
+    def _report(self, epoch: int, metrics: Metrics) -> Report:
+        report: Report = {"epoch": epoch, "metrics": metrics}
+        if (selected := self._selected(self._history[:epoch])) != epoch:
+            report["selected_epoch"] = selected
+        return report
 
     def _restore(self, name: str) -> bool:
         """Continue from a checkpoint, if it is the one that the ledger knows."""
@@ -177,9 +213,6 @@ class TrialRun:
         trainer, stage = self.trainer, self._recipe.stage_key(self._params, self._seed)
         if self._store is None:
             return {}
-        if epoch == trainer.options.epochs:
-            name = model_checkpoint(self._config, self._seed)
-            return self._write(name, pack(model_weights(trainer.model)))
         if stage and epoch == trainer.options.warmup_epochs:
             state = trainer.state_dict()
             weights = {k: v for k, v in state.items() if not k.startswith("optimizer.")}
@@ -188,17 +221,21 @@ class TrialRun:
             return self._write(epoch_checkpoint(self._config, self._seed, epoch), snapshot)
         return {}
 
-    def _finish(self, validation: Metrics) -> Metrics:
-        """Measure on test data, and on both splits with the rules enforced where they can be."""
+    def _finish(self, report: Report) -> None:
+        """Complete the last report: go back to the selected epoch, measure it and keep it."""
         trainer = self.trainer
-        measured: dict[Literal["validation", "test"], Metrics] = {"validation": validation}
-        if "test" in self._data.splits:
-            measured["test"] = trainer.evaluate("test")
-        with suppress(CannotEnforce):
-            for split, metrics in measured.items():
-                enforced = trainer.evaluate(split, enforce=True)
-                metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
-        return measured.get("test", {})
+        if "selected_epoch" in report:
+            trainer.model.load_state_dict(self._selected_weights)
+            trainer.epoch = report["selected_epoch"]
+        enforced, report["test"] = final_figures(trainer)
+        if "selected_epoch" in report:
+            report["enforced"] = enforced
+        else:
+            report["metrics"] |= enforced
+        report["status"], report["checksums"] = "completed", {}
+        if self._store is not None:
+            name = model_checkpoint(self._config, self._seed)
+            report["checksums"] = self._write(name, pack(model_weights(trainer.model)))
 
     def _write(self, name: str, content: bytes) -> dict[str, str]:
         assert self._store is not None

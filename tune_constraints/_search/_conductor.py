@@ -106,7 +106,11 @@ class Conductor:
         record = self.running[trial]
         if "metrics" in report:
             self._worker_deaths.pop(trial, None)
-            if self._pruner.should_stop(record, report["epoch"], report["metrics"]):
+            standing = report["metrics"]
+            if "selected_epoch" in report:
+                standing = record.history[report["selected_epoch"] - 1]
+            lags = self._pruner.should_stop(record, report["epoch"], standing)
+            if lags and "status" not in report:  # One that is out of patience has completed.
                 report = {**report, "status": "pruned"}
         self._ledger.report(trial, **report)
         self._note_stages(report.get("checksums", {}))

@@ -48,5 +48,5 @@ def confirm_bound(spec: SweepSpec, space: Space) -> int:
 
 
 def _score_ignoring_collapse(record: TrialRecord, spec: SweepSpec) -> float:
-    last = Measured.of(record.history[-1])
-    return spec.objective.score(last.performance, last.violation, items=last.items)
+    measured = Measured.of(record.validation)
+    return spec.objective.score(measured.performance, measured.violation, items=measured.items)

@@ -176,7 +176,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         for record in records:
             final = None
             if record.status in ("completed", "pruned") and record.history:
-                final = Measured.of(record.history[-1])
+                final = Measured.of(record.validation)
                 if record.trial in finals:
                     final = Measured(*finals[record.trial], final.collapsed, final.items)
             keys = self._space.domains[record.cell]

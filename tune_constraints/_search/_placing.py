@@ -7,7 +7,7 @@ from typing import Any
 
 from tune_constraints._planning import Plan, changed_settings, refuse_changes
 from tune_constraints._search._continuing import check_resumable
-from tune_constraints._spec import in_condition, overlaps, value_at
+from tune_constraints._spec import in_condition, value_at
 from tune_constraints._store import Ablation, Condition, SweepFolder
 
 
@@ -128,11 +128,5 @@ def _changes_besides(keys: list[str], plan: Plan, folders: list[SweepFolder]) ->
         keys = [*keys, "task"]  # Another task has other defaults.
     for folder in reversed(folders):
         if folder.exists() and any(record.status == "completed" for record in folder.trials()):
-            manifest = folder.manifest()
-            manifest.comparable = {
-                name: value
-                for name, value in manifest.comparable.items()
-                if not any(overlaps(name, key) for key in keys)
-            }
-            return changed_settings(manifest, plan)
+            return changed_settings(folder.manifest(), plan, besides=keys)
     return []

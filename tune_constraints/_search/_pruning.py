@@ -36,11 +36,14 @@ class Pruner:
         self._survivors: dict[tuple[int, str, str], list[tuple[float, TrialRecord]]]
         self._survivors = defaultdict(list)
         for record in records:
-            for epoch, metrics in enumerate(record.history, 1):
-                self.should_stop(record, epoch, metrics)
+            for epoch in range(1, record.epochs + 1):
+                self.should_stop(record, epoch, record.validation_after(epoch))
 
     def should_stop(self, record: TrialRecord, epoch: int, metrics: Metrics) -> bool:
-        """Enter a trial's epoch in the rungs, and say whether it should end there."""
+        """Enter a trial's epoch in the rungs, and say whether it should end there.
+
+        `metrics` are those that stand for the trial now: with `select: best`, its best so far.
+        """
         spec = self._spec
         age = epoch - record.warmup_epochs(spec.train.warmup_epochs)
         if spec.scheduler.name != "asha" or record.stage != "search" or age < 1:

@@ -92,7 +92,10 @@ class Sampler:
                 self._tell(record)
 
     def _tell(self, record: TrialRecord) -> None:
-        curve = dict(enumerate((score_of(epoch, self._objective) for epoch in record.history), 1))
+        curve = {
+            epoch: score_of(record.validation_after(epoch), self._objective)
+            for epoch in range(1, record.epochs + 1)
+        }
         state = {"completed": TrialState.COMPLETE, "failed": TrialState.FAIL}.get(
             record.status, TrialState.PRUNED
         )

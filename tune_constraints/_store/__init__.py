@@ -20,6 +20,7 @@ from tune_constraints._store._fingerprints import (
 from tune_constraints._store._folder import SweepFolder
 from tune_constraints._store._ledger import Ledger
 from tune_constraints._store._manifest import (
+    FORMAT_VERSION,
     MIXED_FORMAT_VERSION,
     Manifest,
     Provenance,
@@ -30,6 +31,7 @@ from tune_constraints._store._progress import EpochProgress, Progress, duration_
 from tune_constraints._store._stored_spec import read_spec_or_folder
 
 __all__ = [
+    "FORMAT_VERSION",
     "MIXED_FORMAT_VERSION",
     "Ablation",
     "CheckpointStore",

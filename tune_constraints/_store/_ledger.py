@@ -5,7 +5,8 @@ Every line starts with the CRC-32 of its remainder, and is one of three events:
 - `start`: a trial's id, configuration, seed and stage.
 - `report`: an epoch's metrics, or the trial's final status, or both, so that neither can be
   recorded without the other. A report on epoch n replaces any earlier ones from n on. It has
-  the checksum of any checkpoint that the epoch wrote.
+  the checksum of any checkpoint that the epoch wrote, and names the selected epoch if that is an
+  earlier one.
 - `retry`: a trial begins afresh.
 
 An event has a `provenance` only when the trial's changes. Every trial's is 0 until then.
@@ -175,6 +176,7 @@ def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
     if event["event"] == "retry":
         record.status, record.history, record.test = "unfinished", [], {}
         record.error = record.traceback = record.checksums = None
+        record.selections = {}
     elif event["event"] == "report":
         _apply_report(record, event)
     record.provenance = event.get("provenance", record.provenance)
@@ -189,6 +191,11 @@ def _apply_report(record: TrialRecord, report: Report) -> None:
                 f"epoch {record.epochs + 1} of trial {record.trial} is missing before it"
             )
         record.history[report["epoch"] - 1 :] = [report["metrics"]]
+        record.selections.pop(report["epoch"], None)
+        if "selected_epoch" in report:
+            record.selections[report["epoch"]] = report["selected_epoch"]
+    if "enforced" in report:
+        record.validation.update(report["enforced"])
     record.status = report.get("status", record.status)
     record.test = report.get("test", record.test)
     record.error = report.get("error", record.error)

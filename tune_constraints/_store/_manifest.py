@@ -11,11 +11,14 @@ from tune_constraints._records import TrialRecord, digest
 from tune_constraints._store._ablation import ABLATION_FORMAT_VERSION, Ablation
 from tune_constraints._store._fingerprints import code_fingerprint, with_info
 from tune_constraints._wording import explain
-from tune_constraints.core import InputError, Objective
+from tune_constraints.core import InputError, Objective, TrainOptions
 
 FORMAT_VERSION = 1
 MIXED_FORMAT_VERSION = 2
-"""The version of a sweep with accepted changes, which version 1 would export with wrong code."""
+"""The version of a sweep that would mislead a reader of version 1.
+
+With accepted changes it would export the wrong code, and with `select: best` show the wrong epoch.
+"""
 
 
 class Provenance(BaseModel):
@@ -65,10 +68,13 @@ class Provenance(BaseModel):
         if self.objective != before.objective:
             old, new = before.objective, self.objective
             show = repr if str(old) == str(new) else str  # `str` omits some fields.
-            notes.append(
+            note = (
                 f"The objective changed from {show(old)} to {show(new)}. Earlier trials were "
                 "proposed and pruned for the former."
             )
+            if before.spec.get("train", {}).get("select") == "best":
+                note += " They keep the epochs that it selected."
+            notes.append(note)
         if upgrades := [
             f"{name} from {version} to {self.versions[name]}"
             for name, version in before.versions.items()
@@ -150,6 +156,9 @@ def read_manifest(path: Path) -> Manifest | Ablation:
         raise InputError(f"{path} is damaged: {explain(error, model)}") from None
     if isinstance(manifest, Manifest) and not manifest.since:
         manifest.comparable = _fingerprinted_afresh(manifest)
+    if isinstance(manifest, Manifest) and "train" in manifest.spec:
+        for key, default in TrainOptions.later_defaults().items():
+            manifest.spec["train"].setdefault(key, default)
     return manifest
 
 

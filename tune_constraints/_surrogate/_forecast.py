@@ -14,7 +14,7 @@ _FEWEST_ALIKE = 2
 def forecasts(records: Sequence[TrialRecord]) -> dict[str, tuple[float, float]]:
     """The final performance and violation of each pruned trial, by id.
 
-    Each is the trial's last figure plus the median change of the completed trials from that epoch
+    Each is the trial's own figure plus the median change of the completed trials from that epoch
     to their end. Those of its own integration are used if there are enough, because an integration
     that learns its lambda improves later than the rest.
     """
@@ -35,14 +35,14 @@ def forecasts(records: Sequence[TrialRecord]) -> dict[str, tuple[float, float]]:
         longer = [record for record in alike if record.epochs > epoch]
         if not longer:
             return np.zeros(2)
-        return np.median(_figures(longer, -1) - _figures(longer, epoch - 1), axis=0)
+        return np.median(_figures(longer) - _figures(longer, epoch), axis=0)
 
     changes = [change(record.epochs, record.params["integration"]) for record in pruned]
-    finals = np.clip(_figures(pruned, -1) + np.array(changes), 0, 1).tolist()
+    finals = np.clip(_figures(pruned) + np.array(changes), 0, 1).tolist()
     return {r.trial: (first, second) for r, (first, second) in zip(pruned, finals, strict=True)}
 
 
-def _figures(records: Sequence[TrialRecord], at: int) -> np.ndarray:
-    """[records, 2]: performance and violation at one index of their histories."""
-    epochs = [record.history[at] for record in records]
+def _figures(records: Sequence[TrialRecord], after: int | None = None) -> np.ndarray:
+    """[records, 2]: the performance and violation that stood `after` an epoch, or at the end."""
+    epochs = [record.validation_after(after or record.epochs) for record in records]
     return np.array([(each["performance"], each["violation"]) for each in epochs], float)

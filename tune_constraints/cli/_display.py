@@ -93,6 +93,8 @@ class Display(Observer):
             line += f" ({record.error.splitlines()[0][:200]!r})"
         elif record.history:
             line += f" at epoch {record.epochs}, score {_score(sweep, record):.4f}"
+            if record.selected_epoch != record.epochs:
+                line += f" (of epoch {record.selected_epoch})"
         if leaders := self._leaders[sweep]:
             line += f"; best {_score(sweep, leaders[0]):.4f} ({sweep.name_of(leaders[0])})"
         if self._outlook.seconds_left is not None and self._counts.total() < self._total:
@@ -147,7 +149,7 @@ class Display(Observer):
         for sweep, leaders in self._leaders.items():
             values = [Text(printable(value_text(value))) for value in sweep.values.values()]
             for record in leaders:
-                last = Measured.of(record.history[-1])
+                last = Measured.of(record.validation)
                 figures = _score(sweep, record), last.performance, last.violation
                 cells = [Text(str(record.cell)), *(Text(f"{figure:.4f}") for figure in figures)]
                 table.add_row(sweep.name_of(record), *values, *cells)
@@ -155,4 +157,4 @@ class Display(Observer):
 
 
 def _score(sweep: OpenSweep, record: TrialRecord) -> float:
-    return score_of(record.history[-1], sweep.plan.spec.objective)
+    return score_of(record.validation, sweep.plan.spec.objective)

@@ -108,7 +108,7 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
     import torch
 
-    from tune_constraints._running import TrialRun
+    from tune_constraints._running import Report, TrialRun
     from tune_constraints._spec import condition_label
     from tune_constraints.core import SweepError
     from tune_constraints.training import Diverged
@@ -124,12 +124,15 @@ def train(spec: Spec, settings: Sets = None) -> None:
     torch.set_num_threads(plan.spec.resources.cpus)
     device = "cpu" if plan.spec.resources.gpus == 0 else None
     trial = TrialRun(plan.recipe, loaded.data, params, plan.spec.search.seed, device=device)
-    for _ in range(plan.spec.train.epochs):
+    report: Report = {}
+    while "status" not in report:
         try:
             report = trial.advance()
         except Diverged as error:
             raise SweepError(f"training diverged: {error}") from None
-        line = {"epoch": report["epoch"], **report["metrics"]}
+        line = {"epoch": report["epoch"], **report["metrics"], **report.get("enforced", {})}
+        if plan.spec.train.select == "best":
+            line["selected_epoch"] = report.get("selected_epoch", report["epoch"])
         line |= {f"test_{key}": value for key, value in report.get("test", {}).items()}
         typer.echo(json.dumps(line))
 

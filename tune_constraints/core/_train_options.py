@@ -1,6 +1,6 @@
 """The `train` block of a sweep file."""
 
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,7 +22,26 @@ class TrainOptions(Settings):
         warmup_epochs: Epochs on the supervised loss alone, at the start.
         warmup_lr: The warm-up's own learning rate. With it, the optimiser restarts afterwards.
         precision: `auto` is bfloat16 for a fine-tuned encoder on a GPU that has it, else float32.
+        select: Which epoch's weights and figures stand for a trial of a sweep: the `last`, or
+            the `best` after the warm-up, by the sweep's objective on validation data.
+        patience: A trial of a sweep ends after this many epochs with no gain in the objective.
     """
+
+    _FIRST_RELEASE: ClassVar[frozenset[str]] = frozenset(
+        (
+            "epochs",
+            "batch_size",
+            "unlabelled_batch_size",
+            "eval_batch_size",
+            "accumulate",
+            "lr",
+            "weight_decay",
+            "clip_norm",
+            "warmup_epochs",
+            "warmup_lr",
+            "precision",
+        )
+    )
 
     epochs: int = Field(8, ge=1)
     batch_size: int = Field(64, ge=1)
@@ -35,6 +54,22 @@ class TrainOptions(Settings):
     warmup_epochs: int = Field(0, ge=0)
     warmup_lr: float | None = Field(None, gt=0)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    select: Literal["last", "best"] = "last"
+    patience: int | None = Field(None, ge=1)
+
+    @classmethod
+    def later_defaults(cls) -> dict[str, Any]:
+        """The keys that a sweep of the first release lacks, with the values that it ran under."""
+        fields = cls.model_fields.items()
+        return {key: field.default for key, field in fields if key not in cls._FIRST_RELEASE}
+
+    def comparable(self) -> dict[str, Any]:
+        """These settings, less the `later_defaults`, so that stored fingerprints still hold."""
+        values = super().comparable()
+        for key, default in self.later_defaults().items():
+            if values[key] == default:
+                del values[key]
+        return values
 
     @model_validator(mode="after")
     def _leave_an_epoch_after_warmup(self) -> Self:

@@ -57,7 +57,7 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
         bound = " with its upper bound" if objective.use_bound else ""
         subject = "no trial meets"
         # Under `max_violation`, the trials that meet it are those that score 0.5 or more.
-        if any(is_ranked(r) and score_of(r.history[-1], objective) >= 0.5 for r in records):
+        if any(is_ranked(r) and score_of(r.validation, objective) >= 0.5 for r in records):
             subject = "over its seeds, no configuration meets"
         raise SweepError(
             f"{subject} objective.max_violation = {objective.max_violation:g}{bound}. The nearest "

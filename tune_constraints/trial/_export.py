@@ -70,7 +70,8 @@ def export_model(
         "trial": record.trial,
         "params": record.params,
         "seed": record.seed,
-        "validation": record.history[-1],
+        "selected_epoch": record.selected_epoch,
+        "validation": record.validation,
         "test": record.test,
         "versions": library_versions(),
         "trained_with": measured.versions,
@@ -155,7 +156,7 @@ def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRec
 
 
 def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
-    metrics = Measured.of(record.history[-1])
+    metrics = Measured.of(record.validation)
     logger.info(
         "Exported trial %s (%s) to %s. Validation performance %.4f, violation %.4f (at most %.4f "
         "with %.0f%% confidence).",

@@ -7,17 +7,18 @@ from typing import Any
 from tune_constraints._planning._plan import Plan
 from tune_constraints._planning.comparability._manifests import code_texts, comparable_settings
 from tune_constraints._records import digest
+from tune_constraints._spec import overlaps
 from tune_constraints._store import Manifest, exact_info
-from tune_constraints.core import InputError
+from tune_constraints.core import InputError, TrainOptions
 
 _COMPARED_ELSEWHERE = {"info", "corrections", "accepted changes"}
 
 
-def changed_settings(old: Manifest, plan: Plan) -> list[str]:
-    """A clause for each change that shows before the data is read."""
+def changed_settings(old: Manifest, plan: Plan, besides: Sequence[str] = ()) -> list[str]:
+    """A clause for each change that shows before the data is read, outside the keys `besides`."""
     settings = comparable_settings(plan)
     settings.pop("task.revision", None)  # Only loading tells which commit it means.
-    return _changed_keys(old, settings, plan)
+    return _changed_keys(old, settings, plan, besides)
 
 
 def changes(old: Manifest, new: Manifest, plan: Plan) -> list[str]:
@@ -44,7 +45,9 @@ def refuse_changes(found: Sequence[str], folder: Path) -> None:
         raise InputError(
             f"{folder} holds a sweep that this one would not compare with: {'; '.join(found)}. "
             "Choose another folder with --out, or undo what you changed. To rank old and new "
-            "trials together all the same, add --accept-changes (in Python, accept_changes=True)."
+            "trials together all the same, add --accept-changes (in Python, accept_changes=True). "
+            "To go on under the settings and code that the folder last ran with, as when a preset "
+            "has changed since, give the folder as both the sweep file and --out."
         )
 
 
@@ -56,11 +59,17 @@ def refuse_other_storage(old: Manifest, storage: str | None, folder: Path) -> No
         )
 
 
-def _changed_keys(old: Manifest, now: Mapping[str, Any], plan: Plan) -> list[str]:
+def _changed_keys(
+    old: Manifest, now: Mapping[str, Any], plan: Plan, besides: Sequence[str] = ()
+) -> list[str]:
     """A key that only one side has is no change: a new file of code, say, or a newer option."""
     found, texts = [], code_texts(plan)
-    for key in (old.comparable.keys() & now.keys()) - _COMPARED_ELSEWHERE:
-        before = old.comparable[key]
+    defaults = {f"train.{key}": value for key, value in TrainOptions.later_defaults().items()}
+    then, now = defaults | old.comparable, {**defaults, **now}
+    for key in (then.keys() & now.keys()) - _COMPARED_ELSEWHERE:
+        if any(overlaps(key, other) for other in besides):
+            continue
+        before = then[key]
         # The first release fingerprinted an installed module's exact text, and kept no copy of it.
         if before == now[key] or (key in texts and before == digest(texts[key])):
             continue

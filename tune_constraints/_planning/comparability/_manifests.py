@@ -16,6 +16,7 @@ from tune_constraints._planning.comparability._corrections import (
 from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
 from tune_constraints._records import digest
 from tune_constraints._store import (
+    FORMAT_VERSION,
     MIXED_FORMAT_VERSION,
     Manifest,
     Provenance,
@@ -35,7 +36,8 @@ def code_texts(plan: Plan) -> dict[str, str]:
 
 def comparable_settings(plan: Plan) -> dict[str, Any]:
     """The part of `Manifest.comparable` that is known before the data is read."""
-    train = plan.spec.train.model_dump(exclude={"eval_batch_size", "accumulate"})
+    train = plan.spec.train.comparable()
+    del train["eval_batch_size"], train["accumulate"]
     settings = {"task": {"name": plan.label, **plan.task.options.comparable()}, "train": train}
     return {
         **dict(_flatten(settings, "")),
@@ -55,6 +57,7 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
     untrained = old.untrained if old else None
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Manifest(
+        format_version=FORMAT_VERSION if plan.spec.train.select == "last" else MIXED_FORMAT_VERSION,
         id=old.id if old else f"{plan.label}-{uuid.uuid4().hex[:12]}",
         name=old.name if old else plan.name,
         task=plan.label,

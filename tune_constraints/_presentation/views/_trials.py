@@ -29,6 +29,8 @@ def trials_view(results: pd.DataFrame) -> pd.DataFrame:
         "status",
         "epoch" if "epoch" in results else "epochs",
     ]
+    if "selected_epoch" in results and results["selected_epoch"].ne(results.get("epochs")).any():
+        names.append("selected_epoch")
     view = results.reindex(columns=[*names, *figures, "test_h_beta", "error"])
     for name in view[varying].select_dtypes("float").columns:
         view[name] = view[name].map("{:.3g}".format, na_action="ignore")

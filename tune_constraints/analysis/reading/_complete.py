@@ -107,6 +107,7 @@ def _name_configurations(frame: pd.DataFrame, names: list[str]) -> list[str]:
     if frame[seeded].duplicated([*keys, "stage", "seed"]).any():
         taken = {*keys, *CELL, "config", "trial", "seed", "stage", "status", "error", "sweep"}
         taken |= {"performance", "violation", "h_beta", "score", "collapsed", "epochs", "seconds"}
+        taken.add("selected_epoch")
         others = [
             name
             for name in frame.columns

@@ -41,7 +41,7 @@ _RATES = [
     for name in ("performance", "violation")
     for suffix in ("", "_std")
 ]
-_COUNTS = ("samples", "seed", "seeds", "epoch", "epochs", "items", "test_items")
+_COUNTS = ("samples", "seed", "seeds", "epoch", "epochs", "selected_epoch", "items", "test_items")
 _FLAGS = ("collapsed", "test_collapsed", "objective_use_bound")
 _LISTS = (SETTING_COLUMNS, CONDITION_COLUMNS)
 _TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", *_LISTS)

@@ -165,9 +165,15 @@ def _sweep_rows(
 
 
 def last_epochs(results: pd.DataFrame) -> pd.DataFrame:
-    """One row for each trial, from a table that may have one for each epoch."""
+    """One row for each trial, from a table that may have one for each epoch.
+
+    It is the last that does not come after the trial's selected epoch.
+    """
     if "epoch" not in results:
         return results
+    if "selected_epoch" in results:
+        later = results["epoch"] > results["selected_epoch"]
+        results = results[~later.astype("boolean").fillna(False)]
     ordered = results.sort_values("epoch", kind="stable")
     last = ordered.drop_duplicates(["sweep", "task", "trial"], keep="last").sort_index()
     return last.drop(columns="epoch")

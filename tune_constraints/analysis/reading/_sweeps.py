@@ -36,6 +36,7 @@ _ALWAYS = (
     *COMMON_SETTINGS,
     "status",
     "epochs",
+    "selected_epoch",
     "seconds",
     "error",
     "performance",
@@ -64,7 +65,7 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
         if history:
             rows = [(r, epoch) for r in records for epoch in range(1, r.epochs + 1)]
         else:
-            rows = [(r, r.epochs) for r in records]
+            rows = [(r, r.selected_epoch) for r in records]
         params = pd.DataFrame([_params(record) for record, _ in rows])
         test = pd.DataFrame([_test(*row) for row in rows]).add_prefix("test_")
         metrics = pd.DataFrame([r.history[epoch - 1] if epoch else {} for r, epoch in rows])
@@ -108,6 +109,7 @@ def _identity(record: TrialRecord, epoch: int) -> dict[str, Any]:
         "status": record.status,
         "epoch": epoch,
         "epochs": record.epochs,
+        "selected_epoch": record.selected_epoch,
         "error": record.error,
     }
 
@@ -120,7 +122,7 @@ def _params(record: TrialRecord) -> dict[str, Any]:
 
 
 def _test(record: TrialRecord, epoch: int) -> dict[str, Any]:
-    return record.test if epoch == record.epochs and record.status == "completed" else {}
+    return record.test if epoch == record.selected_epoch and record.status == "completed" else {}
 
 
 def set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:

@@ -37,7 +37,7 @@ class Choice:
 def _metrics(ranking: Ranking) -> list[str]:
     numeric = ranking.counted.select_dtypes("number").columns
     skipped = {*ranking.settings, *ranking.context.condition}
-    skipped |= {"seed", "seeds", "samples", "epochs", "items", "test_items"}
+    skipped |= {"seed", "seeds", "samples", "epochs", "selected_epoch", "items", "test_items"}
     return [
         name
         for name in map(str, numeric)
