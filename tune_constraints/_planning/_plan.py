@@ -11,6 +11,7 @@ import torch
 from tune_constraints._planning._names import check_names
 from tune_constraints._planning._recipe import Recipe, task_class, task_options
 from tune_constraints._planning._space import Space, SpaceReader
+from tune_constraints._planning._untrained import MeasureUntrained
 from tune_constraints._planning._user_code import UserCode, user_errors
 from tune_constraints._records import Cell, Metrics, Params
 from tune_constraints._seeding import GlobalGenerators, keeping_generators
@@ -65,6 +66,7 @@ class Plan:
         self.recipe = Recipe(self.spec, self.code.files, self.code)
         # A task's module or constructor may seed the generators from which its `load` draws.
         self._generators = GlobalGenerators()
+        self._context = LoadContext()
 
     @keeping_generators()
     def outline(self) -> Space | None:
@@ -79,6 +81,7 @@ class Plan:
     @keeping_generators()
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
+        self._context = context
         self.outline()
         self.code.require_notebook_variables()
         with user_errors(f"the task {self.label} failed"):
@@ -107,12 +110,10 @@ class Plan:
         return Loaded(data, space, groups)
 
     def untrained_metrics(self, data: Data) -> Metrics | None:
-        """A pretrained model's validation metrics before any training."""
+        """A pretrained model's validation metrics before training, through `load`'s context."""
         if not self.task.pretrained:
             return None
-        with user_errors(f"the task {self.label} failed"):
-            metrics = Trainer(self.task, data, options=self.spec.train).evaluate()
-        torch.cuda.empty_cache()
+        (metrics,) = self._context.map(MeasureUntrained(self.recipe, self.label), [data])
         logger.info(
             "Before any training: performance %.4f, violation %.4f",
             metrics["performance"],

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tune_constraints.cli import _analysis, _models, _status, _sweeps
+from tune_constraints.cli import _analysis, _doctor, _models, _status, _sweeps
 from tune_constraints.cli._steps import CommandsByStep
 from tune_constraints.cli._terminal import printable
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in (_sweeps.run, _sweeps.train, _sweeps.prepare, _sweeps.presets, _status.status):
     app.command()(command)
+app.command()(_doctor.doctor)
 _analysis.register(app)
 app.command()(_models.export)
 app.command()(_models.evaluate)

@@ -58,7 +58,7 @@ class Stored:
         if not self.has_own_task:
             return
         task, data = self.plan.task, self.loaded.data
-        trainer = Trainer(task, data)
+        trainer = Trainer(task, data, device="cpu")
         size = self.plan.spec.train.eval_batch_size
         for batch in iterate_batches(task, split, size, shared=data.shared, device=trainer.device):
             output = task.forward(trainer.model.eval(), batch)
