@@ -125,7 +125,6 @@ def test_a_sweep_spreads_over_nodes_shares_gpus_and_outlives_a_node(tmp_path, s3
 
 CHECKS = """
 import json, logging, os, sys, tempfile, time, ray, torch
-from ray.core.generated import autoscaler_pb2
 from tune_constraints import InputError
 from tune_constraints._spec._blocks import Resources
 from tune_constraints._store._checkpoints import CheckpointStore
@@ -154,10 +153,6 @@ with Runtime(sys.argv[1]) as runtime:
         input()
         check(cpus, os.path.abspath(shared))
 
-    # What an autoscaler publishes about the nodes that it may add.
-    config = autoscaler_pb2.ClusterConfig()
-    config.node_group_configs.add(name="gpu", max_count=2, resources={"CPU": 1, "GPU": 2})
-    ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
     handler = logging.Handler()
     handler.emit = lambda record: say(record.getMessage())
     logging.getLogger("tune_constraints").addHandler(handler)
@@ -172,11 +167,11 @@ with Runtime(sys.argv[1]) as runtime:
             time.sleep(0.1)
         return [shard, gpu]
 
-    say(list(ClusterMap(runtime, Resources())(job, list(range(6)))))
+    say(list(ClusterMap(runtime, Resources(gpus=1, wait_for_nodes=120))(job, list(range(6)))))
 """
 
 
-def test_nodes_are_checked_an_autoscaler_is_awaited_and_encoding_is_sharded(tmp_path):
+def test_nodes_are_checked_a_node_is_awaited_and_encoding_is_sharded(tmp_path):
     older, broken = tmp_path / "older" / "tune_constraints-0.0.1.dist-info", tmp_path / "broken"
     older.mkdir(parents=True)
     (older / "METADATA").write_text("Name: tune-constraints\nVersion: 0.0.1\n")
@@ -207,7 +202,7 @@ def test_nodes_are_checked_an_autoscaler_is_awaited_and_encoding_is_sharded(tmp_
                 assert "has tune-constraints 0.0.1, and the driver has" in answer(node)
                 node = {"num_cpus": 3, "env": {"PYTHONPATH": str(broken)}}
                 assert "cannot import tune-constraints" in answer(node)
-                assert "Waiting for the autoscaler to add a node with 1 CPU and 1 GPU" in answer()
+                assert "Waiting for a node with 1 CPU and 1 GPU" in answer()
                 cluster.add(num_cpus=1, num_gpus=2)
                 while isinstance(shards := answer(), str):
                     pass

@@ -10,6 +10,7 @@ import ray
 from ray import tune
 
 from tune_constraints._planning import Plan
+from tune_constraints._ray._autoscaler import Requests, may_have_autoscaler
 from tune_constraints._ray._board import EVERY_SECONDS, Board
 from tune_constraints._ray._cluster import wait_for_room
 from tune_constraints._ray._nodes import NodeWatch
@@ -71,8 +72,12 @@ def drive(
         store = next(iter(supplies.values())).store  # The conditions' stores lie side by side.
         nodes = NodeWatch(demand, store, modules, check=not runtime.is_embedded)
 
+        requests = Requests(demand.bundle())
+        may_grow = bool(spec.resources.wait_for_nodes) or may_have_autoscaler()
+
         def room() -> int:
-            return min(nodes.room, spec.search.concurrency or nodes.room)
+            slots = max(1, nodes.slots)  # With no node left, one trial waits for the next.
+            return min(slots, spec.search.concurrency or slots)
 
         looked = time.monotonic()
 
@@ -83,8 +88,10 @@ def drive(
             nodes.poll()
             observer.running(rota)
             if time.monotonic() - looked >= EVERY_SECONDS:
+                if may_grow:
+                    requests.keep(rota.wants_beyond(room(), spec.search.concurrency))
                 live = board.read()
-                left = seconds_left(list(rota.sweeps.values()), live, min(room(), nodes.slots or 1))
+                left = seconds_left(list(rota.sweeps.values()), live, room())
                 progress = Progress(seconds_left=left, epochs=live)
                 folder.write_progress(progress)
                 observer.outlook(progress)
@@ -93,7 +100,7 @@ def drive(
                 raise _TimeIsUp
 
         try:
-            with nodes, interrupts.deferred():
+            with nodes, requests, interrupts.deferred():
                 run_tuner(trainable, Bridge(rota, room, tick), callbacks, logs)
         except _TimeIsUp:
             logger.warning("search.time_limit was reached. Run the same command to continue.")

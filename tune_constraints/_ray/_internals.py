@@ -4,7 +4,7 @@ They are why Ray's version is bounded, so check this module before raising that 
 such names out of the other modules.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -52,13 +52,6 @@ def without_monitors() -> Iterator[None]:
         patch("ray._private.node.Node.start_monitor"),
     ):
         yield
-
-
-def autoscaler_offers() -> list[Mapping[str, float]]:
-    """The resources of each kind of node that the autoscaler may add; none without one."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    return [dict(group.resources) for group in groups if group.max_count != 0]
 
 
 def put_note(key: str, text: str) -> None:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
@@ -13,7 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tune_constraints._ray._cluster import Demand, live_nodes
-from tune_constraints._ray._internals import autoscaler_offers
+from tune_constraints._search import Place
 from tune_constraints._store import CheckpointStore
 from tune_constraints.core import InputError
 
@@ -31,17 +31,23 @@ class NodeWatch:
     Args:
         modules: The installed modules that the sweep file names.
         check: Whether to check nodes at all. An embedded Ray's one node is the driver's own.
+        benched: The places that hold no trials. It may change.
     """
 
     def __init__(
-        self, demand: Demand, store: CheckpointStore, modules: list[str], check: bool
+        self,
+        demand: Demand,
+        store: CheckpointStore,
+        modules: list[str],
+        check: bool,
+        benched: Collection[Place] = (),
     ) -> None:
         self._demand, self._store, self._modules, self._check = demand, store, modules, check
         self._mark = f"{uuid.uuid4().hex}.mark"
         self._seen: set[str] = set()
         self._asked: dict[Any, tuple[str, float]] = {}
-        self._polled, self._slots = -_POLL_SECONDS, 0
-        self._grows = bool(demand.slots(autoscaler_offers()))
+        self._benched, self._polled, self._had_slots = benched, -_POLL_SECONDS, False
+        self._slots: dict[str, int] = {}
 
     def __enter__(self) -> "NodeWatch":
         if self._check:
@@ -62,14 +68,16 @@ class NodeWatch:
     @property
     def slots(self) -> int:
         """How many trials fit on the nodes that there are."""
-        return self._slots
+        return self.slots_without(self._benched)
 
-    @property
-    def room(self) -> int:
-        """How many trials to keep going. Those that do not fit yet make an autoscaler grow."""
-        if self._grows:
-            return self._slots + self._slots // 2 + 1
-        return max(1, self._slots)
+    def slots_without(self, places: Collection[Place]) -> int:
+        """How many trials would fit if these GPUs and nodes held none."""
+        slots = dict(self._slots)
+        for place in places:
+            if place.node_id in slots:
+                lost = slots[place.node_id] if place.gpu is None else self._demand.per_gpu
+                slots[place.node_id] = max(0, slots[place.node_id] - lost)
+        return sum(slots.values())
 
     def poll(self) -> None:
         """Notice nodes that came or went. Raises `InputError` for one that cannot run trials."""
@@ -77,10 +85,10 @@ class NodeWatch:
             return
         self._polled = time.monotonic()
         nodes = [node for node in live_nodes() if self._demand.slots([node["Resources"]])]
-        slots = self._demand.slots(node["Resources"] for node in nodes)
-        if self._slots and not slots:
+        self._slots = {node["NodeID"]: self._demand.slots([node["Resources"]]) for node in nodes}
+        if self._had_slots and not self.slots:
             logger.warning("No node can run a trial now; waiting for one with %s", self._demand)
-        self._slots = slots
+        self._had_slots = self.slots > 0
         if not self._check:
             return
         for node in nodes:

@@ -16,11 +16,13 @@ from tune_constraints._search._placing import check_folder
 from tune_constraints._search._rota import OpenSweep, Rota
 from tune_constraints._search._search import Search
 from tune_constraints._search._time_left import seconds_left
+from tune_constraints._search._triage import Place
 
 __all__ = [
     "Conductor",
     "Observer",
     "OpenSweep",
+    "Place",
     "Rota",
     "Search",
     "check_folder",

@@ -44,6 +44,12 @@ class OpenSweep:
         """How many trials it will have; at most, until its search has ended."""
         return self.conductor.total(self.most_to_confirm)
 
+    @property
+    def left_in_stage(self) -> int:
+        """How many trials have yet to end in the search or, once that is over, in `confirm`."""
+        ended = [record.stage for record in self.ledger.trials.values() if record.finished]
+        return self.search.planned - ended.count("search") or self.total - len(ended)
+
     def name_of(self, record: TrialRecord) -> str:
         """A trial's name within the whole run, such as `c2/t0007`."""
         return trial_name(self.name, record.trial)
@@ -64,6 +70,7 @@ class Rota(ExitStack):
         self._root, self._retry_failed, self._accept_changes = folder, retry_failed, accept_changes
         self.sweeps: dict[str, OpenSweep] = {}
         self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
+        self._left_room_unused = False
 
     def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
         """Open each sweep in turn, so that the caller need not hold all their data at once."""
@@ -101,7 +108,15 @@ class Rota(ExitStack):
         for sweep in sorted(self.sweeps.values(), key=lambda each: len(each.conductor.running)):
             if record := sweep.conductor.next_trial(len(sweep.conductor.running) + free):
                 return sweep, record
+        self._left_room_unused = free > 0
         return None
+
+    def wants_beyond(self, room: int, concurrency: int | None) -> int:
+        """How many more trials than `room` could be under way at once."""
+        if self._left_room_unused:
+            return 0
+        could_run = sum(sweep.left_in_stage for sweep in self.sweeps.values())
+        return max(0, min(could_run, concurrency or could_run) - room)
 
     def report(self, name: str, trial: str, report: Report) -> bool:
         """Record a worker's report on a trial of the named sweep, and say whether it has ended."""

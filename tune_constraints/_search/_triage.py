@@ -1,0 +1,187 @@
+"""Whether a failure is the trial's fault, or that of the hardware it ran on.
+
+A broken GPU fails trials in seconds, so it would be given, and would fail, most of a sweep. Where
+there is other hardware, a failure is therefore held back from the ledger until there is evidence:
+
+- If the same place next ends a trial well, the failure stands, and nothing runs twice.
+- If failures pile up there, or nothing else is left to run, the place is benched and those trials
+  get a second opinion elsewhere. If they end well, it stays out. If they fail again, it returns.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tune_constraints._records import Report
+from tune_constraints.core import SweepError
+
+logger = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 3
+"""How many trials may fail in one place, with none ending well there, before it is benched."""
+
+WITNESSES = 2
+"""How many of those must end well elsewhere for the place to stay out. One may be chance."""
+
+MOST_PLACES = 4
+"""A trial's failure stands once it has failed in so many places, even if none is known to work."""
+
+CUDA_ERRORS_IN_A_ROW = 5
+"""The sweep stops if its only GPU fails so many trials in a row with an error of its own."""
+
+
+class Place(NamedTuple):
+    """One GPU of a node, or the whole node for trials that use none."""
+
+    node_id: str
+    node: str
+    gpu: str | None = None
+
+    def __str__(self) -> str:
+        return f"the node {self.node}" if self.gpu is None else f"GPU {self.gpu} of {self.node}"
+
+
+@dataclass
+class _Case:
+    """What has happened in one place since it last ended a trial well.
+
+    Attributes:
+        works: Whether that was the last thing to happen there.
+        held: The failures that are held back, by trial.
+        referred: The trials that failed there and await a second opinion, with their errors.
+        witnesses: The trials that failed there and ended well elsewhere, with their errors.
+    """
+
+    works: bool = False
+    held: dict[str, Report] = field(default_factory=dict)
+    referred: dict[str, str] = field(default_factory=dict)
+    witnesses: dict[str, str] = field(default_factory=dict)
+    cuda_errors: int = 0
+
+
+class Triage:
+    """Decides for each failure whether to record it or to run the trial again elsewhere.
+
+    Trials go by their names within the whole run. What it learns lasts for this run only.
+
+    Args:
+        record: Records a trial's failure.
+        requeue: Lets a trial continue from its checkpoint.
+
+    Attributes:
+        benched: The places that must be given no trial.
+        slots_without: How many trials the cluster could hold without the given places.
+    """
+
+    def __init__(
+        self, record: Callable[[str, Report], None], requeue: Callable[[str], None]
+    ) -> None:
+        self._record, self._requeue = record, requeue
+        self._cases: dict[Place, _Case] = defaultdict(_Case)
+        self._failed_in: dict[str, set[Place]] = defaultdict(set)
+        self._broken: set[Place] = set()
+        self.benched: set[Place] = set()
+        self.slots_without: Callable[[Collection[Place]], int] = lambda places: 0
+
+    def failed(self, trial: str, report: Report, place: Place | None) -> None:
+        """A trial has failed or diverged. It is recorded or requeued, now or later."""
+        if place is None:
+            self._uphold(trial, report)
+            return
+        case = self._cases[place]
+        self._failed_in[trial].add(place)
+        places = len(self._failed_in[trial])
+        if (places > 1 and case.works) or (places >= MOST_PLACES and not case.held):
+            self._uphold(trial, report)
+            return
+        case.works = False
+        case.held[trial] = report
+        alone = not self._can_spare(place)
+        if alone or place in self.benched or len(case.held) >= FAILURES_IN_A_ROW:
+            self._refer(place)
+        if alone and not (place in self.benched or place.gpu is None):
+            self._stop_if_only_gpu_is_broken(place, report.get("error", ""))
+
+    def ended_well(self, trial: str, place: Place | None) -> None:
+        """A trial has completed or been pruned."""
+        if place is not None and place not in self._broken:
+            held = self._cases[place].held
+            self._cases[place] = _Case(works=True)
+            self.benched.discard(place)
+            for other, report in held.items():
+                self._uphold(other, report)
+        self._close(trial, ended_well=True)
+
+    def refer_held(self) -> bool:
+        """Stop waiting for evidence, as there is nothing else to run. Says if any was awaited."""
+        places = [place for place, case in self._cases.items() if case.held]
+        for place in places:
+            self._refer(place)
+        return bool(places)
+
+    def _can_spare(self, place: Place) -> bool:
+        return self.slots_without(self.benched | {place}) > 0
+
+    def _refer(self, place: Place) -> None:
+        """Bench the place and requeue its failures. With nowhere else to try them, they stand."""
+        case = self._cases[place]
+        held, case.held = case.held, {}
+        if place not in self.benched and not self._can_spare(place):
+            for trial, report in held.items():
+                self._uphold(trial, report)
+            return
+        logger.info("Trying %s again elsewhere, in case %s is at fault", ", ".join(held), place)
+        self.benched.add(place)
+        for trial, report in held.items():
+            case.referred[trial] = report.get("error", "")
+            self._requeue(trial)
+
+    def _uphold(self, trial: str, report: Report) -> None:
+        self._record(trial, report)
+        self._close(trial, ended_well=False)
+
+    def _close(self, trial: str, ended_well: bool) -> None:
+        """Give the trial's outcome to the places that referred it."""
+        for place in self._failed_in.pop(trial, ()):
+            case = self._cases[place]
+            if trial in case.referred and place not in self._broken:
+                error = case.referred.pop(trial)
+                if ended_well:
+                    case.witnesses[trial] = error
+                self._judge(place)
+
+    def _judge(self, place: Place) -> None:
+        case = self._cases[place]
+        trials, errors = " and ".join(case.witnesses), list(case.witnesses.values())
+        if len(case.witnesses) >= WITNESSES:
+            self._broken.add(place)
+            logger.warning(
+                "This run no longer uses %s: %s failed there and ended well elsewhere. Have it "
+                "checked. Its error was: %s",
+                place,
+                trials,
+                errors[-1],
+            )
+        elif not case.referred:
+            self.benched.discard(place)
+            if errors:
+                logger.warning(
+                    "%s failed on %s and ended well elsewhere. Its error was: %s",
+                    trials,
+                    place,
+                    errors[-1],
+                )
+
+    def _stop_if_only_gpu_is_broken(self, place: Place, error: str) -> None:
+        """With no second opinion to be had, only the error can tell."""
+        case = self._cases[place]
+        of_the_gpu = "CUDA error" in error and "device-side assert" not in error
+        case.cuda_errors = case.cuda_errors + 1 if of_the_gpu else 0
+        if case.cuda_errors >= CUDA_ERRORS_IN_A_ROW:
+            raise SweepError(
+                f"{case.cuda_errors} trials in a row failed on {place} with a CUDA error, and "
+                "there is no other GPU to try, so the sweep has stopped. Have the GPU checked, "
+                f"and run the sweep again with --retry-failed.\n{error}"
+            )
