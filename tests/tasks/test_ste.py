@@ -6,6 +6,7 @@ import torch
 
 from tune_constraints import InputError
 from tune_constraints.core import LoadContext, TrainOptions
+from tune_constraints.data import Source
 from tune_constraints.tasks._ste import STE
 from tune_constraints.tasks._ste._model import Seq2Seq, Translations
 from tune_constraints.tasks._ste._strings import encode, generate, read_sources, translate
@@ -74,7 +75,7 @@ def test_it_learns():
 def test_inputs_are_checked(tmp_path):
     path = tmp_path / "in.txt"
     path.write_text('azbz\r\n\r\n{"source": "bz"}\r\n')
-    assert read_sources(path) == ["azbz", "bz"]
+    assert read_sources(Source(path=str(path))) == ["azbz", "bz"]
     path.write_text("azbz\nabc\n")
     with pytest.raises(InputError, match="line 2"):
-        read_sources(path)
+        read_sources(Source(path=str(path)))

@@ -128,8 +128,8 @@ def test_ids_stay_with_their_rows(root, tmp_path):
     file = write_csv(tmp_path / "new.csv", [table[0], {"id": "", "text": ""}, *table[1:]])
     found = model.predict(file, id_column="id")
     assert [{"id": row["id"], "text": row["text"]} for row in found] == table
-    with pytest.raises(InputError, match="cannot be matched"):
-        model.predict([{"id": "x", "text": ""}, *table], id_column="id")
+    found = model.predict([{"id": 9, "text": ""}, *table], id_column="id")
+    assert [{"id": row["id"], "text": row["text"]} for row in found] == table
     with pytest.raises(InputError, match="no column is named 'key'"):
         model.predict(file, id_column="key")
     with pytest.raises(InputError, match="rename the id column"):

@@ -21,17 +21,22 @@ from tune_constraints._files._scratch import (
     scratch_folder,
 )
 from tune_constraints._files._text import numbered_lines, open_text
+from tune_constraints._files.tables._delimited import DELIMITERS, split_line
+from tune_constraints._files.tables._grid import MAX_TITLE_LINES
 from tune_constraints._files.tables._read import Format, detect_format, read_table
 from tune_constraints._files.tables._table import (
     MissingColumnError,
     Quotes,
     Table,
     find_column,
+    numbered,
     plain,
     require_columns,
 )
 
 __all__ = [
+    "DELIMITERS",
+    "MAX_TITLE_LINES",
     "SHORT_TEMPORARY_FOLDER",
     "CacheEntry",
     "Format",
@@ -47,6 +52,7 @@ __all__ = [
     "is_being_written",
     "lasting_scratch_folder",
     "no_temporary_room",
+    "numbered",
     "numbered_lines",
     "open_text",
     "plain",
@@ -55,6 +61,7 @@ __all__ = [
     "remove_scratch",
     "require_columns",
     "scratch_folder",
+    "split_line",
     "use_cache_entry",
     "write_atomically",
 ]

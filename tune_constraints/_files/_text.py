@@ -17,7 +17,9 @@ RATIO_FREE_BYTES = 32 * 2**20
 
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _SAMPLE_BYTES = 256  # The start of a file, from which its encoding is told.
-_NOT_TEXT_ADVICE = "Save an Excel workbook as CSV, and unpack any archive but gzip"
+_NOT_TEXT_ADVICE = (
+    "An Excel workbook must be a whole .xlsx file with no password; unpack any archive but gzip"
+)
 _GZIP = b"\x1f\x8b"
 
 
@@ -70,6 +72,16 @@ def check_size(path: Path, size: int) -> None:
         )
 
 
+def check_expansion(path: Path, size: int, stored_size: int) -> None:
+    """Refuse a file whose content is too large, in itself or for the bytes that hold it."""
+    check_size(path, size)
+    if size > max(RATIO_FREE_BYTES, MAX_RATIO * stored_size):
+        raise InputError(
+            f"{path}: expands to more than {MAX_RATIO} times its size, the limit for a "
+            "compressed file; unpack it yourself if you trust it"
+        )
+
+
 class _Content(io.RawIOBase):
     """A file's decompressed bytes, which end in an error past the size limits."""
 
@@ -86,12 +98,7 @@ class _Content(io.RawIOBase):
         buffer[: len(chunk)] = chunk
         self._size += len(chunk)
         self._line_ends += chunk.count(b"\n")
-        check_size(self._path, self._size)
-        if self._size > max(RATIO_FREE_BYTES, MAX_RATIO * self._stored.tell()):
-            raise InputError(
-                f"{self._path}: expands to more than {MAX_RATIO} times its size, the limit for "
-                "a compressed file; unpack it yourself if you trust it"
-            )
+        check_expansion(self._path, self._size, self._stored.tell())
         return len(chunk)
 
     def line_of(self, error: UnicodeError) -> int:

@@ -70,6 +70,13 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each failed rule, with the predictions it read.")
     ] = False,
+    input_format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="F",
+            help="If in doubt: text, csv, tsv, jsonl, json, parquet, xlsx, conll or conllu.",
+        ),
+    ] = None,
 ) -> None:
     """Run an exported model: one JSON line for each input."""
     from tune_constraints.cli._display import Display
@@ -85,5 +92,6 @@ def predict(
             id_column=id_column,
             probabilities=probabilities,
             explain=explain,
+            input_format=input_format,
         )
     typer.echo("\n".join(json.dumps(row, ensure_ascii=False, default=str) for row in rows))

@@ -10,7 +10,7 @@ from tune_constraints.constraints._output import (
     Output,
     sample_labels,
 )
-from tune_constraints.constraints.formulas._bio import bio_rule
+from tune_constraints.constraints.formulas._bio import Scheme, bio_rule, scheme_of
 from tune_constraints.constraints.formulas._formula import (
     EACH,
     And,
@@ -56,6 +56,7 @@ __all__ = [
     "Output",
     "Program",
     "Rule",
+    "Scheme",
     "Semantics",
     "Solver",
     "UniqueLabels",
@@ -69,5 +70,6 @@ __all__ = [
     "parse_rule",
     "refuse_conflicts",
     "sample_labels",
+    "scheme_of",
     "why_not_exact",
 ]

@@ -11,6 +11,10 @@ def _silent(description: str, done: int, total: int) -> None:
     pass
 
 
+def _ignore(rows: Sequence[int]) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class LoadContext:
     """Where heavy work runs, and who hears of its progress.
@@ -19,7 +23,12 @@ class LoadContext:
         map: Like the built-in `map`, for a picklable function and a list of shards. On a cluster
             it runs them on the nodes that have GPUs.
         progress: Called with a description, the units done and their total.
+        input_format: For `Task.read_inputs`: the file's format, if `--input-format` gave it.
+        found_inputs: For the readers of an `input_source`: called with the index in the table of
+            each input's first row, so that `--id` can match them.
     """
 
     map: MapFunction = map
     progress: Callable[[str, int, int], None] = _silent
+    input_format: str | None = None
+    found_inputs: Callable[[Sequence[int]], None] = _ignore

@@ -4,6 +4,7 @@ Importing this package loads neither torch, transformers nor datasets.
 """
 
 from tune_constraints.data._cells import as_integer, as_list
+from tune_constraints.data._format import Accepted, Decision, decide_format
 from tune_constraints.data._like import source_like
 from tune_constraints.data._nli import (
     NLI_LABELS,
@@ -13,11 +14,12 @@ from tune_constraints.data._nli import (
     read_triples,
     read_unlabelled,
 )
-from tune_constraints.data._plain import read_plain_lines, read_sentences
+from tune_constraints.data._plain import read_lines, read_plain_lines
 from tune_constraints.data._records import Records, read_records
-from tune_constraints.data._source import Source, Sources
+from tune_constraints.data._sampling import keep_apart
+from tune_constraints.data._source import Source, Sources, input_source
 from tune_constraints.data._srl import SRL_TAGS, Frame, Sentence, read_conll
-from tune_constraints.data._tagged import Tagged, read_tagged
+from tune_constraints.data._tagged import Tagged, read_sentences, read_tagged
 from tune_constraints.models import (
     Encoder,
     Standardiser,
@@ -32,6 +34,8 @@ from tune_constraints.models import (
 __all__ = [
     "NLI_LABELS",
     "SRL_TAGS",
+    "Accepted",
+    "Decision",
     "Encoder",
     "Frame",
     "Pairs",
@@ -45,10 +49,14 @@ __all__ = [
     "as_integer",
     "as_list",
     "content_digest",
+    "decide_format",
+    "input_source",
+    "keep_apart",
     "load_config",
     "load_tokenizer",
     "load_transformer",
     "read_conll",
+    "read_lines",
     "read_pairs",
     "read_plain_lines",
     "read_records",

@@ -35,3 +35,10 @@ def printed_list(text: str) -> list[Any] | None:
 
 def _is_bracketed(text: str) -> bool:
     return text.startswith("[") and text.endswith("]")
+
+
+def as_literal(text: str) -> Any:
+    """The value that Python printed as `text`; None if there is none."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text.strip())
+    return None

@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from tune_constraints._files import numbered_lines, open_text
 from tune_constraints.core import InputError
-from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import Source
 
 # Columns of the CoNLL-2012 layout, from 0.
 INDEX, WORD, ENTITIES, FIRST_PREDICATE = 2, 3, 10, 11
 MAX_WORDS = 100_000
 
-_BOUNDARY = re.compile(r"#\s*(begin|end) document|-DOCSTART-", re.IGNORECASE)
-# A word may itself be "#" or a hashtag, so only these forms are comments.
+BOUNDARY = re.compile(r"#\s*(begin|end) document|-DOCSTART-", re.IGNORECASE)
+HEADER = re.compile(r"(word|token)\s.*\b(tag|label)", re.IGNORECASE)
+# A word may itself be "#" or a hashtag, so among space-separated lines only these are comments.
 _COMMENT = re.compile(r"# ([\w. ]+ =|new(doc|par)\b)")
+_SPAN_TAG = re.compile(r"O|[BIMESLU]-.+")
 _BRACKETS = re.compile(r"((?:\([^()*]+)*)\*?(\)*)")
 
 
@@ -32,25 +33,27 @@ class Bracketed(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """The lines of one sentence, the first being line `number` of `path`."""
+    """The lines of one sentence, and their `numbers` in `path`."""
 
     path: Path
-    number: int
+    numbers: list[int]
     lines: list[str]
 
     def error(self, word: int, message: str) -> InputError:
         """An error that names the file and the line of a word."""
-        return InputError(f"{self.path}, line {self.number + word}: {message}")
+        return InputError(f"{self.path}, line {self.numbers[word]}: {message}")
 
     def rows(self) -> list[list[str]]:
         """Each word's cells, which must be equally many."""
-        rows = [_cells(line) for line in self.lines]
+        rows = [cells_of(line) for line in self.lines]
         widths = [len(row) for row in rows]
         usual = max(dict.fromkeys(widths), key=widths.count)
-        for at, width in enumerate(widths):
-            if width != usual:
+        for at, row in enumerate(rows):
+            if len(row) == usual - 1 and self.lines[at][0] in " \t":
+                row.insert(0, "")  # Its word is a space.
+            if len(row) != usual:
                 raise self.error(
-                    at, f"has {width} columns where the rest of its sentence has {usual}"
+                    at, f"has {len(row)} columns where the rest of its sentence has {usual}"
                 )
         return rows
 
@@ -77,15 +80,17 @@ class Block:
         return spans
 
 
-def read_blocks(source: Source, after: Sequence[Source]) -> list[Block]:
-    """The sentences that `source` samples, without those that the sources `after` sample."""
-    if source.path is None or source.split is not None or source.format not in (None, "conll"):
-        raise InputError("expected CoNLL files: give a file or folder as `path`, with no `split`")
-    blocks = [
-        block for path in _files(Path(source.path)) for block in _blocks(path, source.encoding)
-    ]
-    rows = range(len(blocks))
-    return [blocks[at] for at in sample(source, rows, taken_by(after, source, lambda _: rows))]
+def read_blocks(source: Source, conllu: bool = False) -> list[Block]:
+    """Every sentence in a file or a folder tree. Those of CoNLL-U keep only their words."""
+    assert source.path is not None
+    paths = conll_files(Path(source.path))
+    blocks = [block for path in paths for block in _blocks(path, source.encoding, conllu)]
+    return [block for block in map(_words_only, blocks) if block.lines] if conllu else blocks
+
+
+def is_span_tag(tag: str) -> bool:
+    """Whether a tag is O, or has a prefix such as B-."""
+    return _SPAN_TAG.fullmatch(tag) is not None
 
 
 def is_conll_2012(rows: list[list[str]]) -> bool:
@@ -125,12 +130,16 @@ def to_bio(spans: Sequence[Bracketed], length: int) -> list[str]:
     return tags
 
 
-def _cells(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
+    """A line's cells: split at tabs alone if it has any, and otherwise at spaces."""
+    if "\t" in line.lstrip():
+        return [cell.strip(" ") for cell in line.split("\t") if cell]
     # Not str.split(), which would also cut a word at a no-break space.
     return [cell for cell in line.replace("\t", " ").split(" ") if cell]
 
 
-def _files(path: Path) -> list[Path]:
+def conll_files(path: Path) -> list[Path]:
+    """The file itself, or those of a folder tree in sorted order."""
     if not path.is_dir():
         return [path]
     files = sorted(f for f in path.rglob("*conll*") if f.is_file() and not f.name.startswith("."))
@@ -141,19 +150,50 @@ def _files(path: Path) -> list[Path]:
     raise InputError(f"{path}: has no *.gold_conll, *_conll or *.conll file at any depth")
 
 
-def _blocks(path: Path, encoding: str | None) -> Iterator[Block]:
-    block = None
+def _blocks(path: Path, encoding: str | None, conllu: bool) -> Iterator[Block]:
+    block = Block(path, [], [])
     with open_text(path, encoding) as text:
         for number, raw in numbered_lines(text, path):
-            line = raw.strip(" \t\n")
-            if not line.strip() or _BOUNDARY.match(line) or (not block and _COMMENT.match(line)):
-                if block:
-                    yield block
-                block = None
+            line = raw.rstrip(" \t\n")
+            start = line.lstrip()
+            if not start or BOUNDARY.match(start):
+                if block.lines:
+                    yield _without_comments(block)
+                    block = Block(path, [], [])
                 continue
-            block = block or Block(path, number, [])
+            if start.startswith("#") and (conllu or (not block.lines and _COMMENT.match(start))):
+                continue
+            block.numbers.append(number)
             block.lines.append(line)
             if len(block.lines) > MAX_WORDS:
                 raise block.error(0, f"starts a sentence of over {MAX_WORDS:,} words, the limit")
-    if block:
-        yield block
+    if block.lines:
+        yield _without_comments(block)
+
+
+def _without_comments(block: Block) -> Block:
+    """Above a tab-separated sentence, a line that starts with # and has no tab is a comment."""
+    for at, line in enumerate(block.lines):
+        if "\t" in line:
+            return Block(block.path, block.numbers[at:], block.lines[at:]) if at else block
+        if not line.startswith("#"):
+            break
+    return block
+
+
+def _words_only(block: Block) -> Block:
+    """A CoNLL-U sentence without its ranges, such as 8-9, and its empty nodes, such as 8.1."""
+    from conllu.exceptions import ParseException
+    from conllu.parser import parse_id_value
+
+    words = Block(block.path, [], [])
+    for at, line in enumerate(block.lines):
+        try:
+            identifier = parse_id_value(cells_of(line)[0])
+        except ParseException:
+            problem = f"expected CoNLL-U, which starts with a word's number, found {line!r:.80}"
+            raise block.error(at, problem) from None
+        if not isinstance(identifier, tuple):
+            words.numbers.append(block.numbers[at])
+            words.lines.append(line)
+    return words

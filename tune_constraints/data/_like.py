@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tune_constraints._files import Table, read_table
 from tune_constraints.core import InputError
+from tune_constraints.data._format import Accepted, decide_format
 from tune_constraints.data._source import Source
 
 logger = logging.getLogger(__name__)
@@ -15,27 +16,34 @@ def source_like(path: Path, known: Sequence[Source]) -> Source:
     """A source for the whole of a new file, for `Task.read_labelled`.
 
     A file with the name of one of the `known` sources gets all that source's settings. Any other
-    gets those `columns` of the first that it has, and its `label_names` unless it names its own.
+    gets those `columns` of the first that it has, its `label_map`, and its `label_names` unless it
+    names its own.
     """
     for source in sorted(known, key=lambda each: each.path != str(path.resolve())):
         if source.path is not None and Path(source.path).name == path.name:
             if source.limit is not None or source.fraction is not None:
                 logger.info("The sweep took a sample of %s, and this is all of it", path.name)
-            return source.model_copy(update={"path": str(path), "limit": None, "fraction": None})
+            whole = source.model_copy(update={"path": str(path), "limit": None, "fraction": None})
+            whole._avoids = ()
+            return whole
     plain = Source.parse({"path": str(path)})
     if not known:
         return plain
     first = known[0]
     is_same_kind = first.path is not None and Path(first.path).suffixes[-1:] == path.suffixes[-1:]
+    is_conllu = decide_format(plain, Accepted(conll=True)).format == "conllu"
+    has_no_names = path.is_dir() or is_conllu
     columns = {
         field: column
         for field, column in first.columns.items()
-        if (is_same_kind if isinstance(column, int) or path.is_dir() else _table(path, column))
+        if (is_same_kind if isinstance(column, int) or has_no_names else _table(path, column))
     }
+    header = first.header if is_same_kind else None
     label_names = first.label_names
     if label_names and (table := _table(path)) and table.label_names:
         label_names = None
-    return plain.model_copy(update={"columns": columns, "label_names": label_names})
+    labels = {"label_names": label_names, "label_map": first.label_map}
+    return plain.model_copy(update={"columns": columns, "header": header, **labels})
 
 
 def _table(path: Path, *columns: str) -> Table | None:

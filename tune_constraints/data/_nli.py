@@ -1,5 +1,6 @@
 """Sentence pairs and triples for natural language inference."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,10 @@ from tune_constraints.models import content_digest
 
 NLI_LABELS = ("entailment", "neutral", "contradiction")
 """The label names, in the order of their indices."""
+
+# As XNLI, SciTail and ANLI spell them.
+_OTHER_SPELLINGS = {"contradictory": 2, "entails": 0, "e": 0, "n": 1, "c": 2}
+_TWO_WAY = re.compile(r"(not?|non)[ _-]?entail(ment|s|ed)?")
 
 _PAIR = {
     "premise": ("premise", "sentence1", "sentence_1", "sentence_a", "first"),
@@ -73,6 +78,7 @@ def read_pairs(
         setting=setting,
         optional=() if labelled else ("label",),
         keep=_has_gold_label,
+        gold=["label"],
         labelled=labelled,
         after=after,
     )
@@ -96,6 +102,7 @@ def read_unlabelled(
         setting=setting,
         optional=("label", "third"),
         keep=_has_gold_label,
+        gold=["label"],
         labelled=False,
         after=after,
     )
@@ -111,7 +118,9 @@ def read_unlabelled(
 def _with_pair_columns(source: Source) -> Source:
     renamed = {"first": "premise", "second": "hypothesis"}
     columns = {renamed.get(field, field): name for field, name in source.columns.items()}
-    return source.model_copy(update={"columns": columns})
+    paired = source.model_copy(update={"columns": columns})
+    paired._avoids = tuple(map(_with_pair_columns, source._avoids))
+    return paired
 
 
 def _pairs(records: Records, labelled: bool) -> Pairs:
@@ -129,7 +138,7 @@ def _triples(records: Records, fields: list[str]) -> Triples:
 
 
 def _has_gold_label(row: dict[str, Any]) -> bool:
-    return row["label"] != "-" and as_integer(row["label"]) != -1
+    return row["label"] != "-"
 
 
 def _label(records: Records, index: int) -> int:
@@ -139,6 +148,15 @@ def _label(records: Records, index: int) -> int:
     name = records.label(index, "label", cell)
     if name.casefold() in NLI_LABELS:
         return NLI_LABELS.index(name.casefold())
+    if name.casefold() in _OTHER_SPELLINGS:
+        return _OTHER_SPELLINGS[name.casefold()]
+    if _TWO_WAY.fullmatch(name.casefold()):
+        raise records.error(
+            index,
+            f"{name!r} is a label of two-way data such as RTE, and `nli` needs all three labels. "
+            "Two-way labels belong in the task `classification`, with the two sentences as "
+            "`columns: {text: NAME, text_pair: NAME}`",
+        )
     if as_integer(name) is not None:
         raise records.error(
             index,
@@ -146,5 +164,7 @@ def _label(records: Records, index: int) -> int:
             "them in order from 0: SNLI, MultiNLI and GLUE on the hub have "
             f"`label_names: [{', '.join(NLI_LABELS)}]`",
         )
-    hint = ". Rename the integers with `label_names`" if as_integer(cell) is not None else ""
+    hint = f". `label_map: {{{name[:80]}: LABEL}}` says which it stands for"
+    if as_integer(cell) is not None:
+        hint = ". Rename the integers with `label_names`"
     raise records.error(index, unknown("label", name[:80], NLI_LABELS) + hint)

@@ -2,35 +2,27 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from tune_constraints._files import MissingColumnError, Table, read_table
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
 from tune_constraints.data._cells import as_integer
-from tune_constraints.data._datasets import is_saved_dataset, read_dataset
+from tune_constraints.data._format import Accepted, Decision, decide_format
+from tune_constraints.data._notes import note_table
+from tune_constraints.data._rows import Fields, File, is_empty, read_rows
 from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import Source, describe
 from tune_constraints.models import content_digest
 
 logger = logging.getLogger(__name__)
 
-Fields = Mapping[str, Sequence[str]]
 Keep = Callable[[dict[str, Any]], bool]
 
-
-@dataclass(frozen=True)
-class _File:
-    """What outlives a table's rows: their places, and the fields that it had."""
-
-    places: Table
-    columns: dict[str, str]
-    label_names: dict[str, dict[int, str]]
+# SNLI lacks a gold label in under 2% of its rows. Far more suggests that -1 is a class.
+_USUAL_SHARE_WITHOUT_GOLD = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class Records:
 
     values: dict[str, list[Any]]
     setting: str
-    _origins: list[tuple[_File, int]]
+    _origins: list[tuple[File, int]]
 
     def __len__(self) -> int:
         return len(self._origins)
@@ -74,25 +66,26 @@ class Records:
 
     def label_names(self, index: int, field: str = "label") -> dict[int, str] | None:
         """The names of a record's integer labels, from `label_names` or else from its file."""
-        return self._origins[index][0].label_names.get(field)
+        spelling = self._origins[index][0].spellings.get(field)
+        return spelling.names if spelling else None
 
     def label(self, index: int, field: str, value: Any) -> str:
-        """`value` as text, or its name if it is an integer and `label_names` are known."""
-        names, number = self.label_names(index, field), as_integer(value)
-        if names is None or number is None:
-            return str(value if number is None else number).strip()
-        if number in names:
-            return names[number]
-        if str(number) in names.values():
-            return str(number)
-        known = ", ".join(f"{key} is {name}" for key, name in list(names.items())[:40])
-        raise self.error(index, f"label {number} has no name ({known}); set `label_names`")
+        """`value` as it is written, unless `label_names` or `label_map` names it otherwise."""
+        spelling = self._origins[index][0].spellings.get(field)
+        try:
+            return spelling.label(value) if spelling else str(value).strip()
+        except InputError as error:
+            raise self.error(index, str(error)) from None
+
+    def lacks_gold(self, index: int, field: str, value: Any) -> bool:
+        """Whether `value` is -1, which marks the absence of a gold label."""
+        return self._origins[index][0].spellings[field].lacks_gold(value)
 
     def texts(self, field: str) -> list[str]:
         """A field's cells as text, refusing any that is empty or is not text."""
         for at, cell in enumerate(self.values[field]):
             column = self._origins[at][0].columns.get(field, field)
-            if cell in (None, "") or cell != cell:  # NaN is how pandas writes a missing cell.
+            if is_empty(cell):
                 raise self.error(at, f"{column!r} is empty; fill it in or remove the row")
             if not isinstance(cell, str | int | float):
                 raise self.error(at, f"expected text in {column!r}, found {cell!r:.80}")
@@ -118,6 +111,7 @@ def read_records(
     keep: Keep | None = None,
     labelled: bool = True,
     after: Sequence[Source] = (),
+    gold: Collection[str] = (),
 ) -> Records:
     """Read, sample and join `sources`.
 
@@ -128,24 +122,43 @@ def read_records(
         optional: The fields that a source may lack.
         keep: Given a row as {field: cell}, whether it has a usable label. Other rows are dropped
             and counted before sampling.
-        labelled: If false, `keep` drops nothing here and only serves to retrace `after`.
+        labelled: If false, `keep` and `gold` drop nothing here and only serve to retrace `after`.
         after: Labelled sources, read with the same `fields` and `keep`, whose rows are left out.
+        gold: The fields of labels. A row with -1 in one has no gold label, and is dropped likewise.
     """
     values: dict[str, list[Any]] = {field: [] for field in fields}
-    origins: list[tuple[_File, int]] = []
+    origins: list[tuple[File, int]] = []
+
+    def read(source: Source, decision: Decision) -> tuple[File, list[dict[str, Any]]]:
+        file, rows = read_rows(source, decision, fields, optional, setting)
+        for row in rows:
+            row.update({field: cell.strip() for field, cell in row.items() if type(cell) is str})
+        return file, rows
+
+    def with_gold(file: File, rows: list[dict[str, Any]]) -> list[int]:
+        return [
+            at
+            for at in _filled(rows)
+            if (keep is None or keep(rows[at]))
+            and not any(file.spellings[field].lacks_gold(rows[at][field]) for field in gold)
+        ]
 
     def labelled_rows(source: Source) -> list[int]:
-        return _usable(_read(source, fields, optional)[1], keep)
+        return with_gold(*read(source, decide_format(source, Accepted(), setting=setting)))
 
     with naming(setting, sources):
         for source in sources:
+            decision = decide_format(source, Accepted(), setting=setting)
+            decision.announce(setting)
             taken = taken_by(after, source, labelled_rows)
-            file, rows = _read(source, fields, optional)
-            usable = _usable(rows, keep if labelled else None)
-            if dropped := len(_usable(rows, None)) - len(usable):
-                message = "%s: dropped %d of the rows of %s for having no gold label"
-                logger.info(message, setting, dropped, describe(source))
+            file, rows = read(source, decision)
+            filled = _filled(rows)
+            note_table(setting, file.places, sorted(set(range(len(rows))).difference(filled)))
+            usable = with_gold(file, rows) if labelled else filled
+            note_lack_of_gold(setting, source, len(filled) - len(usable), len(filled))
             chosen = sample(source, usable, taken)
+            if source._found_inputs is not None:
+                source._found_inputs(chosen)
             origins += [(file, at) for at in chosen]
             for field, cells in values.items():
                 cells += [rows[at][field] for at in chosen]
@@ -163,67 +176,24 @@ def naming(setting: str, sources: Sequence[Source]) -> Iterator[None]:
         raise InputError(f"{setting}: {error}") from error.__cause__
 
 
-def check_columns(source: Source, fields: Collection[str]) -> None:
-    """Refuse a key of `columns` that is not a field."""
-    for key in source.columns:
-        if key not in fields:
-            raise InputError(f"columns: {unknown('field', key, fields)}")
-
-
-def _read(
-    source: Source, fields: Fields, optional: Collection[str]
-) -> tuple[_File, list[dict[str, Any]]]:
-    check_columns(source, fields)
-    accepted = {**fields, **{field: [str(name)] for field, name in source.columns.items()}}
-    needed = [field for field in fields if field not in optional or field in source.columns]
-    keep = [name for names in accepted.values() for name in names]
-    try:
-        table = _table(source, [accepted[field] for field in needed], keep)
-    except MissingColumnError as error:
-        example = ", ".join(f"{field}: NAME" for field in needed)
+def note_lack_of_gold(setting: str, source: Source, dropped: int, total: int) -> None:
+    """Count the rows that were dropped for having no gold label, and refuse if that was all."""
+    if not dropped:
+        return
+    if dropped == total:
+        key = setting.rpartition(".")[2]
         raise InputError(
-            f"{error}. Rename the column, or name yours in the sweep file with "
-            f"`columns: {{{example}}}`"
-        ) from None
-    columns = {field: found for field in fields if (found := table.find(accepted[field]))}
-    label_names = {}
-    for field, column in columns.items():
-        if names := source.label_names or dict(enumerate(table.label_names.get(column, ()))):
-            label_names[field] = names
-    rows = table.rows
-    for at, row in enumerate(rows):
-        rows[at] = {field: _stripped(row.get(columns.get(field, ""))) for field in fields}
-    places = Table(table.name, table.columns, [], table.numbers, table.unit)
-    return _File(places, columns, label_names), rows
-
-
-def _table(source: Source, wanted: Sequence[Sequence[str]], keep: Sequence[str]) -> Table:
-    if source.path is None or is_saved_dataset(source.path):
-        return read_dataset(source, wanted, keep)
-    if Path(source.path).is_dir():
-        raise InputError(
-            f"{source.path}: is a folder that `save_to_disk` did not write. Name its files, or "
-            "give it as `hub` with `split`"
+            f"{describe(source)}: none of its {total} rows has a gold label (-1 marks a row with "
+            f"no gold label, as in a test set whose labels are hidden). Remove `{key}`, or give it "
+            "a file with labels"
         )
-    if source.split is not None:
-        raise InputError(f"{source.path}: a file has no splits; remove `split`")
-    if source.format == "conll":
-        raise InputError(f"{source.path}: this task reads tables, not `format: conll`")
-    return read_table(
-        source.path,
-        wanted=wanted,
-        keep=keep,
-        format=source.format,
-        delimiter=source.delimiter,
-        encoding=source.encoding,
-        quotes=source.quotes,
-    )
+    message = "%s: dropped %d of the rows of %s for having no gold label"
+    if dropped <= _USUAL_SHARE_WITHOUT_GOLD * total:
+        logger.info(message, setting, dropped, describe(source))
+    else:
+        advice = ". If -1 is a class, name it, as in `label_map: {-1: negative}`"
+        logger.warning(message + advice, setting, dropped, describe(source))
 
 
-def _stripped(cell: Any) -> Any:
-    return cell.strip() if isinstance(cell, str) else cell
-
-
-def _usable(rows: list[dict[str, Any]], keep: Keep | None) -> list[int]:
-    filled = (at for at, row in enumerate(rows) if any(c not in (None, "") for c in row.values()))
-    return [at for at in filled if keep is None or keep(rows[at])]
+def _filled(rows: list[dict[str, Any]]) -> list[int]:
+    return [at for at, row in enumerate(rows) if not all(map(is_empty, row.values()))]

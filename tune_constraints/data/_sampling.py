@@ -1,7 +1,7 @@
 """Random samples that depend only on the seed and the number of rows."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,22 +22,59 @@ def sample(source: Source, rows: Sequence[int], taken: frozenset[int] = frozense
     left = [rows[at] for at in order if rows[at] not in taken]
     if not left:
         raise InputError(
-            f"the labelled sample takes all of {describe(source)}, so nothing is left; give that "
-            "sample a smaller `limit` or `fraction`, or use another file here"
+            f"the other splits take all of {describe(source)}, so nothing is left; give their "
+            "samples a smaller `limit` or `fraction`, or use another file here"
         )
     if source.limit and size > len(left):
         logger.info("%s: `limit` is %d, and %d are available", describe(source), size, len(left))
+    elif source.fraction and size > len(left) + 1:  # Shares that add up to 1 may be a row short.
+        message = "%s: `fraction` is %d rows, and the other splits leave %d"
+        logger.info(message, describe(source), size, len(left))
     return sorted(left[:size])
+
+
+def keep_apart(splits: Mapping[str, Sequence[Source] | None]) -> dict[str, list[Source]]:
+    """The sources of each split that is given, such that samples of one file share no row.
+
+    `train` is drawn after the other labelled splits, so that its size does not change what is
+    measured. `unlabelled` gets what those samples and `train` leave. Any other source with no
+    `limit` or `fraction` stays whole.
+    """
+    given = {name: list(sources) for name, sources in splits.items() if sources is not None}
+    drawn: list[Source] = []
+    for name in sorted(given, key=lambda name: (name == "unlabelled", name == "train")):
+        for at, source in enumerate(given[name]):
+            if _is_sample(source) or name == "unlabelled":
+                given[name][at] = source.model_copy()
+                given[name][at]._avoids = (*source._avoids, *drawn)
+        drawn += [source for source in given[name] if _is_sample(source) or name == "train"]
+    return given
+
+
+def avoided_by(source: Source, after: Sequence[Source] = ()) -> list[Source]:
+    """The sources of the same file or split whose rows `source` leaves out."""
+    return [other for other in (*after, *source._avoids) if _origin(other) == _origin(source)]
 
 
 def taken_by(
     after: Sequence[Source], source: Source, rows_of: Callable[[Source], Sequence[int]]
 ) -> frozenset[int]:
-    """The rows of `source` that are in the samples of the labelled sources `after`."""
-    same = (other for other in after if _origin(other) == _origin(source))
-    return frozenset(row for other in same for row in sample(other, rows_of(other)))
+    """The rows of `source` in the samples of `after`, and of the splits drawn before it."""
+    samples: dict[int, list[int]] = {}
+
+    def taken(others: Sequence[Source]) -> frozenset[int]:
+        for other in others:
+            if id(other) not in samples:
+                samples[id(other)] = sample(other, rows_of(other), taken(avoided_by(other)))
+        return frozenset(row for other in others for row in samples[id(other)])
+
+    return taken(avoided_by(source, after))
+
+
+def _is_sample(source: Source) -> bool:
+    return source.limit is not None or source.fraction is not None
 
 
 def _origin(source: Source) -> tuple[object, ...]:
     place = Path(source.path or source.hub or "").resolve()
-    return place, source.split, source.config, source.revision or "main"
+    return place, source.split, source.config, source.revision or "main", source.sheet

@@ -1,21 +1,35 @@
 """Where a data set comes from, as the sweep file says it."""
 
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from tune_constraints._files import Format, Quotes
-from tune_constraints.core import InputPath, ModelName, Settings
+from tune_constraints._wording import unknown
+from tune_constraints.core import InputError, InputPath, LoadContext, ModelName, Settings
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
+
+FileFormat = Literal[Format, "conll", "conllu", "text"]
+"""What `format` and `--input-format` accept."""
+
+INPUT = "input"
+"""What messages call the inputs of an exported model, in place of a key in the sweep file."""
+
+
+def _is_unset(value: Any) -> bool:
+    """A newer key is stored only where it is set, so that stored sweeps compare as they did."""
+    return value is None
 
 
 class Source(Settings):
@@ -26,9 +40,11 @@ class Source(Settings):
         hub: What `datasets.load_dataset` loads, with `split`, `config` and `revision`.
         limit: The size of the sample; `fraction` gives it as a share of all rows.
         seed: Fixes the sample. Under one seed, a smaller sample lies within a larger one.
-        columns: From a field to the column that holds it: a name, or a number in CoNLL files.
+        columns: From a field to the column that holds it: its name, or its number from 0.
         label_names: The names of integer labels, given as a mapping or as a list from 0.
-        format: With `delimiter`, `encoding` and `quotes`, overrides what is detected.
+        label_map: From a label's text to the label that it stands for.
+        format: With `delimiter`, `encoding`, `quotes` and `header`, overrides what is detected.
+        sheet: The sheet of a workbook; by default the first.
     """
 
     path: InputPath | None = None
@@ -41,15 +57,38 @@ class Source(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     columns: dict[str, str | int] = {}
     label_names: dict[NonNegativeInt, str] | None = None
-    format: Literal[Format, "conll"] | None = None
+    label_map: dict[str, str] | None = Field(None, exclude_if=_is_unset)
+    format: FileFormat | None = None
     delimiter: str | None = None
     encoding: str | None = None
     quotes: Quotes | None = None
+    header: bool | None = Field(None, exclude_if=_is_unset)
+    sheet: str | None = Field(None, exclude_if=_is_unset)
+
+    # The sources whose rows this one leaves out; `keep_apart` sets them.
+    _avoids: tuple["Source", ...] = PrivateAttr(())
+    # The training data's `columns`, which new inputs may or may not have; `input_source` sets them.
+    _trained_columns: dict[str, str | int] = PrivateAttr({})
+    _found_inputs: Callable[[Sequence[int]], None] | None = PrivateAttr(None)
 
     @field_validator("label_names", mode="before")
     @classmethod
     def _number_the_names(cls, names: Any) -> Any:
         return dict(enumerate(names)) if isinstance(names, list | tuple) else names
+
+    @field_validator("label_map", mode="before")
+    @classmethod
+    def _keep_labels_as_text(cls, given: Any) -> Any:
+        def text(label: Any) -> Any:
+            if label == -1:
+                return "-1"
+            if isinstance(label, int | float):  # By now, 0117 has become 117.
+                raise ValueError(f'labels are text, so write {label} in quotes, as in "{label}"')
+            return label
+
+        if not isinstance(given, dict):
+            return given
+        return {text(written): text(meant) for written, meant in given.items()}
 
     @field_validator("delimiter")
     @classmethod
@@ -72,7 +111,7 @@ class Source(Settings):
         if self.hub is None:
             other, keys = "hub", ["config", "revision"]
         else:
-            other, keys = "path", ["format", "delimiter", "encoding", "quotes"]
+            other, keys = "path", ["format", "delimiter", "encoding", "quotes", "header", "sheet"]
         for key in keys:
             if getattr(self, key) is not None:
                 raise ValueError(f"`{key}` applies only with `{other}`")
@@ -91,6 +130,38 @@ def _as_list(value: Any, info: ValidationInfo) -> Any:
 
 Sources = Annotated[list[Source], BeforeValidator(_as_list)]
 """A task option that takes a path, one mapping, or a list of either, which are joined."""
+
+
+def input_source(
+    path: str | Path, context: LoadContext, columns: Mapping[str, str | int] | None = None
+) -> Source:
+    """The source of an exported model's inputs, for `Task.read_inputs`.
+
+    Read it with `setting="input"`, which makes the note on any skipped row a warning.
+
+    Args:
+        context: Has the format that `--input-format` gave, if it did.
+        columns: The training data's columns of inputs. The file may have these, or the usual ones.
+    """
+    formats = get_args(FileFormat)
+    if context.input_format not in (None, *formats):
+        raise InputError(f"--input-format: {unknown('format', context.input_format, formats)}")
+    source = Source.parse({"path": str(path), "format": context.input_format})
+    source._trained_columns = dict(columns or {})
+    source._found_inputs = context.found_inputs
+    return source
+
+
+def column_names(source: Source, fields: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """The names that each field's column may have in a source, the preferred first."""
+    names = {}
+    for field, usual in fields.items():
+        given, trained = source.columns.get(field), source._trained_columns.get(field)
+        if isinstance(given, str):
+            names[field] = [given]
+        else:
+            names[field] = [trained, *usual] if isinstance(trained, str) else [*usual]
+    return names
 
 
 def describe(source: Source) -> str:

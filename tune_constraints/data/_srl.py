@@ -13,8 +13,12 @@ from tune_constraints.data._conll import (
     to_bio,
     words_2012,
 )
-from tune_constraints.data._records import check_columns, naming
-from tune_constraints.data._source import Source
+from tune_constraints.data._format import Accepted, decide_format
+from tune_constraints.data._notes import note_skipped
+from tune_constraints.data._records import naming
+from tune_constraints.data._rows import check_columns
+from tune_constraints.data._sampling import sample, taken_by
+from tune_constraints.data._source import INPUT, Source, describe
 
 logger = logging.getLogger(__name__)
 
@@ -48,15 +52,27 @@ def read_conll(
     Every label but ARG0 to ARG3 becomes O, C-ARGn and R-ARGn included.
     """
     with naming(setting, sources):
-        for source in sources:
-            check_columns(source, ())
-        read = [_sentence(block) for source in sources for block in read_blocks(source, after)]
+        read = [sentence for source in sources for sentence in _sampled(source, setting, after)]
         sentences = [Sentence(s.words, [f for f in s.frames if f.predicate]) for s in read]
         found = sum(len(sentence.frames) for sentence in sentences)
         if not found:
             raise InputError(f"none of the {len(read)} sentences has a predicate marked (V*")
     if dropped := sum(len(sentence.frames) for sentence in read) - found:
         logger.warning("%s: dropped %d of the frames for having no V span", setting, dropped)
+    return sentences
+
+
+def _sampled(source: Source, setting: str, after: Sequence[Source]) -> list[Sentence]:
+    check_columns(source, ())
+    decide_format(source, Accepted(tables=False, conll=True), setting=setting).announce(setting)
+    blocks = read_blocks(source)
+    rows = range(len(blocks))
+    chosen = [blocks[at] for at in sample(source, rows, taken_by(after, source, lambda _: rows))]
+    sentences = [_sentence(block) for block in chosen]
+    if setting == INPUT:
+        pairs = zip(chosen, sentences, strict=True)
+        places = [f"line {block.numbers[0]}" for block, sentence in pairs if not sentence.frames]
+        note_skipped(setting, describe(source), "sentence{} with no predicate", places)
     return sentences
 
 

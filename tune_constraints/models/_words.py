@@ -17,11 +17,11 @@ def word_ranges(sentences: Sequence[Sequence[str]], first: int = 0) -> dict[str,
     return {"start": first + lengths.cumsum() - lengths, "length": lengths}
 
 
-def gold_tags(tags: Sequence[Sequence[str]], index: Mapping[str, int]) -> np.ndarray:
-    """A split's `y`, int32 [n, longest]: the `index` of each tag, and -1 on padding."""
+def gold_tags(tags: Sequence[Sequence[str | None]], index: Mapping[str, int]) -> np.ndarray:
+    """A split's `y`, int32 [n, longest]: each tag's `index`, and -1 on padding and for None."""
     gold = np.full((len(tags), max(map(len, tags))), PADDING, np.int32)
     for row, names in zip(gold, tags, strict=True):
-        row[: len(names)] = [index[name] for name in names]
+        row[: len(names)] = [PADDING if name is None else index[name] for name in names]
     return gold
 
 
@@ -69,4 +69,5 @@ def word_output(logits: Tensor, batch: Batch) -> Factorised:
 
 def word_loss(logits: Tensor, batch: Batch) -> Tensor:
     """The mean cross-entropy of a `word_batch`'s logits [W, tags], for `Task.supervised_loss`."""
-    return nn.functional.cross_entropy(logits.float(), batch["y"].take(batch["cells"]))
+    gold = batch["y"].take(batch["cells"])
+    return nn.functional.cross_entropy(logits.float(), gold, ignore_index=PADDING)

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,7 @@ class ExportedModel:
         id_column: str | None = None,
         probabilities: bool = False,
         explain: bool = False,
+        input_format: str | None = None,
     ) -> list[dict[str, Any]]:
         """One JSON object for each input, with `violates`: the groups that its output breaks.
 
@@ -89,12 +91,15 @@ class ExportedModel:
             id_column: A column of the inputs to repeat in each object.
             probabilities: Add the model's `probabilities`, which enforcing does not change.
             explain: Add `failed`: each broken rule, with the predictions that it read.
+            input_format: The file's format, as `format` in a sweep file, where it is in doubt.
         """
+        places: list[int] = []
+        context = replace(context or LoadContext(), found_inputs=places.extend)
+        if input_format is not None:
+            context = replace(context, input_format=input_format)
         with _as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
-            ids = None if id_column is None else read_ids(path, id_column)
-            split, shared = self._task.read_inputs(
-                path, self._info, context or LoadContext(), self._folder
-            )
+            ids = None if id_column is None else read_ids(path, id_column, context.input_format)
+            split, shared = self._task.read_inputs(path, self._info, context, self._folder)
             found = predict(
                 self._task,
                 self.model,
@@ -108,7 +113,7 @@ class ExportedModel:
             rows = self._described(found, probabilities, explain)
         if enforce and (count := int(found.violated.sum())):
             logger.warning("No output satisfies the constraints on %d inputs", count)
-        return rows if id_column is None or ids is None else with_ids(rows, id_column, ids)
+        return rows if id_column is None or ids is None else with_ids(rows, id_column, ids, places)
 
     def evaluate(
         self,

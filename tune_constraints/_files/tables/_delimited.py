@@ -1,29 +1,20 @@
-"""CSV and TSV: the header below any title rows, the delimiter, and the rows."""
+"""CSV and TSV: the delimiter, and the cells of each row."""
 
 import importlib.util
 import re
-from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 from tune_constraints._files._text import MAX_LINE, numbered_lines, open_text
+from tune_constraints._files.tables._grid import MAX_TITLE_LINES, Request, Row, find_grid
 from tune_constraints._files.tables._quotes import detect_quotes
-from tune_constraints._files.tables._table import (
-    Quotes,
-    Table,
-    Wanted,
-    check_row_count,
-    find_column,
-    is_kept,
-    require_columns,
-)
+from tune_constraints._files.tables._table import Quotes, Table
 from tune_constraints.core import InputError
 
-MAX_TITLE_LINES = 100
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
 def _own_csv_parser() -> ModuleType:
@@ -42,126 +33,92 @@ def _own_csv_parser() -> ModuleType:
 _csv = _own_csv_parser()
 
 
-class _Header(NamedTuple):
-    number: int
-    line: str
-    delimiter: str
-    cells: list[str]
-
-
 def read_delimited(
     path: Path,
-    wanted: Wanted,
-    keep: Collection[str] | None,
+    request: Request,
     delimiter: str | None,
     encoding: str | None,
     quotes: Quotes | None,
 ) -> Table:
     """Read delimited text, working out whichever of `delimiter` and `quotes` is not given."""
+    first: dict[int, str] = {}
     with open_text(path, encoding) as text:
-        header = _find_header(path, numbered_lines(text, path), wanted, delimiter)
-    kept = _kept_columns(path, header, wanted, keep)
-    if quotes is None and header.delimiter == "\t":
+        for number, line in islice(numbered_lines(text, path), MAX_TITLE_LINES):
+            if declared := _DECLARED.fullmatch(line):
+                delimiter = delimiter or declared[1]
+            elif all(any(split_line(line, mark)) for mark in delimiter or DELIMITERS):
+                first[number] = line
+    by_number = bool(request.positions) and not request.wanted
+    if by_number and first:
+        delimiter = delimiter or _delimiter_of_every_line(path, list(first.values()))
+    readings = (_readings(*each, delimiter or DELIMITERS) for each in first.items())
+    if by_number and delimiter == "\t":  # A quotation mark in data may be literal, and left open.
+        readings = ([Row(n, _stripped(line.split("\t")), "\t")] for n, line in first.items())
+    grid = find_grid(str(path), "line", readings, request)
+    assert grid.top.delimiter is not None
+
+    if quotes is None and grid.top.delimiter == "\t":
+        header = first[grid.top.number] if grid.has_header else "\t" * (len(grid.top.cells) - 1)
         with open_text(path, encoding) as text:
-            below = islice(numbered_lines(text, path), header.number, None)
-            quotes = detect_quotes(str(path), header.line, below, kept)
-
-    rows: list[dict[str, str]] = []
-    numbers = array("q")
+            below = islice(numbered_lines(text, path), grid.rows_above, None)
+            quotes = detect_quotes(str(path), header, below, set(grid.kept.values()))
     with open_text(path, encoding) as text:
-        below = islice(numbered_lines(text, path), header.number, None)
-        for number, cells in _split(path, below, header, quotes or "csv"):
-            if not any(map(str.strip, cells)) or _repeats(cells, header):
-                continue
-            if len(cells) != len(header.cells) or not header.cells[-1]:
-                _check_width(f"{path}, line {number}", cells, header, max(kept, default=0))
-            rows.append({column: cells[position] for position, column in kept.items()})
-            numbers.append(number)
-            check_row_count(str(path), len(rows))
-    columns = [cell for cell in header.cells if cell]
-    return Table(str(path), columns, rows, numbers, delimiter=header.delimiter)
+        below = islice(numbered_lines(text, path), grid.rows_above, None)
+        return grid.table(_rows(path, below, grid.rows_above, grid.top.delimiter, quotes or "csv"))
 
 
-def _find_header(
-    path: Path, lines: Iterator[tuple[int, str]], wanted: Wanted, delimiter: str | None
-) -> _Header:
-    nearest, most = None, -1
-    for number, line in islice(lines, MAX_TITLE_LINES):
-        if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', line, re.IGNORECASE):
-            delimiter = delimiter or declared[1]
-            continue
-        readings = [
-            _Header(number, line, candidate, _header_cells(line, candidate))
-            for candidate in delimiter or _DELIMITERS
-        ]
-        if not all(any(reading.cells) for reading in readings):
-            continue
-        for reading in sorted(readings, key=lambda reading: -len(reading.cells)):
-            found = sum(find_column(reading.cells, names) is not None for names in wanted)
-            if found == len(wanted):
-                return reading
-            if found > most:
-                nearest, most = reading, found
-    if nearest is None:
-        raise InputError(f"{path}: is empty")
-    require_columns(f"{path}, line {nearest.number}", nearest.cells, wanted)
-    return nearest
-
-
-def _header_cells(line: str, delimiter: str) -> list[str]:
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without their quotation marks and outer spaces."""
     reader = _csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True)
-    cells: list[str] = next(reader, [])
+    return _stripped(next(reader, []))
+
+
+def _stripped(cells: Sequence[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _kept_columns(
-    path: Path, header: _Header, wanted: Wanted, keep: Collection[str] | None
-) -> dict[int, str]:
-    kept = {
-        at: name for at, name in enumerate(header.cells) if name and is_kept(name, wanted, keep)
-    }
-    seen = set()
-    for name in kept.values():
-        if name in seen:
-            raise InputError(f"{path}, line {header.number}: two columns are named {name!r}")
-        seen.add(name)
-    return kept
+def _readings(number: int, line: str, delimiters: str) -> list[Row]:
+    rows = [Row(number, split_line(line, mark), mark) for mark in delimiters]
+    return sorted(rows, key=lambda row: -len(row.cells))
 
 
-def _split(
-    path: Path, lines: Iterator[tuple[int, str]], header: _Header, quotes: Quotes
-) -> Iterator[tuple[int, list[str]]]:
+def _delimiter_of_every_line(path: Path, lines: Sequence[str]) -> str:
+    """With no header to tell it: a tab, which prose lacks, or the one mark that gives a grid."""
+    if 2 * sum("\t" in line for line in lines) > len(lines):
+        return "\t"
+    usual = {}
+    for mark in DELIMITERS:
+        widths = [len(split_line(line, mark)) for line in lines]
+        if widths[0] > 1:
+            usual[mark] = widths.count(widths[0])
+    best = [mark for mark, count in usual.items() if count == max(usual.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"{path}: has no header, and both {best[0]!r} and {best[1]!r} part its lines into "
+            "columns. Set `delimiter` to the one that does"
+        )
+    if best:
+        return best[0]
+    return "\t" if {".tsv", ".tab"}.intersection(map(str.lower, path.suffixes)) else ","
+
+
+def _rows(
+    path: Path, lines: Iterator[tuple[int, str]], above: int, delimiter: str, quotes: Quotes
+) -> Iterator[Row]:
     if quotes == "literal":
         for number, line in lines:
-            yield number, line.rstrip("\n").split(header.delimiter)
+            yield Row(number, line.rstrip("\n").split(delimiter))
         return
     reader = _csv.reader(
-        (line for _, line in lines), delimiter=header.delimiter, skipinitialspace=True, strict=True
+        (line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
     )
-    number = header.number + 1
+    number = above + 1
     try:
         for cells in reader:
-            yield number, cells
-            number = header.number + reader.line_num + 1
+            yield Row(number, cells)
+            number = above + reader.line_num + 1
     except _csv.Error as error:
         raise InputError(
             f"{path}, line {number}: a quoted cell is not closed properly ({error}). Double the "
             "quotation marks inside it, or set `quotes: literal` if they are part of the text"
         ) from None
-
-
-def _repeats(cells: list[str], header: _Header) -> bool:
-    """Whether a row is the header again, as in files that were joined."""
-    return cells[0].strip() == header.cells[0] and [cell.strip() for cell in cells] == header.cells
-
-
-def _check_width(place: str, cells: list[str], header: _Header, last_kept: int) -> None:
-    width = max(at for at, name in enumerate(header.cells, 1) if name)
-    # Editors trim the tabs of empty cells from the end of a line.
-    least = last_kept + 1 if header.delimiter == "\t" else width
-    if len(cells) < least or any(map(str.strip, cells[width:])):
-        hint = f"; is a {header.delimiter!r} in the text not quoted?" if len(cells) > width else ""
-        found = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
-        raise InputError(
-            f"{place}: has {found} where the header on line {header.number} names {width}{hint}"
-        )

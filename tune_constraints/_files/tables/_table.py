@@ -20,17 +20,36 @@ class MissingColumnError(InputError):
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """What a file has besides its table's rows.
+
+    Attributes:
+        titles: The numbers of the lines or rows above the header.
+        blank: Those of the blank ones between the header and the last row.
+        headers: Those that repeat the header.
+        sheets: The names of a workbook's other sheets, if none was asked for.
+    """
+
+    titles: list[int] = field(default_factory=list)
+    blank: list[int] = field(default_factory=list)
+    headers: list[int] = field(default_factory=list)
+    sheets: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Table:
     """The rows of one file.
 
     Attributes:
         name: The file, for messages.
         columns: Every column's name as written, without outer spaces.
-        rows: One dict per row with every kept column. CSV and TSV cells are strings.
+        rows: One dict per row with every kept column. CSV, TSV and workbook cells are strings.
         numbers: Each row's line or row number, from 1.
         unit: What `numbers` counts.
         label_names: The names of a column's integers, where the file records them.
         delimiter: What separated the cells, in CSV and TSV.
+        skipped: What else the file has.
+        has_header: False if the first row is data.
     """
 
     name: str
@@ -40,6 +59,8 @@ class Table:
     unit: str = "line"
     label_names: dict[str, list[str]] = field(default_factory=dict)
     delimiter: str | None = None
+    skipped: Skipped = field(default_factory=Skipped)
+    has_header: bool = True
 
     def where(self, index: int) -> str:
         """Name the place of `rows[index]`, as in "train.csv, line 7"."""
@@ -48,6 +69,11 @@ class Table:
     def find(self, names: Iterable[str]) -> str | None:
         """The column that has the earliest of `names`, if any has."""
         return find_column(self.columns, names)
+
+
+def numbered(position: int) -> str:
+    """The name in a `Table` of the column that was asked for by its number."""
+    return f"column #{position}"
 
 
 def plain(name: str) -> str:

@@ -144,6 +144,10 @@ def _scored_minus_100(stored: Stored) -> bool:
     return is_default or any(map(_OUR_PAIRS.search, code.values()))
 
 
+def _tags_spans_but_not_in_iob2(stored: Stored) -> bool:
+    return not stored.has_own_task and "scheme" in stored.loaded.data.info
+
+
 CORRECTIONS = (
     Correction(
         "items-without-rules",
@@ -175,6 +179,12 @@ CORRECTIONS = (
         "minus-100",
         "metrics leave out the positions whose gold label is -100",
         _scored_minus_100,
+    ),
+    Correction(
+        "span-schemes",
+        "IOB1, BIOES and BILOU tags are scored by their own spans, and `bio` is their own rule",
+        _tags_spans_but_not_in_iob2,
+        every_trial=True,
     ),
 )
 

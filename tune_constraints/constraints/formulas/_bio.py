@@ -1,26 +1,122 @@
-"""The rule that BIO tags obey."""
+"""The schemes in which tags mark spans, and the rule that each obeys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
 
+from tune_constraints._wording import unknown
 from tune_constraints.constraints._constraint import Rule
-from tune_constraints.constraints.formulas._formula import EACH, Is
+from tune_constraints.constraints.formulas._formula import EACH, And, Formula, Is, Position
 from tune_constraints.constraints.solvers._chain import Chain
 from tune_constraints.core import InputError
 
+Scheme = Literal["iob1", "iob2", "bioes", "bilou"]
+"""How tags mark spans. A span of two words and then one of one word are written thus:
 
-def bio_rule(tags: Sequence[str], *, name: str = "bio", group: str | None = None) -> Rule:
-    """The rule that `I-X` follows `B-X` or `I-X`, for logits [B, words, tags].
+| `iob1` | `iob2` | `bioes` | `bilou` |
+| --- | --- | --- | --- |
+| I I B | B I B | B E S | B L U |
 
-    It has one grounding for each word and each X. A tag `I-X` with no `B-X` can never be used.
+IOB1 has B only after a span of the same type. In `bioes`, M- may stand for I-, as in BMES.
+"""
+
+
+def scheme_of(tags: Sequence[str]) -> Scheme | None:
+    """The scheme that the names of tags show; None if they mark no spans.
+
+    Names cannot tell IOB1 from IOB2. They are taken for IOB1 only if there is no B- tag.
     """
+    prefixes = {tag[:2] for tag in tags if tag != "O"}
+    bioes, bilou = prefixes & {"E-", "S-"}, prefixes & {"L-", "U-"}
+    if bioes and bilou:
+        return None
+    if "B-" in prefixes or prefixes in ({"S-"}, {"U-"}):
+        if bioes:
+            return "bioes"
+        return "bilou" if bilou else "iob2"
+    return "iob1" if prefixes == {"I-"} else None
+
+
+def bio_rule(
+    tags: Sequence[str],
+    *,
+    name: str = "bio",
+    group: str | None = None,
+    scheme: Scheme | None = None,
+) -> Rule:
+    """The rule that tags are well formed, for logits [B, words, tags].
+
+    | Scheme | For every X |
+    | --- | --- |
+    | `iob2` | `I-X` follows `B-X` or `I-X` |
+    | `iob1` | `B-X` follows `B-X` or `I-X` |
+    | `bioes` | `I-X` and `E-X` follow `B-X` or `I-X`, and those precede `I-X` or `E-X` |
+    | `bilou` | The same, with `L-X` for `E-X` |
+
+    It has one grounding for each word and each X. A tag that needs one which is not in `tags`, such
+    as `I-X` with no `B-X`, can never be used.
+
+    Args:
+        scheme: By default the one that `scheme_of` finds.
+    """
+    scheme = scheme or scheme_of(tags) or "iob2"
+    if scheme not in get_args(Scheme):
+        raise InputError(unknown("scheme", scheme, get_args(Scheme)))
     index = {tag: at for at, tag in enumerate(tags)}
-    kinds = [tag[2:] for tag in index if tag.startswith("I-")]
-    if not any(f"B-{kind}" in index for kind in kinds):
+    if scheme == "iob2":
+        formula = _follows(index, "I", "B")
+    elif scheme == "iob1":
+        formula = _follows(index, "B", "I")
+    else:
+        formula = _opened_and_closed(index, "E" if scheme == "bioes" else "L")
+    if formula is None:
+        needed = {"bioes": "E-PER", "bilou": "L-PER"}.get(scheme, "I-PER")
         found = ", ".join(list(index)[:20]) + (", ..." if len(index) > 20 else "")
-        raise InputError(f"bio needs tags such as B-PER and I-PER, found {found}")
-    insides = [index[f"I-{kind}"] for kind in kinds]
-    begins = [index.get(f"B-{kind}", index[f"I-{kind}"]) for kind in kinds]
-    continues = Is(begins, at=EACH - 1) | Is(insides, at=EACH - 1)
-    rule = Rule(name, Is(insides, at=EACH) >> continues, group=group)
+        raise InputError(
+            f"bio needs tags such as B-PER and {needed}, both of one type, found {found}. Without "
+            "them, it has nothing to demand"
+        )
+    rule = Rule(name, formula, group=group)
     rule.solver = Chain([rule])
     return rule
+
+
+def _follows(index: Mapping[str, int], follower: str, leader: str) -> Formula | None:
+    """A tag with the prefix `follower` comes after its like, or after its type's `leader`."""
+    kinds = [tag[2:] for tag in index if tag.startswith(f"{follower}-")]
+    if not any(f"{leader}-{kind}" in index for kind in kinds):
+        return None
+    followers = _labels(index, kinds, follower)
+    leaders = _labels(index, kinds, leader + follower)
+    return Is(followers, at=EACH) >> _either(leaders, followers, EACH - 1)
+
+
+def _opened_and_closed(index: Mapping[str, int], last: str) -> Formula | None:
+    prefixes = ("B-", "I-", "M-", f"{last}-")
+    kinds = list(dict.fromkeys(tag[2:] for tag in index if tag.startswith(prefixes)))
+    if not any(f"B-{kind}" in index and f"{last}-{kind}" in index for kind in kinds):
+        return None
+    opening = _labels(index, kinds, f"BIM{last}"), _labels(index, kinds, f"IMB{last}")
+    closing = _labels(index, kinds, f"{last}IMB"), _labels(index, kinds, f"IM{last}B")
+    return _BothWays(
+        _either(*closing, EACH) >> _either(*opening, EACH - 1),
+        _either(*opening, EACH) >> _either(*closing, EACH + 1),
+    )
+
+
+class _BothWays(And):
+    """Two implications, which demand something where either premise holds."""
+
+    def premise(self) -> Formula:
+        return self.parts[0].parts[0] | self.parts[1].parts[0]
+
+
+def _labels(index: Mapping[str, int], kinds: Sequence[str], prefixes: str) -> list[int]:
+    """For each type, its tag with the first of `prefixes` that it has."""
+    return [
+        next(index[tag] for prefix in prefixes if (tag := f"{prefix}-{kind}") in index)
+        for kind in kinds
+    ]
+
+
+def _either(first: list[int], second: list[int], at: Position) -> Formula:
+    return Is(first, at=at) | Is(second, at=at)

@@ -17,9 +17,20 @@ IMPOSSIBLE = -1e9
 
 
 def is_local(rule: Rule) -> bool:
-    """Whether each grounding reads only its own position and one neighbour."""
-    offsets = {atom.offset for atom in rule.formula.atoms()}
-    return (offsets <= {-1, 0} or offsets <= {0, 1}) and _is_pointwise(rule.formula)
+    """Whether it is one demand, or a conjunction of them, on a position and one neighbour."""
+    return all(_reads_one_side(part) and _is_pointwise(part) for part in _demands(rule.formula))
+
+
+def _demands(formula: Formula) -> list[Formula]:
+    """The formula, or its conjuncts if it reads both neighbours."""
+    if isinstance(formula, And) and not _reads_one_side(formula):
+        return [demand for part in formula.parts for demand in _demands(part)]
+    return [formula]
+
+
+def _reads_one_side(formula: Formula) -> bool:
+    offsets = {atom.offset for atom in formula.atoms()}
+    return offsets <= {-1, 0} or offsets <= {0, 1}
 
 
 def _is_pointwise(formula: Formula) -> bool:
@@ -38,7 +49,7 @@ class Chain(Solver):
     """
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = list(rules)
+        self._rules = [Rule(rule.name, part) for rule in rules for part in _demands(rule.formula)]
         self._tables: dict[tuple[int, torch.device], Tensor] = {}
 
     def log_probability(self, output: Factorised) -> Tensor:

@@ -1,24 +1,16 @@
 """Texts and their labels, however the table writes them."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tune_constraints.core import InputError
-from tune_constraints.data import (
-    Records,
-    Source,
-    as_integer,
-    as_list,
-    read_plain_lines,
-    read_records,
-)
+from tune_constraints.data import Records, Source, as_integer, read_plain_lines, read_records
 from tune_constraints.models import Text
+from tune_constraints.tasks._classification._label_sets import LabelSets, listed
 from tune_constraints.tasks._classification._options import FIELDS, ClassificationOptions
 
-logger = logging.getLogger(__name__)
+INPUT_FIELDS = ("text", "text_pair")
 
-_SEPARATORS = "|;,"
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
@@ -30,30 +22,30 @@ class Examples(NamedTuple):
     multi_label: bool
 
 
-def read_examples(options: ClassificationOptions, head: Any | None) -> Examples:
-    """Read every split. `head` is the configuration of a model whose trained head is kept."""
+def read_examples(
+    options: ClassificationOptions, head: Any | None, known: Collection[str] = ()
+) -> Examples:
+    """Read every split.
+
+    Args:
+        head: The configuration of a model whose trained head is kept.
+        known: The label names that the head, `labels` or a hierarchy spells, and are never split.
+    """
     sources = options.sources(["label"])
     unlabelled = sources.pop("unlabelled", None)
-    records = {
-        name: read_records(
-            part, _fields(options), setting=f"task.data.{name}", optional=["text_pair"]
-        )
-        for name, part in sources.items()
-    }
+    records = {name: _read(options, part, f"task.data.{name}") for name, part in sources.items()}
     texts = {name: _texts(part) for name, part in records.items()}
     if unlabelled is not None:
-        setting = "task.data.unlabelled"
-        texts["unlabelled"] = read_texts(options, unlabelled, setting, after=sources["train"])
+        texts["unlabelled"] = read_texts(options, unlabelled, "task.data.unlabelled")
     for name, own in texts.items():
         require_alike(own, isinstance(texts["train"][0], tuple), f"task.data.{name}")
     cells = [cell for part in records.values() for cell in part.values.get("label", ())]
     multi_label = _is_multi_label(options, head, cells)
-    plain = {cell for cell in cells if isinstance(cell, str) and as_list(cell) is None}
-    found = next((mark for mark in _SEPARATORS if any(mark in cell for cell in plain)), None)
-    if found and not multi_label and options.multi_label is None:
-        message = "Labels such as %r count as one; if they are lists, set `multi_label: true`"
-        logger.warning(message, min(cell for cell in plain if found in cell))
-    names = {name: _names(part, options, multi_label, found) for name, part in records.items()}
+    renamed = _renamed(source for part in sources.values() for source in part)
+    sets = LabelSets(cells, [*known, *renamed], options.separator)
+    if multi_label or options.multi_label is None:
+        sets.report(multi_label)
+    names = {name: _names(part, options, multi_label, sets) for name, part in records.items()}
     return Examples(texts, names, multi_label)
 
 
@@ -61,46 +53,34 @@ def read_labelled(
     options: ClassificationOptions, source: Source, labels: Sequence[str], multi_label: bool
 ) -> tuple[list[Text], list[list[str]]]:
     """The texts of a new file, and the label names of each, for a model that has `labels`."""
-    records = read_records([source], _fields(options), setting="input", optional=["text_pair"])
+    records = _read(options, [source], "input")
     cells = records.values.get("label", ())
-    plain = {cell for cell in cells if isinstance(cell, str) and as_list(cell) is None}
-    marks = (mark for mark in _SEPARATORS if not any(mark in label for label in labels))
-    found = next((mark for mark in marks if any(mark in cell for cell in plain)), None)
-    return _texts(records), _names(records, options, multi_label, found)
-
-
-def _names(
-    records: Records, options: ClassificationOptions, multi_label: bool, separator: str | None
-) -> list[list[str]]:
-    """Each record's label names. `separator` is the one that was found, if none was set."""
-    rows = range(len(records))
-    if options.label_columns:
-        return [_flagged(records, at, options.label_columns) for at in rows]
-    if multi_label:
-        return [_listed(records, at, options.separator or separator) for at in rows]
-    return [[records.label(at, "label", label)] for at, label in enumerate(records.texts("label"))]
+    sets = LabelSets(cells, [*labels, *_renamed([source])], options.separator)
+    return _texts(records), _names(records, options, multi_label, sets)
 
 
 def read_texts(
-    options: ClassificationOptions,
-    sources: Sequence[Source],
-    setting: str,
-    after: Sequence[Source] = (),
+    options: ClassificationOptions, sources: Sequence[Source], setting: str
 ) -> list[Text]:
     """Texts without labels, from tables or from plain files with one on each line."""
     fields = _fields(options)
     for source in options.sources(())["train"]:  # Its names for the columns are accepted too.
-        for field in source.columns.keys() & {"text", "text_pair"}:
-            fields[field] = (str(source.columns[field]), *fields[field])
+        for field, column in source.columns.items():
+            if field in INPUT_FIELDS and isinstance(column, str):
+                fields[field] = (column, *fields[field])
     texts: list[Text] = []
     for source in sources:
-        lines = read_plain_lines(source, setting=setting, columns=fields["text"], after=after)
+        lines = read_plain_lines(source, setting=setting, columns=fields["text"])
         if lines is not None:
             texts += lines
         else:
-            optional = fields.keys() - {"text"}
             records = read_records(
-                [source], fields, setting=setting, optional=optional, after=after
+                [source],
+                fields,
+                setting=setting,
+                optional=fields.keys() - {"text"},
+                labelled=False,
+                gold=options.label_columns or ["label"],
             )
             texts += _texts(records)
     return texts
@@ -114,10 +94,35 @@ def require_alike(texts: Sequence[Text], pairs: bool, setting: str) -> None:
         )
 
 
+def _read(options: ClassificationOptions, sources: Sequence[Source], setting: str) -> Records:
+    fields, gold = _fields(options), options.label_columns or ["label"]
+    return read_records(sources, fields, setting=setting, optional=["text_pair"], gold=gold)
+
+
+def _renamed(sources: Iterable[Source]) -> list[str]:
+    """The labels that `label_map` and `label_names` spell."""
+    names: list[str] = []
+    for source in sources:
+        names += [*(source.label_map or {}), *(source.label_names or {}).values()]
+    return names
+
+
+def _names(
+    records: Records, options: ClassificationOptions, multi_label: bool, sets: LabelSets
+) -> list[list[str]]:
+    """Each record's label names."""
+    rows = range(len(records))
+    if options.label_columns:
+        return [_flagged(records, at, options.label_columns) for at in rows]
+    if multi_label:
+        return [sets.labels(records, at) for at in rows]
+    return [[records.label(at, "label", label)] for at, label in enumerate(records.texts("label"))]
+
+
 def _fields(options: ClassificationOptions) -> dict[str, Sequence[str]]:
     if options.label_columns is None:
         return dict(FIELDS)
-    inputs: Mapping[str, Sequence[str]] = {field: FIELDS[field] for field in ("text", "text_pair")}
+    inputs: Mapping[str, Sequence[str]] = {field: FIELDS[field] for field in INPUT_FIELDS}
     return {**inputs, **{name: [name] for name in options.label_columns}}
 
 
@@ -134,7 +139,7 @@ def _is_multi_label(options: ClassificationOptions, head: Any | None, cells: lis
         multi_label = (
             options.implies_multi_label
             or trained_for == "multi_label_classification"
-            or any(as_list(cell) is not None for cell in cells)
+            or any(listed(cell) is not None for cell in cells)
         )
     needed = f"{'multi' if multi_label else 'single'}_label_classification"
     if trained_for not in (None, needed):
@@ -143,25 +148,6 @@ def _is_multi_label(options: ClassificationOptions, head: Any | None, cells: lis
             "`keep_head: false` for a new head"
         )
     return multi_label
-
-
-def _listed(records: Records, at: int, separator: str | None) -> list[str]:
-    cell = records.values["label"][at]
-    items = as_list(cell)
-    if items is None and isinstance(cell, str):
-        items = cell.split(separator) if separator else [cell]
-    elif items is None:
-        items = [] if cell is None or cell != cell else [cell]
-    if not all(isinstance(item, str | int | float) for item in items):
-        raise records.error(at, f"expected a list of label names, found {cell!r:.80}")
-    numbers = [as_integer(item) for item in items]
-    if set(numbers) <= {0, 1} and len(set(numbers)) < len(numbers):
-        raise records.error(
-            at,
-            f"expected the labels that apply, found the flags {cell!r:.80}. List their names, or "
-            "give each label a column and set `label_columns`",
-        )
-    return [records.label(at, "label", item) for item in items if str(item).strip()]
 
 
 def _flagged(records: Records, at: int, columns: Sequence[str]) -> list[str]:

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, parents_of
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Source
+from tune_constraints.data import input_source
 from tune_constraints.models import model_inputs, pack_json, text_batch, text_head, unpack_json
 from tune_constraints.tasks._classification._metrics import has_collapsed, macro_f1, micro_f1
 from tune_constraints.tasks._classification._options import ClassificationOptions
 from tune_constraints.tasks._classification._reading import (
+    INPUT_FIELDS,
     read_examples,
     read_labelled,
     read_texts,
@@ -46,9 +47,10 @@ class Classification(NoCodeTask):
     def load(self, context: LoadContext) -> Data:
         options, head = self.options, self._trained_head
         hierarchies = read_hierarchies(options.rules)
-        texts, names, multi_label = read_examples(options, head)
+        fixed = fixed_names(options, head)
+        known = [*(fixed or ()), *(name for parents in hierarchies.values() for name in parents)]
+        texts, names, multi_label = read_examples(options, head, known)
         if options.add_ancestors:
-            fixed = fixed_names(options, head)
             allowed = None if fixed is None else set(fixed)
             names = _with_ancestors(names, list(hierarchies.values()), allowed)
         found = {split: {name for row in rows for name in row} for split, rows in names.items()}
@@ -116,7 +118,8 @@ class Classification(NoCodeTask):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """A table with the training data's text column, or a file with a text on each line."""
-        texts = read_texts(self.options, [Source.parse({"path": str(path)})], "input")
+        source = input_source(path, context, self.options.input_columns(INPUT_FIELDS))
+        texts = read_texts(self.options, [source], "input")
         require_alike(texts, info["pairs"], "input")
         shown = pack_json([(text if isinstance(text, str) else text[0])[:_SHOWN] for text in texts])
         split = Split({"row": np.arange(len(texts)), "text": shown})

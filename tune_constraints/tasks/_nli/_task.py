@@ -14,9 +14,10 @@ from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.data import (
     NLI_LABELS,
     Pairs,
-    Source,
     Triples,
     content_digest,
+    input_source,
+    keep_apart,
     read_pairs,
     read_triples,
     read_unlabelled,
@@ -32,6 +33,8 @@ from tune_constraints.tasks._nli._rules import AB, SLOT_NAMES, kinds, make_rules
 from tune_constraints.training import Data, Info, OutputNames, Split, Task
 
 logger = logging.getLogger(__name__)
+
+_PAIR_SPLITS = ("train", "validation", "test", "unlabelled")
 
 
 class NLI(Task):
@@ -125,7 +128,9 @@ class NLI(Task):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """Pairs in any table format. Labels are ignored."""
-        pairs = read_pairs([Source.parse({"path": str(path)})], setting="input", labelled=False)
+        trained = self.options.data.train[0].columns
+        columns = {field: column for field, column in trained.items() if field != "label"}
+        pairs = read_pairs([input_source(path, context, columns)], setting="input", labelled=False)
         return self._new_split(pairs, info, context, folder)
 
     def read_labelled(
@@ -166,18 +171,18 @@ class NLI(Task):
     def _read(self) -> dict[str, Pairs | Triples]:
         """The examples, under the names of `Data`'s splits."""
         data = self.options.data
-        examples: dict[str, Pairs | Triples] = {}
-        for name in ("train", "validation", "test"):
-            if (sources := getattr(data, name)) is not None:
-                examples[name] = read_pairs(sources, setting=f"task.data.{name}")
-        if data.unlabelled is not None:
-            examples["unlabelled"] = read_unlabelled(
-                data.unlabelled, setting="task.data.unlabelled", after=data.train
-            )
-        for name in ("validation", "test"):
-            if (sources := getattr(data, f"{name}_triples")) is not None:
-                setting = f"task.data.{name}_triples"
-                examples[f"unlabelled_{name}"] = read_triples(sources, setting=setting)
+        pairs = keep_apart({name: getattr(data, name) for name in _PAIR_SPLITS})
+        triples = {name: getattr(data, f"{name}_triples") for name in ("validation", "test")}
+        triples = keep_apart(triples | {"unlabelled": pairs.pop("unlabelled", None)})
+        examples: dict[str, Pairs | Triples] = {
+            name: read_pairs(sources, setting=f"task.data.{name}")
+            for name, sources in pairs.items()
+        }
+        if (unlabelled := triples.pop("unlabelled", None)) is not None:
+            examples["unlabelled"] = read_unlabelled(unlabelled, setting="task.data.unlabelled")
+        for name, sources in triples.items():
+            setting = f"task.data.{name}_triples"
+            examples[f"unlabelled_{name}"] = read_triples(sources, setting=setting)
         return examples
 
     def _split(self, name: str, examples: Pairs | Triples, texts: dict[Text, int]) -> Split:

@@ -61,9 +61,9 @@ def choose_labels(
     return Labels(names, index)
 
 
-def known_labels(names: list[str], rows: Iterable[Iterable[str]], path: Path) -> Labels:
+def known_labels(names: list[str], rows: Iterable[Iterable[str | None]], path: Path) -> Labels:
     """Match the names in the `rows` of a new file to the labels of a trained model."""
-    used = sorted({name for row in rows for name in row})
+    used = sorted({name for row in rows for name in row if name is not None})
     index = _index(names, used)
     if lacking := [name for name in used if name not in index]:
         raise InputError(
@@ -88,8 +88,8 @@ def _advice(has_head: bool, names: list[str], lacking: list[str]) -> str:
     if all(name.isdecimal() for name in lacking):
         return "Name the data's integer labels with `label_names`"
     if has_head:
-        return "Rename them in the data, or set `keep_head: false` for a new head"
-    return "Add them to it, or rename them in the data"
+        return "Rename them with `label_map`, or set `keep_head: false` for a new head"
+    return "Add them to it, or rename them with `label_map`"
 
 
 def _are_placeholders(names: list[str]) -> bool:

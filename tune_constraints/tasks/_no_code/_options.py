@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tune_constraints.core import ModelName, Settings
-from tune_constraints.data import Source, Sources
+from tune_constraints.data import Source, Sources, keep_apart
 
 _ENCODER_ONLY = ("layer", "pooling", "hidden", "dropout", "head")
 
 
 class Splits(Settings):
-    """`unlabelled` leaves out the rows that `train` samples."""
+    """Samples of one file share no row, and `unlabelled` leaves out those of `train`."""
 
     train: Sources
     validation: Sources
@@ -96,11 +96,19 @@ class NoCodeOptions(Settings):
             skipped = label_fields if name == "unlabelled" else ()
             columns = {field: at for field, at in self.columns.items() if field not in skipped}
             if sources is not None:
-                splits[name] = [
-                    source.model_copy(update={"columns": columns | source.columns})
-                    for source in sources
-                ]
-        return splits
+                splits[name] = [self._completed(source, columns) for source in sources]
+        return keep_apart(splits)
+
+    def input_columns(self, fields: Collection[str]) -> dict[str, str | int]:
+        """The columns in which the training data has these fields, where the sweep file says."""
+        given = self.columns | self.data.train[0].columns
+        return {field: column for field, column in given.items() if field in fields}
+
+    def _completed(self, source: Source, columns: dict[str, str | int]) -> Source:
+        update: dict[str, Any] = {"columns": columns | source.columns}
+        if "-1" in (self.labels or ()):
+            update["label_map"] = {"-1": "-1"} | (source.label_map or {})
+        return source.model_copy(update=update)
 
 
 def distinct(names: list[str] | None) -> list[str] | None:

@@ -38,14 +38,15 @@ def read_hierarchies(entries: Sequence[RuleEntry]) -> dict[int, Parents]:
         if entry.hierarchy is None:
             continue
         records = read_records(entry.hierarchy, _FIELDS, setting=f"task.rules.{at}.hierarchy")
-        rows = enumerate(zip(records.values["parent"], records.texts("child"), strict=True))
+        children = [records.label(row, "child", c) for row, c in enumerate(records.texts("child"))]
         edges = [
-            (records.label(row, "parent", parent), records.label(row, "child", child))
-            for row, (parent, child) in rows
+            (records.label(row, "parent", parent), children[row])
+            for row, parent in enumerate(records.values["parent"])
             if parent not in (None, "") and parent == parent  # A root's parent is empty, or NaN.
         ]
         with _naming(f"task.rules.{at}.hierarchy"):
-            hierarchies[at] = parents_of(edges)
+            parents = parents_of(edges)
+        hierarchies[at] = parents | {child: [] for child in children if child not in parents}
     return hierarchies
 
 
@@ -101,7 +102,8 @@ def _build(entry: RuleEntry, info: Info, edges: Any) -> Rule:
             "put the rule in quotes"
         )
     if text == "bio" and kind == "tagging":
-        return bio_rule(labels, name=entry.name or "bio", group=entry.group)
+        scheme = info.get("scheme", "iob2")
+        return bio_rule(labels, name=entry.name or "bio", group=entry.group, scheme=scheme)
     if text == "bio" and text not in labels:
         raise InputError("bio applies only to the task `tagging`")
     if text == "hierarchy" and text not in labels:

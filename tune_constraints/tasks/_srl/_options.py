@@ -9,7 +9,7 @@ from tune_constraints.data import Sources
 
 
 class SRLData(Settings):
-    """CoNLL-2012 files or folders. `unlabelled` leaves out the sentences that `train` samples."""
+    """CoNLL-2012 files or folders. Samples of one file share no sentence."""
 
     train: Sources
     validation: Sources

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch, Factorised, Output, Rule
 from tune_constraints.core import LoadContext
-from tune_constraints.data import SRL_TAGS, Frame, read_conll, source_like
+from tune_constraints.data import SRL_TAGS, Frame, input_source, keep_apart, read_conll, source_like
 from tune_constraints.models import (
     FrozenBackbone,
     content_digest,
@@ -43,15 +43,9 @@ class SRL(Task):
     gpu_tables = ("features",)
 
     def load(self, context: LoadContext) -> Data:
-        data = self.options.data
         sentences = {
-            name: read_conll(
-                sources,
-                setting=f"task.data.{name}",
-                after=data.train if name == "unlabelled" else (),
-            )
-            for name, sources in data
-            if sources is not None
+            name: read_conll(sources, setting=f"task.data.{name}")
+            for name, sources in keep_apart(dict(self.options.data)).items()
         }
         starts = table_starts(sentence for part in sentences.values() for sentence in part)
         splits: dict[str, Any] = {
@@ -117,8 +111,8 @@ class SRL(Task):
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        """CoNLL-2012, or JSON Lines with `words` and `predicate`."""
-        sentences = read_frames(path)
+        """CoNLL-2012, or a table with `words` and `predicate`."""
+        sentences = read_frames(input_source(path, context))
         starts = table_starts(sentences)
         shown = [{"words": w, "predicate": frame.predicate} for w, frame in frames_of(sentences)]
         arrays = frame_arrays(sentences, starts, labelled=False) | {"text": pack_json(shown)}

@@ -4,13 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
-from tune_constraints._files import numbered_lines, open_text
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
+from tune_constraints.data import Accepted, Source, decide_format, read_lines, read_records
 
 ALPHABET = "abz"
 B, END = ALPHABET.index("b"), len(ALPHABET)
@@ -60,45 +59,50 @@ def spell(tokens: Sequence[int]) -> str:
     return "".join(ALPHABET[token] for token in tokens if token not in (PADDING, END))
 
 
-def read_sources(path: Path) -> list[str]:
-    """One source a line: bare, or as JSON with the key `source`. A file may mix the two."""
-    return [source for _, source, _ in _read(path)]
+def read_sources(file: Source) -> list[str]:
+    """One source a line, bare or as JSON with the key `source`; or a table with that column."""
+    return [source for _, source, _ in _read(file)]
 
 
-def read_translations(path: Path) -> tuple[list[str], list[str]]:
+def read_translations(file: Source) -> tuple[list[str], list[str]]:
     """The sources, and each one's `target` if its line has one, or else its translation."""
     sources, targets = [], []
-    for number, source, target in _read(path):
+    for place, source, target in _read(file):
         if target is None:
             target = translate(source)
         if not isinstance(target, str) or not re.fullmatch(f"[{ALPHABET}]*", target):
-            raise InputError(
-                f"{path}, line {number}: expected a target of a, b and z, found {target!r:.60}"
-            )
+            raise InputError(f"{place}: expected a target of a, b and z, found {target!r:.60}")
         sources.append(source)
         targets.append(target)
     return sources, targets
 
 
-def _read(path: Path) -> list[tuple[int, str, object]]:
-    """The number, the source and any target of each line that is not blank."""
-    rows = []
-    with open_text(path) as text:
-        for number, line in numbered_lines(text, path):
-            source, target = line.strip(), None
-            if source.startswith("{"):
-                try:
-                    fields = json.loads(source)
-                except ValueError as error:
-                    raise InputError(f"{path}, line {number}: not JSON ({error})") from None
-                source, target = str(fields.get("source")), fields.get("target")
-            if re.fullmatch(f"([ab]z){{1,{MAX_INPUT_UNITS}}}", source):
-                rows.append((number, source, target))
-            elif line.strip():
-                raise InputError(
-                    f"{path}, line {number}: expected a source of 1 to {MAX_INPUT_UNITS} units az "
-                    f"or bz, such as azbzbz, found {source!r:.60}"
-                )
-    if not rows:
-        raise InputError(f"{path} has no inputs")
+def _read(file: Source) -> list[tuple[str, str, object]]:
+    """The place, the source and any target of each input."""
+    decision = decide_format(file, Accepted(text=True, inputs=["source"]), setting="input")
+    if decision.format in ("text", "json", "jsonl"):  # A file may mix bare lines with JSON.
+        decision.announce("input")
+        lines = read_lines(file, setting="input").items()
+        rows = [_parsed(f"{file.path}, line {number}", line) for number, line in lines]
+    else:
+        fields = {"source": ["source"], "target": ["target"]}
+        records = read_records([file], fields, setting="input", optional=["target"])
+        places = map(records.where, range(len(records)))
+        rows = list(zip(places, records.texts("source"), records.values["target"], strict=True))
+    for place, source, _ in rows:
+        if not re.fullmatch(f"([ab]z){{1,{MAX_INPUT_UNITS}}}", source):
+            raise InputError(
+                f"{place}: expected a source of 1 to {MAX_INPUT_UNITS} units az or bz, such as "
+                f"azbzbz, found {source!r:.60}"
+            )
     return rows
+
+
+def _parsed(place: str, line: str) -> tuple[str, str, object]:
+    if not line.startswith("{"):
+        return place, line, None
+    try:
+        fields = json.loads(line)
+    except ValueError as error:
+        raise InputError(f"{place}: not JSON ({error})") from None
+    return place, str(fields.get("source")), fields.get("target")

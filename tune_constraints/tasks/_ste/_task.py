@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import PADDING, Batch, Constraint, Output, Program
 from tune_constraints.core import LoadContext, Settings
+from tune_constraints.data import input_source
 from tune_constraints.tasks._ste._model import Seq2Seq, Translations
 from tune_constraints.tasks._ste._strings import (
     ALPHABET,
@@ -96,12 +97,12 @@ class STE(Task):
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        return Split(encode(read_sources(path), labelled=False)), {}
+        return Split(encode(read_sources(input_source(path, context)), labelled=False)), {}
 
     def read_labelled(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        sources, targets = read_translations(path)
+        sources, targets = read_translations(input_source(path, context))
         return Split(encode(sources, labelled=True, translations=targets)), {}
 
     def name_outputs(self, info: Info) -> OutputNames:

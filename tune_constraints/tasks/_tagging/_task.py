@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import field_validator
 from torch import Tensor, nn
 
-from tune_constraints.constraints import Batch, Output
-from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Source, read_sentences, read_tagged
+from tune_constraints.constraints import PADDING, Batch, Output, Scheme
+from tune_constraints.core import LoadContext
+from tune_constraints.data import input_source, read_sentences, read_tagged
 from tune_constraints.models import (
     SpanCounts,
     WordHead,
     are_bio,
+    content_digest,
     count_spans,
     describe_tags,
     gold_tags,
@@ -27,31 +27,25 @@ from tune_constraints.models import (
     word_output,
     word_ranges,
 )
-from tune_constraints.tasks._no_code._labels import choose_labels, known_labels
-from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
+from tune_constraints.tasks._no_code._labels import known_labels
 from tune_constraints.tasks._no_code._rules import check_early
 from tune_constraints.tasks._no_code._task import NoCodeTask
+from tune_constraints.tasks._tagging._options import TaggingOptions
+from tune_constraints.tasks._tagging._reading import read_examples
 from tune_constraints.training import Data, Info, Predictions, Split
 
-# A tagger has collapsed if it predicts under this share of the gold's number of I tags.
+# A tagger has collapsed if it predicts under this share of the gold's tags that continue a span.
 _FEWEST_INSIDE_TAGS = 0.1
-
-
-class TaggingOptions(NoCodeOptions):
-    """docs/no-code.md describes each option."""
-
-    head: Literal["mlp", "bilstm"] = "mlp"
-
-    @field_validator("rules")
-    @classmethod
-    def _no_hierarchy(cls, rules: list[RuleEntry]) -> list[RuleEntry]:
-        if any(entry.hierarchy for entry in rules):
-            raise ValueError("a hierarchy applies only to the task `classification`")
-        return rules
+_INSIDE = ("I-", "M-", "E-", "L-")
 
 
 class Tagging(NoCodeTask):
-    """Give each word of a sentence one tag."""
+    """Give each word of a sentence one tag.
+
+    `info` has `scheme` if the tags mark spans in any but IOB2, and `raw_text` if the training words
+    were split from raw text. Without `scheme`, `bio` is IOB2's rule whatever the tags, as it
+    was for the first release's exports.
+    """
 
     Options = TaggingOptions
     options: TaggingOptions
@@ -61,30 +55,27 @@ class Tagging(NoCodeTask):
     reads_words = True
 
     def load(self, context: LoadContext) -> Data:
-        sources = self.options.sources(["tags"])
-        words, tags = {}, {}
-        for name, part in sources.items():
-            if name == "unlabelled":
-                words[name] = read_sentences(
-                    part, setting="task.data.unlabelled", after=sources["train"]
-                )
-            else:
-                read = read_tagged(part, setting=f"task.data.{name}")
-                words[name], tags[name] = read.words, read.tags or []
-        found = {name: {tag for row in rows for tag in row} for name, rows in tags.items()}
-        labels = choose_labels(self.options, self._trained_head, found)
-        if len(labels.names) < 2:
-            raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
-        info = {"kind": "tagging", "labels": labels.names, "hierarchies": {}}
+        examples = read_examples(self.options, self._trained_head)
+        words, tags, labels = examples.words, examples.tags, examples.labels
+        scheme = examples.scheme
+        info: dict[str, Any] = {"kind": "tagging", "labels": labels.names, "hierarchies": {}}
+        if examples.raw_text:
+            info["raw_text"] = True
+        scored = {} if scheme in (None, "iob2") else {"scheme": scheme}
         lengths = (len(sentence) for part in words.values() for sentence in part)
-        check_early(self.constraints(info), lengths, len(labels.names))
+        check_early(self.constraints(info | scored), lengths, len(labels.names))
         splits, rows = {}, 0
         for name, own in words.items():
             splits[name] = word_ranges(own, rows)
             if name in tags:
                 splits[name]["y"] = gold_tags(tags[name], labels.index)
             rows += sum(map(len, own))
-        return self._data(splits, words, sum(map(len, words["train"])), info, context)
+        data = self._data(splits, words, sum(map(len, words["train"])), info, context)
+        # The scheme follows from the data, and so is no part of its digest unless it is overridden.
+        data.info |= scored
+        if examples.scheme_is_overridden:
+            data.digest = content_digest(data.digest, scheme)
+        return data
 
     def collate(self, rows: Batch, shared: Batch) -> Batch:
         return word_batch(rows, shared, recurrent=self.options.head == "bilstm")
@@ -95,11 +86,11 @@ class Tagging(NoCodeTask):
     def supervised_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return word_loss(self._word_logits(model, batch), batch)
 
-    def loss_denominator(self, batch: Batch) -> int:
-        return len(batch["cells"])
+    def loss_denominator(self, batch: Batch) -> Tensor:
+        return (batch["y"] != PADDING).sum()
 
     def performance(self, predictions: Predictions) -> float:
-        """Labelled span F1 in strict IOB2 for BIO tags, else accuracy."""
+        """Strict labelled span F1 if the tags mark spans, else accuracy."""
         spans = _spans(predictions)
         return super().performance(predictions) if spans is None else spans.f1
 
@@ -107,15 +98,15 @@ class Tagging(NoCodeTask):
         return {"token_accuracy": super().performance(predictions)}
 
     def tally_items(self, predictions: Predictions) -> Tensor | None:
-        tags = predictions.info["labels"]
-        return tally_spans(predictions.labels, predictions.gold, tags) if are_bio(tags) else None
+        tags, scheme = predictions.info["labels"], _scheme(predictions.info)
+        return tally_spans(predictions.labels, predictions.gold, tags, scheme) if scheme else None
 
     def collapsed(self, predictions: Predictions) -> bool:
-        """With BIO tags: too few spans, or too few I tags, without which `bio` never applies."""
+        """With spans: too few of them, or too few long ones, without which `bio` never applies."""
         spans = _spans(predictions)
         if spans is None:
             return super().collapsed(predictions)
-        inside = torch.tensor([tag.startswith("I-") for tag in predictions.info["labels"]])
+        inside = torch.tensor([tag.startswith(_INSIDE) for tag in predictions.info["labels"]])
         predicted, gold = (int(inside[labels].sum()) for labels in predictions.paired())
         return spans.collapsed or predicted < _FEWEST_INSIDE_TAGS * gold
 
@@ -123,16 +114,10 @@ class Tagging(NoCodeTask):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """A plain file with a sentence on each line, a table or a CoNLL file."""
-        source = Source.parse({"path": str(path)})
-        try:
-            sentences = read_sentences([source], setting="input")
-        except InputError:
-            # The words may be in a column that the sweep file had to name.
-            column = self.options.sources(())["train"][0].columns.get("words")
-            if column is None:
-                raise
-            named = source.model_copy(update={"columns": {"words": column}})
-            sentences = read_sentences([named], setting="input")
+        source = input_source(path, context, self.options.input_columns(["words", "sentence_id"]))
+        sentences = read_sentences(
+            [source], setting="input", tags=info["labels"], raw_text=info.get("raw_text", False)
+        )
         split = Split(word_ranges(sentences) | {"text": pack_json(sentences)})
         return split, self._table(sentences, info, context, folder)
 
@@ -147,7 +132,7 @@ class Tagging(NoCodeTask):
         return split, self._table(read.words, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        return describe_tags(labels, unpack_json(arrays["text"]), info["labels"])
+        return describe_tags(labels, unpack_json(arrays["text"]), info["labels"], _scheme(info))
 
     def _word_logits(self, model: nn.Module, batch: Batch) -> Tensor:
         """[W, tags] for the real words. A fine-tuned model tags each word's first token."""
@@ -167,6 +152,10 @@ class Tagging(NoCodeTask):
         )
 
 
+def _scheme(info: Info) -> Scheme | None:
+    return info.get("scheme", "iob2" if are_bio(info["labels"]) else None)
+
+
 def _spans(predictions: Predictions) -> SpanCounts | None:
-    tags = predictions.info["labels"]
-    return count_spans(predictions.labels, predictions.gold, tags) if are_bio(tags) else None
+    tags, scheme = predictions.info["labels"], _scheme(predictions.info)
+    return count_spans(predictions.labels, predictions.gold, tags, scheme) if scheme else None

@@ -1,0 +1,230 @@
+"""Tagged sentences from a table: a sentence to a row, a word to a row, or spans of characters."""
+
+import logging
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tune_constraints.core import InputError
+from tune_constraints.data._cells import printed_list
+from tune_constraints.data._characters import as_spans, convert_spans, split_raw_text
+from tune_constraints.data._format import Decision
+from tune_constraints.data._notes import note_table
+from tune_constraints.data._rows import is_empty, read_rows
+from tune_constraints.data._source import INPUT, Source
+from tune_constraints.data._tagged_sentence import BLANK_WORD, TaggedSentence, Unread, named_tags
+
+logger = logging.getLogger(__name__)
+
+FIELDS = {
+    "words": ("words", "tokens", "word", "token", "sentence", "text"),
+    "tags": ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "entities", "spans"),
+    "sentence_id": ("sentence_id", "sent_id", "sentence_idx", "sentence #", "sentence"),
+}
+# Prodigy exports `tokens` beside the text that its spans count the characters of.
+_RAW_TEXT = {"text": ("text",)}
+_NAMES_OF_SENTENCES = ("sentence", "text")
+
+
+class TaggedTable:
+    """One table's sentences, in whichever layout its cells show.
+
+    Args:
+        split: Gives the words of a sentence that a cell has as text. By default, text is split at
+            spaces, and that of character spans as raw text.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        decision: Decision,
+        setting: str,
+        labelled: bool,
+        split: Callable[[str], list[str]] | None = None,
+    ) -> None:
+        optional = {"sentence_id", "text"} | (set() if labelled else {"tags"})
+        self._file, self._rows = read_rows(source, decision, FIELDS | _RAW_TEXT, optional, setting)
+        self._setting, self._labelled, self._split = setting, labelled, split or str.split
+        self._filled = [
+            at
+            for at, row in enumerate(self._rows)
+            if not (is_empty(row["words"]) and is_empty(row["tags"]))
+        ]
+        columns = self._file.columns
+        self._has_ids = columns.get("sentence_id", columns["words"]) != columns["words"]
+        self._has_spans = split is None and self._holds_spans()
+        self._runs = None if self._has_spans else self._runs_of_words()
+
+    @property
+    def first_rows(self) -> list[int]:
+        """The index of the row at which each sentence starts."""
+        return self._filled if self._runs is None else [run[0] for run in self._runs]
+
+    def sentences(self) -> list[Unread]:
+        if self._runs is not None:
+            return [partial(self._of_word_rows, run) for run in self._runs]
+        read = self._of_spans if self._has_spans else self._of_row
+        return [partial(read, at) for at in self._filled]
+
+    def announce(self) -> None:
+        """Say which layout it has, and what was skipped."""
+        setting, table = self._setting, self._file.places
+        empty = sorted(set(range(len(self._rows))).difference(self._filled))
+        are_breaks = self._runs is not None and not self._has_ids
+        note_table(setting, table, [] if are_breaks else empty, blank=self._runs is None)
+        if self._has_spans and self._labelled:
+            logger.info("%s: %s: its spans of characters become IOB2 tags", setting, table.name)
+        if self._runs is None:
+            return
+        parted_by = repr(self._file.columns["sentence_id"]) if self._has_ids else "blank rows"
+        message = "%s: %s: has a word in each row, and %d sentences according to %s"
+        logger.info(message, setting, table.name, len(self._runs), parted_by)
+        ids = {_identifier(self._rows[run[0]]["sentence_id"]) for run in self._runs}
+        if self._has_ids and len(ids) < len(self._runs):
+            message = "%s: %s: %d sentences have the id of an earlier one, and are kept apart"
+            logger.warning(message, setting, table.name, len(self._runs) - len(ids))
+
+    def _cells(self, field: str) -> list[Any]:
+        return [self._rows[at][field] for at in self._filled]
+
+    def _holds_spans(self) -> bool:
+        """Whether some row lists spans, or every row lists none beside a raw text."""
+        cells = self._cells("tags")
+        if any(map(as_spans, cells)):
+            return True
+        lists_none = bool(cells) and all(cell in ([], "[]") for cell in cells)
+        return lists_none and all(isinstance(cell, str) for cell in self._cells("text"))
+
+    def _runs_of_words(self) -> list[list[int]] | None:
+        """The rows of each sentence, if each row has one word; None if each has a sentence."""
+        has_tags = "tags" in self._file.columns
+        words, tags = self._cells("words"), self._cells("tags")
+        if any(map(_is_list, words)) or any(_is_list(tag) or _has_spaces(tag) for tag in tags):
+            return None
+        if 2 * sum(map(_has_spaces, words)) >= len(words):
+            return None
+        column = self._file.columns["words"]
+        may_be_sentences = not has_tags and column.casefold() in _NAMES_OF_SENTENCES
+        if may_be_sentences and not self._has_ids:
+            return None
+        runs = self._runs_by_id() if self._has_ids else self._runs_between_blank_rows()
+        if len(runs) < len(words) and (self._has_ids or len(runs) > 1):
+            return runs
+        if self._has_ids or len(words) == 1 or any(map(_has_spaces, words)):
+            return None
+        setting = "" if self._setting == INPUT else " (`columns: {sentence_id: NAME}` names yours)"
+        raise InputError(
+            f"{self._file.places.name}: has one word in each row of {column!r}, and nothing shows "
+            f"where a sentence ends. Add a column `sentence_id`{setting}, or a blank row after "
+            "each sentence. If each word is a sentence, give each its own id"
+        )
+
+    def _runs_by_id(self) -> list[list[int]]:
+        """An empty id continues the sentence above, as merged cells and some corpora have it."""
+        runs: list[list[int]] = []
+        current = None
+        for at in self._word_rows():
+            identifier = _identifier(self._rows[at]["sentence_id"])
+            if not runs or identifier not in (None, current):
+                runs.append([])
+                current = identifier
+            runs[-1].append(at)
+        return runs
+
+    def _runs_between_blank_rows(self) -> list[list[int]]:
+        table = self._file.places
+        breaks = sorted([*table.skipped.blank, *table.skipped.headers])
+        runs: dict[tuple[int, int], list[int]] = {}
+        for count, at in enumerate(self._word_rows()):
+            runs.setdefault((bisect(breaks, table.numbers[at]), at - count), []).append(at)
+        return list(runs.values())
+
+    def _word_rows(self) -> list[int]:
+        return [at for at in self._filled if self._rows[at]["words"] != "-DOCSTART-"]
+
+    def _of_word_rows(self, run: Sequence[int]) -> TaggedSentence:
+        rows = [self._rows[at] for at in run]
+        words = [BLANK_WORD if is_empty(r["words"]) else str(r["words"]).strip() for r in rows]
+        if not self._labelled:
+            return TaggedSentence(words, [])
+        for at, row in zip(run, rows, strict=True):
+            if is_empty(row["tags"]):
+                raise self._error(at, "the tag is empty; write O, or -1 if it has no gold tag")
+        return TaggedSentence(words, self._named(run[0], [row["tags"] for row in rows]))
+
+    def _of_row(self, at: int) -> TaggedSentence:
+        words = self._items(at, "words")
+        if not self._labelled:
+            return TaggedSentence(words, [])
+        tags = self._named(at, self._items(at, "tags"))
+        if tags == [None]:
+            tags *= len(words)
+        if len(tags) != len(words):
+            raise self._error(at, f"has {len(words)} words and {len(tags)} tags")
+        return TaggedSentence(words, tags)
+
+    def _of_spans(self, at: int) -> TaggedSentence:
+        row = self._rows[at]
+        text = row["text"] if as_spans(row["words"]) else row["words"]
+        if not isinstance(text, str) or not text.strip() or _is_list(text):
+            raise self._error(
+                at,
+                f"expected the text whose characters the spans count, found {text!r:.60}. If "
+                "another column has it, set `columns: {words: NAME}`. Spans that count words must "
+                "be written as tags",
+            )
+        if not self._labelled:
+            return TaggedSentence(split_raw_text(text), [], from_characters=True)
+        cell, spelling = row["tags"], self._file.spellings["tags"]
+        spans = as_spans(cell) or []
+        if not spans and spelling.lacks_gold(cell):
+            words = split_raw_text(text)
+            return TaggedSentence(words, [None] * len(words), from_characters=True)
+        if not spans and not is_empty(cell) and cell not in ([], "[]"):
+            raise self._error(
+                at, f"expected character spans, as other rows have, found {cell!r:.80}"
+            )
+        try:
+            words, tags, cut, dropped = convert_spans(text, spans, spelling.label)
+        except InputError as error:
+            raise self._error(at, str(error)) from None
+        return TaggedSentence(words, list(tags), True, cut, dropped)
+
+    def _items(self, at: int, field: str) -> list[str]:
+        cell = self._rows[at][field]
+        if field == "words" and as_spans(cell) and isinstance(self._rows[at]["text"], str):
+            cell = self._rows[at]["text"]
+        if isinstance(cell, str | int):
+            items = printed_list(str(cell).strip())
+            split = self._split if field == "words" else str.split
+            cell = split(str(cell)) if items is None else items
+        is_list = isinstance(cell, list) and all(isinstance(i, str | int | float) for i in cell)
+        if not cell or not is_list:
+            expected = f"expected the {field} as a list or separated by spaces"
+            raise self._error(at, f"{expected}, found {cell!r:.80}")
+        return [str(item) for item in cell]
+
+    def _named(self, at: int, cells: Sequence[Any]) -> list[str | None]:
+        try:
+            return named_tags(cells, self._file.spellings["tags"])
+        except InputError as error:
+            raise self._error(at, str(error)) from None
+
+    def _error(self, at: int, message: str) -> InputError:
+        return InputError(f"{self._file.places.where(at)}: {message}")
+
+
+def _is_list(cell: Any) -> bool:
+    """A word such as [1] or [] is no list of words."""
+    if isinstance(cell, str):
+        return cell.strip().startswith(("['", '["')) and printed_list(cell.strip()) is not None
+    return isinstance(cell, list)
+
+
+def _has_spaces(cell: Any) -> bool:
+    return isinstance(cell, str) and " " in cell.strip()
+
+
+def _identifier(cell: Any) -> str | None:
+    return None if is_empty(cell) else str(cell).strip()

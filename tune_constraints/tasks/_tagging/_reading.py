@@ -1,0 +1,126 @@
+"""Every split's sentences and tags, the model's tags, and the scheme in which they mark spans."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from tune_constraints.constraints import Scheme, scheme_of
+from tune_constraints.core import InputError
+from tune_constraints.data import read_sentences, read_tagged
+from tune_constraints.tasks._no_code._labels import Labels, choose_labels
+from tune_constraints.tasks._tagging._options import TaggingOptions
+
+logger = logging.getLogger(__name__)
+
+Tags = Sequence[Sequence[str | None]]
+
+
+class Examples(NamedTuple):
+    """What was read.
+
+    Attributes:
+        words: Each split's sentences.
+        tags: Those of the labelled splits, with None for a word that has no gold tag.
+        scheme: None if the tags mark no spans.
+        scheme_is_overridden: Whether the option `scheme` differs from what the data shows.
+        raw_text: Whether the training words were split from raw text.
+    """
+
+    words: dict[str, list[list[str]]]
+    tags: dict[str, Tags]
+    labels: Labels
+    scheme: Scheme | None
+    scheme_is_overridden: bool
+    raw_text: bool
+
+
+def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
+    """Read every split. `head` is the configuration of a model whose trained head is kept."""
+    sources = options.sources(["tags"])
+    unlabelled = sources.pop("unlabelled", None)
+    read = {name: read_tagged(part, setting=f"task.data.{name}") for name, part in sources.items()}
+    words = {name: part.words for name, part in read.items()}
+    tags: dict[str, Tags] = {name: part.tags or [] for name, part in read.items()}
+    found = {name: {t for row in rows for t in row if t is not None} for name, rows in tags.items()}
+    labels = choose_labels(options, head, found)
+    if len(labels.names) < 2:
+        raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
+    scheme = _choose_scheme(options.scheme, labels, tags)
+    has_bio = any((entry.rule or "").strip().lower() == "bio" for entry in options.rules)
+    if scheme == "iob1" and has_bio and not any(tag.startswith("B-") for tag in labels.names):
+        # B- is rare in IOB1, and it is all that `bio` speaks of.
+        found["train"] |= {f"B-{tag[2:]}" for tag in labels.names if tag.startswith("I-")}
+        if head is None and options.labels is None:
+            labels = choose_labels(options, head, found)
+    raw_text = read["train"].raw_text
+    if unlabelled is not None:
+        words["unlabelled"] = read_sentences(
+            unlabelled, setting="task.data.unlabelled", tags=labels.index, raw_text=raw_text
+        )
+    is_overridden = scheme in ("iob1", "iob2") and _leanings(tags, labels).keys() - {scheme}
+    return Examples(words, tags, labels, scheme, bool(is_overridden), raw_text)
+
+
+def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme | None:
+    """The names of the tags tell the scheme, but only the gold tells IOB1 from IOB2."""
+    by_name = scheme_of(labels.names)
+    has_ends = by_name in ("bioes", "bilou")
+    if given is not None and (by_name is None or has_ends) and given != by_name:
+        shown = "mark no spans" if by_name is None else f"are those of {by_name}"
+        raise InputError(f"task.scheme: is {given}, but the tags {labels.names[:8]} {shown}")
+    if given in ("bioes", "bilou") and not has_ends:
+        raise InputError(f"task.scheme: is {given}, but no tag in {labels.names[:8]} ends a span")
+    if by_name is None:
+        return None
+    scheme = by_name if has_ends else _iob1_or_iob2(given, labels, tags)
+    logger.info("task.data: the tags are %s, and are scored by spans", scheme.upper())
+    return scheme
+
+
+def _iob1_or_iob2(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme:
+    leaning = _leanings(tags, labels)
+    if given is None and len(leaning) > 1:
+        raise InputError(
+            f"task.data: most spans of {leaning['iob1']} start with I-, as in IOB1, and most of "
+            f"{leaning['iob2']} with B-, as in IOB2. Convert one of them, or set `scheme`"
+        )
+    scheme = given or next(iter(leaning), scheme_of(labels.names) or "iob2")
+    wrong = "B-" if scheme == "iob1" else "I-"
+    for split, rows in tags.items():
+        counts = _openings(rows, labels)
+        if counts[wrong]:
+            logger.warning(
+                "task.data.%s: %d of %d spans start with %s, which is ill formed in %s, so they "
+                "are not scored as written. `scheme` sets the scheme",
+                split,
+                counts[wrong],
+                counts.total(),
+                wrong,
+                scheme.upper(),
+            )
+    return scheme
+
+
+def _leanings(tags: Mapping[str, Tags], labels: Labels) -> dict[Scheme, str]:
+    """For IOB1 and for IOB2, a split in which most spans start as that scheme has it, if any."""
+    leanings: dict[Scheme, str] = {}
+    for split, rows in tags.items():
+        counts = _openings(rows, labels)
+        if counts["I-"] != counts["B-"]:
+            leanings.setdefault("iob1" if counts["I-"] > counts["B-"] else "iob2", split)
+    return leanings
+
+
+def _openings(rows: Tags, labels: Labels) -> Counter[str]:
+    """How often B- and I- follow anything but their own type."""
+    counts = Counter[str]()
+    for row in rows:
+        names = [None if tag is None else labels.names[labels.index[tag]] for tag in row]
+        for before, tag in pairwise(["O", *names]):
+            if before is None or tag is None or tag[:2] not in ("B-", "I-"):
+                continue
+            if before[2:] != tag[2:]:
+                counts[tag[:2]] += 1
+    return counts
