@@ -14,11 +14,8 @@ from typing import Any
 
 from tune_constraints._files import lasting_scratch_folder
 from tune_constraints._planning._installed_code import package_sources
-from tune_constraints._planning.notebook._module import (
-    lend_variables,
-    module_text,
-    refuse_later_changes,
-)
+from tune_constraints._planning.notebook._drift import refuse_drift
+from tune_constraints._planning.notebook._module import lend_variables, module_text
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, SweepError
 
@@ -109,7 +106,7 @@ class UserCode:
             path = self.base / file if self._flat else self._write_notebook(name, parent, setting)
             self._modules[file] = module = self._execute(path, f"__main__:{name}", setting)
             if not self._flat:
-                refuse_later_changes(module)
+                refuse_drift(module)
             self._not_lent += lend_variables(module)
         return file
 

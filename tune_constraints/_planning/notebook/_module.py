@@ -7,7 +7,6 @@ is resumed, sent to workers and exported just as a file's is.
 import ast
 import builtins
 from types import ModuleType
-from typing import Any
 
 from tune_constraints._planning.notebook._source import Definition, Notebook
 from tune_constraints._planning.notebook._uses import (
@@ -36,29 +35,6 @@ def lend_variables(module: ModuleType) -> list[str]:
     names = getattr(module, _LEFT_OUT, [])
     vars(module).update({name: variables[name] for name in names if name in variables})
     return [name for name in names if name not in variables]
-
-
-def refuse_later_changes(module: ModuleType) -> None:
-    """Refuse a class that is no longer what its `class` statement makes."""
-    notebook = Notebook()
-    for name, copied in vars(module).items():
-        if not isinstance(copied, type) or copied.__module__ != module.__name__:
-            continue
-        for key, value in vars(notebook.variables.get(name, copied)).items():
-            other = vars(copied).get(key, notebook)
-            if notebook.function_in(value):
-                same = type(value) is type(other) and _title(value) == _title(other)
-            else:
-                same = key.startswith("__") or literal(value) in (None, literal(other))
-            if not same:
-                raise InputError(
-                    f"{name}.{key} is no longer what the statement `class {name}` makes it, and "
-                    "workers get that statement. Put the change there, and run it again."
-                )
-
-
-def _title(function: Any) -> str | None:
-    return getattr(function, "__qualname__", None)
 
 
 class _Writer:

@@ -28,15 +28,9 @@ class Notebook:
         return value.__module__ == "__main__" and getattr(value, "__qualname__", None) == name
 
     def function_in(self, value: object) -> FunctionType | None:
-        """The notebook's function that `value` is or wraps, as a decorator or a property does."""
-        if isinstance(value, property):
-            value = value.fget
-        elif isinstance(value, cached_property):
-            value = value.func
-        while (inner := inspect.getattr_static(value, "__wrapped__", None)) is not None:
-            value = getattr(value, "__wrapped__", inner)
-        is_ours = isinstance(value, FunctionType) and value.__globals__ is self.variables
-        return value if is_ours else None  # type: ignore[return-value]
+        """The function that `value` is or wraps, if it is the notebook's own."""
+        function = unwrapped(value)
+        return function if function and function.__globals__ is self.variables else None
 
     def definition(self, name: str) -> Definition | None:
         """The statement that made a name which it `defines`; None if its text was not kept."""
@@ -86,6 +80,18 @@ class Notebook:
             for alias in node.names
         ]
         return sorted(found, key=lambda pair: pair[0])  # Whatever order the cells ran in.
+
+
+def unwrapped(value: object) -> FunctionType | None:
+    """The function that `value` is or wraps, as a decorator or a property does."""
+    if isinstance(value, property):
+        value = value.fget
+    elif isinstance(value, cached_property):
+        value = value.func
+    # A plain `getattr` would trouble objects that make up attributes.
+    while inspect.getattr_static(value, "__wrapped__", None) is not None:
+        value = value.__wrapped__  # type: ignore[attr-defined]
+    return value if isinstance(value, FunctionType) else None
 
 
 def _definitions(cell: str, name: str) -> list[Definition]:
