@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tune_constraints._planning._names import check_names
-from tune_constraints._planning._recipe import Recipe, task_class, task_options
+from tune_constraints._planning._recipe import Recipe, new_task, task_class, task_options
 from tune_constraints._planning._space import Space, SpaceReader
 from tune_constraints._planning._untrained import MeasureUntrained
 from tune_constraints._planning._user_code import UserCode, user_errors
@@ -53,9 +53,7 @@ class Plan:
         cls = task_class(file.spec.task["name"], self.code)
         options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
         with user_errors(f"the task {self.label} could not be created"):
-            self.task = cls(options)
-        if file.spec.objective.metric is not None:
-            self.task.objective_metric = file.spec.objective.metric
+            self.task = new_task(cls, options, file.spec.objective)
         resolved: dict[str, Any] = {
             "task": {"name": file.spec.task["name"], **options.model_dump(mode="json")}
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from tune_constraints._records import AXES, Cell, digest
 from tune_constraints._spec import SweepSpec
 from tune_constraints._wording import unknown
 from tune_constraints.algorithms import Algorithm, built_in_values
-from tune_constraints.core import InputError, Settings, TrainOptions
+from tune_constraints.core import InputError, Objective, Settings, TrainOptions
 from tune_constraints.tasks import BUILT_IN_TASKS, built_in_task
 from tune_constraints.training import Data, Task, Trainer
 
@@ -28,6 +29,14 @@ def task_class(reference: str, code: UserCode) -> type[Task]:
     if not (isinstance(cls.Options, type) and issubclass(cls.Options, Settings)):
         raise InputError(f"{reference}: Options must subclass tune_constraints.core.Settings")
     return cls
+
+
+def new_task(cls: type[Task], options: Settings, objective: Objective) -> Task:
+    """A task whose performance is the objective's metric."""
+    task = cls(options)
+    if objective.metric is not None:
+        task.objective_metric = objective.metric
+    return task
 
 
 def task_options(block: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,11 +66,17 @@ class Recipe:
         """The text of the installed modules behind the classes that have been loaded."""
         return self._code.installed
 
+    @property
+    def modules(self) -> list[ModuleType]:
+        """The modules of the user's files that have been imported."""
+        return self._code.modules
+
     def task(self, params: Mapping[str, Any]) -> Task:
         """The task, with its model options as the configuration sets them."""
         cls = task_class(self.spec.task["name"], self._code)
         chosen = {key: params[key] for key in cls.model_options if key in params}
-        return cls(cls.Options.parse(task_options(self.spec.task) | chosen, "task"))
+        options = cls.Options.parse(task_options(self.spec.task) | chosen, "task")
+        return new_task(cls, options, self.spec.objective)
 
     def train_options(self, params: Mapping[str, Any]) -> TrainOptions:
         chosen = {key: params[key] for key in TRAINER_KEYS if key in params}

@@ -1,7 +1,11 @@
 """Presenting tables, for the report and the commands: text formats, files and narrow views."""
 
 from tune_constraints._presentation._files import to_parquet, write_file
-from tune_constraints._presentation._labels import setting_text, settings_that_differ
+from tune_constraints._presentation._labels import (
+    performance_column,
+    setting_text,
+    settings_that_differ,
+)
 from tune_constraints._presentation._text import (
     cells_of,
     latex_table,
@@ -46,6 +50,7 @@ __all__ = [
     "markdown_text",
     "next_steps",
     "one_line",
+    "performance_column",
     "plain_notes",
     "ranges_view",
     "setting_text",

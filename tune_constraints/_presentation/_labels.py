@@ -21,6 +21,12 @@ def setting_text(value: Any, digits: int = 6) -> str:
     return str(value)
 
 
+def performance_column(table: pd.DataFrame) -> str:
+    """The metric that stands for the performance in all the rows, or else `performance`."""
+    metrics = table["objective_metric"].unique() if "objective_metric" in table else ()
+    return metrics[0] if len(metrics) == 1 and metrics[0] in table else "performance"
+
+
 def settings_that_differ(configurations: Sequence[Params]) -> list[str]:
     """For each configuration, the settings that tell it from the others: `weight=2, lr=0.003`."""
     table = pd.DataFrame(configurations).reindex(

@@ -5,6 +5,7 @@ from typing import Any
 from ray import tune
 
 from tune_constraints._planning import Recipe
+from tune_constraints._ray._by_value import send_classes_by_value
 from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._trainable import TrialActor
 from tune_constraints._records import Report
@@ -18,6 +19,7 @@ def stock_trainable(
 ) -> type[tune.Trainable]:
     """A Trainable that asks for the sweep's resources, and keeps final weights in `store`."""
     resources = recipe.spec.resources
+    send_classes_by_value(recipe)
     trainable = tune.with_parameters(
         _StockTrialActor, recipe=recipe, data=data, store=store, space=space, cpus=resources.cpus
     )

@@ -145,12 +145,15 @@ class Display(Observer):
 
     def _leaders_table(self) -> Table:
         keys = [escape(key) for key in next(iter(self._leaders)).values]
-        table = Table("Leaders", *keys, "cell", "score", "performance", "violation", box=None)
+        shown = {sweep.plan.spec.objective.shown_as for sweep in self._leaders}
+        metric = shown.pop() if len(shown) == 1 else "performance"
+        table = Table("Leaders", *keys, "cell", "score", escape(metric), "violation", box=None)
         for sweep, leaders in self._leaders.items():
             values = [Text(printable(value_text(value))) for value in sweep.values.values()]
             for record in leaders:
                 last = Measured.of(record.validation)
-                figures = _score(sweep, record), last.performance, last.violation
+                performance = record.validation.get(metric, last.performance)
+                figures = _score(sweep, record), performance, last.violation
                 cells = [Text(str(record.cell)), *(Text(f"{figure:.4f}") for figure in figures)]
                 table.add_row(sweep.name_of(record), *values, *cells)
         return table

@@ -37,6 +37,11 @@ class Objective(Settings):
     def _spell_the_default_one_way(cls, metric: str | None) -> str | None:
         return None if metric == "performance" else metric
 
+    @property
+    def shown_as(self) -> str:
+        """The column of the results that has the performance in its own units."""
+        return self.metric or "performance"
+
     def at_beta(self, beta: float) -> "Objective":
         """H-beta at `beta` with no limit on violation, at this objective's confidence."""
         check_beta(beta)
@@ -74,7 +79,7 @@ class Objective(Settings):
             of_metric = f" of {self.metric}" if self.metric else ""
             return f"H-beta{of_metric} at beta = {self.beta:g}"
         rate = f"the {self.confidence:.0%} bound on violation" if self.use_bound else "violation"
-        return f"{self.metric or 'performance'} with {rate} at most {self.max_violation:g}"
+        return f"{self.shown_as} with {rate} at most {self.max_violation:g}"
 
     def _rate(self, violation: Any, items: Any) -> Any:
         bounded = self.use_bound and items is not None

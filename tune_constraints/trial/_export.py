@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import shutil
 from collections.abc import Mapping
@@ -58,6 +59,8 @@ def export_model(
     record, objective = choose_trial(folder, trial, beta)
     measured = manifest.provenance_of(record)
     spec = {"task": _task_block(manifest, measured), "train": measured.spec["train"]}
+    judged_by = manifest.objective.model_copy(update={"metric": measured.objective.metric})
+    spec["objective"] = judged_by.model_dump()
     recipe = Recipe(SweepSpec.parse(spec), measured.code)
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
@@ -158,12 +161,13 @@ def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRec
 def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
     metrics = Measured.of(record.validation)
     logger.info(
-        "Exported trial %s (%s) to %s. Validation performance %.4f, violation %.4f (at most %.4f "
+        "Exported trial %s (%s) to %s. Validation %s %.4f, violation %.4f (at most %.4f "
         "with %.0f%% confidence).",
         record.trial,
         record.cell,
         out,
-        metrics.performance,
+        objective.shown_as,
+        record.validation.get(objective.shown_as, math.nan),
         metrics.violation,
         objective.violation_bound(metrics.violation, metrics.items),
         100 * objective.confidence,

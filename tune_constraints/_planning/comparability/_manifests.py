@@ -39,6 +39,8 @@ def comparable_settings(plan: Plan) -> dict[str, Any]:
     train = plan.spec.train.comparable()
     del train["eval_batch_size"], train["accumulate"]
     settings = {"task": {"name": plan.label, **plan.task.options.comparable()}, "train": train}
+    if plan.spec.objective.metric:  # Unlike beta, it changes what a trial records.
+        settings["objective"] = {"metric": plan.spec.objective.metric}
     return {
         **dict(_flatten(settings, "")),
         "search.seed": plan.spec.search.seed,

@@ -4,6 +4,8 @@ import math
 
 import pandas as pd
 
+from tune_constraints._presentation._labels import performance_column
+
 
 def beta_span(low: float, high: float) -> str:
     """A range of beta in words. `high` may be infinite."""
@@ -12,13 +14,16 @@ def beta_span(low: float, high: float) -> str:
 
 def tradeoff_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """A titled table for each task, whose rows are named by their settings."""
-    names = ["beta_from", "beta_to", "cell", "trial", "confirmed", "performance", "violation"]
-    shown = [name for name in (*names, "settings") if name in table]
-    return [(str(task), rows[shown]) for task, rows in table.groupby("task", sort=False)]
+    views = []
+    for task, rows in table.groupby("task", sort=False):
+        names = ["beta_from", "beta_to", "cell", "trial", "confirmed", performance_column(rows)]
+        views.append((str(task), rows.filter([*names, "violation", "settings"])))
+    return views
 
 
 def ranges_view(table: pd.DataFrame) -> pd.DataFrame:
     """Each range in words, beside its winner."""
     ends = table[["beta_from", "beta_to"]].to_numpy()
     spans = [beta_span(low, high) for low, high in ends]
-    return table.assign(beta=spans)[["beta", "cell", "trial", "performance", "violation"]]
+    names = ["beta", "cell", "trial", performance_column(table), "violation"]
+    return table.assign(beta=spans)[names]

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from tune_constraints._presentation._labels import setting_text
+from tune_constraints._presentation._labels import performance_column, setting_text
 from tune_constraints._records import COMMON_SETTINGS, CONDITION_COLUMNS, SETTING_COLUMNS
 
 
@@ -16,7 +16,7 @@ def trials_view(results: pd.DataFrame) -> pd.DataFrame:
         for name in ("sweep", "task", "stage", "seed", *settings, "collapsed")
         if name in COMMON_SETTINGS or results[name].nunique() > 1
     ]
-    figures = ["performance", "violation", "h_beta"]
+    figures = [performance_column(results), "violation", "h_beta"]
     if results["objective_max_violation"].notna().any():
         figures.append("score")
     ablated = json.loads(results.attrs[CONDITION_COLUMNS])

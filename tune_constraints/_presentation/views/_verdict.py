@@ -14,7 +14,6 @@ from tune_constraints._presentation.views._intervals import interval
 from tune_constraints._records import BASELINE, CELL, Params
 from tune_constraints.core import Objective
 
-_FIGURES = {"performance": "perf.", "violation": "viol.", "h_beta": "H-beta"}
 _ROLES = {
     "neither": "baseline",
     "enforce": "baseline, enforced",
@@ -118,12 +117,14 @@ def verdict_view(answer: Verdict) -> pd.DataFrame:
     entries = [(role, choice, "") for role, choice in _by_role(answer).items()]
     if answer.best:
         entries.append(("untrained", answer.best, "untrained_"))
+    labels = {answer.objective.shown_as: answer.objective.metric or "perf."}
+    labels |= {"violation": "viol.", "h_beta": "H-beta"}
     rows = [
         {"": role}
         | {
             f"{split.replace('_', ' ')}{label}": _mean(choice, split + prefix + metric)
             for split in ("", "test_")
-            for metric, label in _FIGURES.items()
+            for metric, label in labels.items()
         }
         for role, choice, prefix in entries
         if f"{prefix}performance" in choice.metrics
@@ -145,7 +146,7 @@ def confirm_view(answer: Verdict) -> pd.DataFrame:
         "paired difference": answer.difference,
     }
     figure = "h_beta" if answer.objective.max_violation is None else "score"
-    names = ["performance", "violation", figure]
+    names = [answer.objective.shown_as, "violation", figure]
     if figure != "score" and any(
         choice.lost for choice in (answer.best, answer.baseline) if choice
     ):

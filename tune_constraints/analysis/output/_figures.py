@@ -187,10 +187,17 @@ def draw_front(panel: "Axes", ranking: Ranking) -> None:
         ("best", ranking.ranked.head(1), "*", colour(1), 130),
     ):
         if len(rows):
-            points = rows["violation"], rows["performance"]
+            points = rows["violation"], rows[ranking.objective.shown_as]
             panel.scatter(*points, size, shade, marker=shape, label=name, zorder=2)
-    panel.step(front["violation"], front["performance"], where="post", color=colour(0), zorder=1)
+    panel.step(
+        front["violation"],
+        front[ranking.objective.shown_as],
+        where="post",
+        color=colour(0),
+        zorder=1,
+    )
     if ranking.objective.max_violation is not None:
         panel.axvline(ranking.objective.max_violation, color=GREY, linestyle="--", label="limit")
-    panel.set(title=title(ranking.task), xlabel="violation", ylabel="performance")
+    panel.set(title=title(ranking.task), xlabel="violation")
+    panel.set_ylabel(title(ranking.objective.shown_as))
     legend(panel)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from tune_constraints._presentation import performance_column
 from tune_constraints._records import OBJECTIVE
 from tune_constraints.analysis.reading._columns import arrange, conditions, settings
 from tune_constraints.core import InputError, Objective, h_beta
@@ -21,15 +22,21 @@ def objective_of(results: pd.DataFrame, beta: float | None = None) -> Objective:
         Objective.parse({OBJECTIVE[k]: v for k, v in row.items() if pd.notna(v)}, "objective")
         for row in recorded
     ] or [Objective.parse({})]
+    first = with_metric(objectives[0], results)
     if beta is not None:
-        return objectives[0].at_beta(beta)
+        return first.at_beta(beta)
     distinct = dict.fromkeys((objective.beta, str(objective)) for objective in objectives)
     if len(distinct) > 1:
         raise InputError(
             f"the sources have different objectives ({'; '.join(name for _, name in distinct)}). "
             "Give one beta to rank them all by: --beta B, or beta=B in Python"
         )
-    return objectives[0]
+    return first
+
+
+def with_metric(objective: Objective, results: pd.DataFrame) -> Objective:
+    """The objective, naming the metric if all the rows share one. Rows differ only by set-up."""
+    return Objective.parse(objective.model_dump() | {"metric": performance_column(results)})
 
 
 def ablates_objective(results: pd.DataFrame) -> bool:

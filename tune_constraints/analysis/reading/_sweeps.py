@@ -94,7 +94,10 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
         setup=digest(setup_of(manifest)),
         **{column: getattr(objective, field) for column, field in OBJECTIVE.items()},
     )
-    for key in ("performance", "violation"):
+    metric = manifest.comparable.get("objective.metric")
+    if metric:
+        frame["objective_metric"] = metric
+    for key in filter(None, ("performance", "violation", metric)):
         if manifest.untrained and key in manifest.untrained:
             frame[f"untrained_{key}"] = manifest.untrained[key]
     return arrange(frame if history else frame.drop(columns="epoch"), names)

@@ -33,10 +33,10 @@ def advice_sentences(
     figure = "H-beta" if objective.max_violation is None and not lost else "score"
     measured = (
         f"On validation data its {figure} is {advised.metrics['score'].mean:.3f}, with "
-        f"{_figures(advised, '')}"
+        f"{_figures(advised, '', objective)}"
     )
     if "test_score" in advised.metrics:
-        measured += f"; on test data it has {_figures(advised, 'test_')}"
+        measured += f"; on test data it has {_figures(advised, 'test_', objective)}"
     sentences = [_what_to_do(advice, advised.cell, meets_limit), f"{measured}."]
     for approach, gap in margins.items():
         other = choices[approach]
@@ -67,9 +67,10 @@ def _what_to_do(advice: Approach, cell: str, meets_limit: bool) -> str:
     return f"use {model}: {how}." if meets_limit else f"{model} comes closest: {how}."
 
 
-def _figures(choice: Choice, split: str) -> str:
-    performance, violation = (choice.metrics[split + m].mean for m in ("performance", "violation"))
-    return f"performance {performance:.3f} and violation {violation:.3f}"
+def _figures(choice: Choice, split: str, objective: Objective) -> str:
+    name = objective.shown_as if split + objective.shown_as in choice.metrics else "performance"
+    performance, violation = (choice.metrics[split + m].mean for m in (name, "violation"))
+    return f"{name} {performance:.3f} and violation {violation:.3f}"
 
 
 def _certainty(gap: Estimate) -> str:

@@ -66,7 +66,8 @@ def _enforced_trials(ranking: Ranking) -> pd.DataFrame:
 
     A trial that diverged stays, since it counts as 0 with or without enforcement.
     """
-    names = {f"{split}enforced_{m}": split + m for split in ("", "test_") for m in _MEASURES}
+    measures = [*_MEASURES, ranking.objective.shown_as]
+    names = {f"{split}enforced_{m}": split + m for split in ("", "test_") for m in measures}
     figures = ranking.trials.reindex(columns=list(names)).astype(float).rename(columns=names)
     measured = figures["performance"].notna() & figures["violation"].notna()
     trials = ranking.trials.assign(**{name: figures[name] for name in figures})
@@ -79,7 +80,9 @@ def _candidate(ranking: Ranking, approach: Approach) -> Candidate | None:
     config, fair = ranking.winner.config, without_luck(ranking)
     choice = choose(ranking, config, fair)
     if approach in ENFORCED:  # The other metrics were measured without enforcement.
-        figures = {name: value for name, value in choice.metrics.items() if name in _FIGURES}
+        metric = ranking.objective.shown_as
+        measured = {*_FIGURES, metric, f"test_{metric}"}
+        figures = {name: value for name, value in choice.metrics.items() if name in measured}
         choice = replace(choice, metrics=figures)
     score = ranking.sample(config, "score")
     return Candidate(ranking, ranking.winner, choice, score, fair.get("score", score))

@@ -171,7 +171,9 @@ def _rows(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """For each metric, each entry's place and figures. `reference` is the place to subtract."""
     split = "test_" if all(entry.whole.split for entry in entries) else ""
-    for metric in metrics or [split + m for m in ("performance", "violation", "score")]:
+    shown = {entry.whole.objective.shown_as for entry in entries}
+    performance = shown.pop() if len(shown) == 1 else "performance"
+    for metric in metrics or [split + m for m in (performance, "violation", "score")]:
         samples = [measure(ranking, config, metric, whole) for ranking, config, whole in entries]
         gaps = [
             Estimate(math.nan, 0)

@@ -22,7 +22,12 @@ from tune_constraints.analysis.reading._columns import STATUSES, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._conditions import Context, split
 from tune_constraints.analysis.reading._results import last_epochs
-from tune_constraints.analysis.reading._scores import ablates_objective, objective_of, with_scores
+from tune_constraints.analysis.reading._scores import (
+    ablates_objective,
+    objective_of,
+    with_metric,
+    with_scores,
+)
 from tune_constraints.analysis.statistics._intervals import Sample
 from tune_constraints.core import InputError, Objective, h_beta
 
@@ -64,9 +69,10 @@ class Ranking:
     def _tabulate(self) -> pd.DataFrame:
         order = self._order
         seeds = np.array([len(entry.seeds) for entry in order], int)
-        rows = self._ended[["status", "usable", "h_beta", "performance", "violation"]]
+        measures = list(dict.fromkeys(["performance", self.objective.shown_as, "violation"]))
+        rows = self._ended[["status", "usable", "h_beta", *measures]]
         rows = rows.iloc[[position for entry in order for position in entry.seeds]]
-        figures = rows[["performance", "violation"]].where(rows["status"] == "completed")
+        figures = rows[measures].where(rows["status"] == "completed")
         figures.insert(0, "h_beta", rows["h_beta"].where(rows["usable"], 0.0))
         means = figures.groupby(np.repeat(np.arange(len(order)), seeds)).mean()
         best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
@@ -254,7 +260,7 @@ def rankings(
     shared = None if ablates_objective(frame) else objective_of(frame, beta)
     found = []
     for context, rows in split(frame):
-        objective = shared or objective_of(rows, beta)
+        objective = with_metric(shared, rows) if shared else objective_of(rows, beta)
         found.append(Ranking(str(context), with_scores(rows, objective), objective, context))
     if quiet:
         return found

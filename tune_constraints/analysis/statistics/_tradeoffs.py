@@ -41,7 +41,11 @@ def _joined(found: list[Ranking], tables: list[pd.DataFrame], columns: list[str]
     rows = []
     for ranking, table in zip(found, tables, strict=True):
         labels = settings_that_differ([ranking.params(config) for config in table["config"]])
-        rows += table.assign(task=ranking.task, settings=labels).to_dict("records")
+        table = table.assign(task=ranking.task, settings=labels)
+        rows += table.assign(objective_metric=ranking.objective.metric).to_dict("records")
+    metrics = dict.fromkeys(filter(None, (ranking.objective.metric for ranking in found)))
+    if metrics:
+        columns = [*columns, "objective_metric", *metrics]
     joined = pd.DataFrame(rows, columns=["task", *columns, "settings"])
     return with_conditions(joined, (ranking.context for ranking in found))
 
@@ -79,9 +83,12 @@ def ranges_of(ranking: Ranking) -> pd.DataFrame:
     rivals = ranked[ranked["confirmed"] == ranked["confirmed"].any()]
     changes = _Envelope(ranking, rivals).changes() if len(rivals) else []
     edges = [math.sqrt(share / (1 - share)) for share, _ in changes] + [math.inf]
-    table = rivals.iloc[[winner for _, winner in changes]].reset_index()[_FIGURES]
+    table = rivals.iloc[[winner for _, winner in changes]].reset_index()
     table = table.assign(task=ranking.task, beta_from=edges[:-1], beta_to=edges[1:])
-    return table[["task", "beta_from", "beta_to", *_FIGURES]]
+    columns = ["task", "beta_from", "beta_to", *_FIGURES]
+    if metric := ranking.objective.metric:
+        return table[[*columns, metric]].assign(objective_metric=metric)
+    return table[columns]
 
 
 def range_notes(ranking: Ranking, folders: Folders) -> list[str]:

@@ -16,9 +16,10 @@ def section(task: Evidence) -> Section | None:
         return None
     figure, (panel,) = panels(1, width=6.5, height=4.4)
     draw_front(panel, task.ranking)
+    shown = ["cell", "trial", task.ranking.objective.shown_as, "violation"]
     values = {
         "front_figure": embed(figure, "png"),
-        "front": front_of(task.ranking)[["cell", "trial", "performance", "violation"]],
+        "front": front_of(task.ranking)[shown],
         "ranges": ranges_view(ranges_of(task.ranking)),
         "range_notes": range_notes(task.ranking, task.folders),
     }
