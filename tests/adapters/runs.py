@@ -119,6 +119,12 @@ class Run:
         return torch.amp.GradScaler("cpu", init_scale=self.scale, growth_interval=3)
 
 
+def summed(outputs, labels, num_items_in_batch):
+    logits = outputs["logits"].flatten(0, 1)
+    total = nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum")
+    return total / num_items_in_batch
+
+
 def arguments(folder, **changes):
     given = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
     return transformers.TrainingArguments(str(folder), **given | changes)

@@ -60,3 +60,9 @@ def test_each_step_starts_from_the_first_processs_buffers(ranks, framework):
     first, second = (found[framework, "static-rare"]["buffers"] for found in ranks)
     assert first[::4] == second[::4]
     assert first[1::4] != second[1::4]
+
+
+def test_a_trainer_refuses_a_static_graph_and_fsdp(ranks):
+    for found in ranks:
+        assert "Set static_graph to False" in found["static_graph"]
+        assert "cannot run under FSDP" in found["fsdp"]

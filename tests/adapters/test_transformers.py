@@ -5,9 +5,8 @@ import dataclasses
 import pytest
 import torch
 import transformers
-from torch import nn
 
-from tests.adapters.runs import INTEGRATIONS, RAGGED, Network, Run, arguments, method, ours
+from tests.adapters.runs import INTEGRATIONS, RAGGED, Network, Run, arguments, method, ours, summed
 from tests.adapters.runs import with_transformers as fit
 from tests.training.toy import soft, weights
 from tune_constraints import adapters
@@ -15,12 +14,6 @@ from tune_constraints.adapters import ConstrainedTrainer, Method
 from tune_constraints.algorithms import Monotone
 from tune_constraints.constraints import EACH, Factorised, Is, Rule
 from tune_constraints.core import InputError
-
-
-def summed(outputs, labels, num_items_in_batch):
-    logits = outputs["logits"].flatten(0, 1)
-    total = nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum")
-    return total / num_items_in_batch
 
 
 class OwnLoss(transformers.Trainer):
@@ -156,14 +149,12 @@ def test_unusable_unlabelled_data_is_refused(dataset, message, tmp_path):
 @pytest.mark.parametrize(
     ("setting", "value", "message"),
     [
-        ("fsdp", True, "cannot run under FSDP"),
         ("_n_gpu", 2, "sees 2 GPUs.*torchrun"),
         ("optim", transformers.training_args.OptimizerNames.LOMO, "during the backward pass"),
     ],
 )
 def test_what_would_train_wrongly_is_refused(setting, value, message, tmp_path):
     args = arguments(tmp_path)
-    args.fsdp_config = {}
     setattr(args, setting, value)
     with pytest.raises(InputError, match=message):
         ConstrainedTrainer(Network(), args, method=method("static"))

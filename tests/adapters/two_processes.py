@@ -9,9 +9,11 @@ from accelerate.state import AcceleratorState
 from torch import nn
 
 from tests.adapters import runs
+from tune_constraints.adapters import ConstrainedTrainer
+from tune_constraints.core import InputError
 
 CASES = [*runs.INTEGRATIONS, "baseline", "static-rare", "proj_both-rare"]
-CASES += ["monotone-overflow", "proj_both-overflow"]
+CASES += ["monotone-overflow", "proj_both-overflow", "static-summed"]
 
 
 class WithRareParameter(runs.Network):
@@ -38,18 +40,34 @@ def train(framework, case, folder, processes):
     size = 8 // processes**2
     method = runs.method(None if case == "baseline" else integration)
     run = runs.Run(folder, method, size=size, unlabelled=size, parts=processes, processes=processes)
+    keywords = {}
     if framework == "transformers":
         run.labels = runs.RAGGED
+        if variant == "summed":
+            keywords["compute_loss_func"] = runs.summed
     if variant == "rare":
         run.model = WithRareParameter()
     if variant == "overflow":
         run.x, run.precision = runs.X.index_fill(0, torch.tensor(11), 1e6), "fp16"
     return {
-        "weights": runs.FRAMEWORKS[framework](run),
+        "weights": runs.FRAMEWORKS[framework](run, **keywords),
         "logs": [runs.figures(logs) for logs in run.logs],
         "scale": run.scaler.get_scale(),
         "buffers": getattr(run.model, "met", None),
     }
+
+
+def refusal(folder, **changes):
+    """The message with which a Trainer with these arguments refuses to train."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    run = runs.Run(folder, runs.method("static"))
+    args = runs.arguments(folder, ddp_backend="gloo", **changes)
+    try:
+        examples = runs.Examples(run)
+        ConstrainedTrainer(run.model, args, train_dataset=examples, method=run.method).train()
+    except InputError as error:
+        return str(error)
+    return "it trained"
 
 
 if __name__ == "__main__":
@@ -60,5 +78,7 @@ if __name__ == "__main__":
         for framework in runs.FRAMEWORKS
         for case in CASES
     }
+    found["static_graph"] = refusal(folder, ddp_static_graph=True)
+    found["fsdp"] = refusal(folder, fsdp=True)
     torch.save(found, folder / f"{rank}.pt")
     dist.destroy_process_group()

@@ -199,7 +199,7 @@ def constrained_loss(
     """
     if not module.trainer.training:
         return loss
-    callbacks = module.trainer.callbacks  # type: ignore[attr-defined]
+    callbacks = module.trainer.callbacks
     found = [callback for callback in callbacks if isinstance(callback, ConstraintCallback)]
     if len(found) != 1:
         raise InputError(
