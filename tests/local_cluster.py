@@ -44,10 +44,14 @@ class LocalCluster:
 
 @contextmanager
 def local_cluster(**extra_env):
-    """With the embedded runtime's settings, so that Ray contacts nothing outside loopback."""
+    """With the embedded runtime's settings, so that Ray contacts nothing outside loopback.
+
+    Its GPUs are logical: trials take them as slots, and run on the CPU.
+    """
     from tune_constraints._ray._embedded import LOOPBACK_ONLY, ray_home
 
-    env = LOOPBACK_ONLY | {"RAY_AUTH_TOKEN": secrets.token_hex(16)} | extra_env
+    env = LOOPBACK_ONLY | {"RAY_AUTH_TOKEN": secrets.token_hex(16)}
+    env |= {"TUNE_CONSTRAINTS_LOGICAL_GPUS": "1"} | extra_env
     with (
         tempfile.TemporaryDirectory(prefix="tc", dir="/tmp", ignore_cleanup_errors=True) as scratch,
         subprocess.Popen(

@@ -129,6 +129,7 @@ from tune_constraints import InputError
 from tune_constraints._spec._blocks import Resources
 from tune_constraints._store._checkpoints import CheckpointStore
 from tune_constraints._ray._cluster import Demand, wait_for_room
+from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
@@ -167,7 +168,8 @@ with Runtime(sys.argv[1]) as runtime:
             time.sleep(0.1)
         return [shard, gpu]
 
-    say(list(ClusterMap(runtime, Resources(gpus=1, wait_for_nodes=120))(job, list(range(6)))))
+    gpus = GpuWatch(Resources(gpus=1, wait_for_nodes=120))
+    say(list(ClusterMap(runtime, gpus)(job, list(range(6)))))
 """
 
 

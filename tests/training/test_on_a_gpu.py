@@ -73,7 +73,7 @@ def new_trainer(plan, loaded, integration, turn=0, device="cuda", task=None, **o
     algorithm = None
     if integration is not None:
         cells = [cell for cell in loaded.space.cells if cell.integration == integration]
-        algorithm = plan.recipe.algorithm(loaded.typical(cells[3 * turn % len(cells)]))
+        algorithm = plan.recipe.algorithm(loaded.typical(cells[turn % len(cells)]))
     size = math.ceil(len(loaded.data.splits["train"]) / 2)
     options = {"batch_size": size, "accumulate": 1 + turn % 3 // 2, "clip_norm": 1, **options}
     options = TrainOptions.parse(options)

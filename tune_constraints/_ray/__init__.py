@@ -5,6 +5,7 @@ from tune_constraints._ray._driver import drive
 from tune_constraints._ray._embedded import local_ray
 from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._ledger_callback import LedgerCallback
+from tune_constraints._ray._shards import map_on_this_machine
 from tune_constraints._ray._stock_trainable import stock_trainable
 from tune_constraints._ray._trainable import HALT, REPORT, TrialActor
 
@@ -17,5 +18,6 @@ __all__ = [
     "check_up_nodes",
     "drive",
     "local_ray",
+    "map_on_this_machine",
     "stock_trainable",
 ]

@@ -12,7 +12,8 @@ from ray import tune
 from tune_constraints._planning import Plan
 from tune_constraints._ray._autoscaler import Requests, may_have_autoscaler
 from tune_constraints._ray._board import EVERY_SECONDS, Board
-from tune_constraints._ray._cluster import wait_for_room
+from tune_constraints._ray._cluster import Demand
+from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
@@ -20,6 +21,7 @@ from tune_constraints._ray._signals import Interrupts
 from tune_constraints._ray._tensorboard import TensorBoard
 from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
+from tune_constraints._running import small_trial_bytes
 from tune_constraints._search import Observer, Rota, seconds_left
 from tune_constraints._store import Progress, SweepFolder
 from tune_constraints.core import LoadContext
@@ -50,14 +52,15 @@ def drive(
     deadline = time.monotonic() + (spec.search.time_limit or math.inf)
     rota = Rota(folder, retry_failed, accept_changes)
     with Interrupts() as interrupts, rota, Runtime(address) as runtime:
-        context = LoadContext(ClusterMap(runtime, spec.resources), observer.progress)
+        gpus = GpuWatch(spec.resources)
+        context = LoadContext(ClusterMap(runtime, gpus), observer.progress)
         supplies = _open(rota, plans, context, runtime)
         if rota.done:
             rota.close_finished()
             return True
         rota.on_finish = observer.finished
         observer.begin(rota)
-        demand = wait_for_room(spec.resources)
+        demand = _demand(gpus, rota, supplies, spec.search.concurrency)
         board = Board()
         trainable = tune.with_resources(
             tune.with_parameters(
@@ -86,6 +89,7 @@ def drive(
             interrupts.check()
             rota.check_in_place()
             nodes.poll()
+            gpus.poll()
             observer.running(rota)
             if time.monotonic() - looked >= EVERY_SECONDS:
                 if may_grow:
@@ -106,6 +110,16 @@ def drive(
             logger.warning("search.time_limit was reached. Run the same command to continue.")
         rota.close_finished()
         return rota.done
+
+
+def _demand(
+    gpus: GpuWatch, rota: Rota, supplies: dict[str, Supplies], concurrency: int | None
+) -> Demand:
+    sizes = (
+        small_trial_bytes(own.recipe, ray.get(own.data), rota.sweeps[name].search.space)
+        for name, own in supplies.items()
+    )
+    return gpus.demand(sizes, concurrency or sum(rota.sweeps[name].total for name in supplies))
 
 
 def _open(

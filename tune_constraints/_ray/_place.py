@@ -3,7 +3,8 @@
 import socket
 
 import ray
-import torch
+
+from tune_constraints._devices import check_gpu
 
 
 def node_name() -> str:
@@ -15,4 +16,4 @@ def device_name(device: str) -> str:
     """A GPU under its node's number for it: to torch, every worker's GPU is `cuda:0`."""
     if device != "cuda":
         return device
-    return f"cuda:{ray.get_gpu_ids()[0]} ({torch.cuda.get_device_name()})"
+    return f"cuda:{ray.get_gpu_ids()[0]} ({check_gpu(0).name})"

@@ -10,6 +10,7 @@ import ray
 import torch
 from ray import tune
 
+from tune_constraints._devices import gpus_are_logical, set_gpu_share
 from tune_constraints._planning import Recipe
 from tune_constraints._ray._board import Board
 from tune_constraints._ray._place import device_name, node_name
@@ -17,6 +18,7 @@ from tune_constraints._records import Report, score_of
 from tune_constraints._running import TrialRun
 from tune_constraints._store import CheckpointStore, trial_name
 from tune_constraints.core import SweepError
+from tune_constraints.training import Data
 
 REPORT = "ledger_report"
 """The key of a result that holds its `Report`, as JSON so that Tune does not flatten it."""
@@ -53,7 +55,11 @@ class TrialActor(tune.Trainable):
         self._shared = shared
         self._gpu_is_broken = False
         torch.set_num_threads(shared["cpus"])
-        self._device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+        # On a GPU that torch cannot use, a trial fails. It does not run on one CPU thread instead.
+        self._device = "cuda" if ray.get_gpu_ids() and not gpus_are_logical() else "cpu"
+        if self._device == "cuda":
+            set_gpu_share(self.trial_resources.required_resources["GPU"])
+        self._held: tuple[ray.ObjectRef, Data] | None = None
         self._where: Report = {"node": node_name(), "device": device_name(self._device)}
         self._run = self._new_run(config)
 
@@ -89,7 +95,7 @@ class TrialActor(tune.Trainable):
         supplies: Supplies = self._shared["supplies"][config.get(CONDITION, "")]
         return TrialRun(
             supplies.recipe,
-            ray.get(supplies.data),
+            self._data(supplies.data),
             params,
             config["seed"],
             store=supplies.store,
@@ -97,6 +103,12 @@ class TrialActor(tune.Trainable):
             checksums=json.loads(config.get(CHECKSUMS, "{}")),
             device=self._device,
         )
+
+    def _data(self, stored: ray.ObjectRef) -> Data:
+        """On a GPU, the last trial's data is kept, and with it the copy of its features there."""
+        if self._device != "cuda" or self._held is None or self._held[0] != stored:
+            self._held = stored, ray.get(stored)
+        return self._held[1]
 
     def _next_report(self) -> Report:
         board: Board = self._shared["board"]
@@ -133,6 +145,6 @@ def _gpu_works() -> bool:
     """Whether the GPU still answers. A failed assertion on it lasts as long as the process."""
     try:
         torch.cuda.synchronize()
-    except RuntimeError:
+    except (RuntimeError, AssertionError):  # The second is that of a build without CUDA.
         return False
     return True

@@ -62,6 +62,10 @@ class Search:
         self._first, self._planned = iter(first), iter(planned)
 
     @property
+    def space(self) -> Space:
+        return self._space
+
+    @property
     def exhausted(self) -> bool:
         return self._started >= self.planned
 

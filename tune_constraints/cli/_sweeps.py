@@ -1,8 +1,9 @@
 """The commands that take a sweep file."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -116,13 +117,13 @@ def train(spec: Spec, settings: Sets = None) -> None:
     plan = _plans(spec, settings)[0]
     if plan.file.values:
         logger.info("In the condition %s", condition_label(plan.file.values))
+    device = _device(plan.spec.resources.gpus)
     loaded = _load(plan)
     plan.untrained_metrics(loaded.data)  # It logs them.
     cell = next((c for c in loaded.space.cells if not c.is_baseline), loaded.space.cells[0])
     params = loaded.typical(cell)
     logger.info("Training %s", ", ".join(f"{key}={value}" for key, value in params.items()))
     torch.set_num_threads(plan.spec.resources.cpus)
-    device = "cpu" if plan.spec.resources.gpus == 0 else None
     trial = TrialRun(plan.recipe, loaded.data, params, plan.spec.search.seed, device=device)
     report: Report = {}
     while "status" not in report:
@@ -141,10 +142,14 @@ def prepare(spec: Spec, settings: Sets = None) -> None:
     """Download and encode now, so that `run` needs no network."""
     from tune_constraints._spec import condition_label
 
-    for plan in _plans(spec, settings):
-        sizes = [f"{name} {len(split):,}" for name, split in _load(plan).data.splits.items()]
-        ready = f"Ready for {condition_label(plan.file.values)}" if plan.file.values else "Ready"
-        typer.echo(printable(f"{ready}. Examples: {', '.join(sizes)}."))
+    plans = _plans(spec, settings)
+    with _on_every_gpu() as run_shards:
+        for plan in plans:
+            splits = _load(plan, run_shards).data.splits
+            sizes = [f"{name} {len(split):,}" for name, split in splits.items()]
+            values = plan.file.values
+            ready = f"Ready for {condition_label(values)}" if values else "Ready"
+            typer.echo(printable(f"{ready}. Examples: {', '.join(sizes)}."))
 
 
 def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
@@ -178,10 +183,36 @@ def _space(plan: "Plan") -> "Space":
     return outline or _load(plan).space
 
 
-def _load(plan: "Plan") -> "Loaded":
+def _device(gpus: float | None) -> str:
+    """The device of a trial in this process, given `resources.gpus`."""
+    from tune_constraints._devices import check_gpu, default_device
+    from tune_constraints.core import InputError
+
+    if gpus is None:
+        return default_device().type
+    if gpus and (problem := check_gpu(0).problem):
+        raise InputError(
+            f"resources.gpus is {gpus:g}, but torch can use no GPU here: {problem}. "
+            "For the CPU, add --set resources.gpus=0"
+        )
+    return "cuda" if gpus else "cpu"
+
+
+def _on_every_gpu() -> AbstractContextManager[Any]:
+    """A `LoadContext.map`. Only several GPUs are worth starting Ray for."""
+    import torch
+
+    if torch.cuda.device_count() < 2:
+        return nullcontext(map)
+    from tune_constraints._ray import map_on_this_machine
+
+    return map_on_this_machine()
+
+
+def _load(plan: "Plan", run_shards: Any = map) -> "Loaded":
     from tune_constraints._spec import in_condition
     from tune_constraints.cli._display import Display
     from tune_constraints.core import LoadContext
 
     with in_condition(plan.file.values), Display() as display:
-        return plan.load(LoadContext(progress=display.progress))
+        return plan.load(LoadContext(run_shards, display.progress))
