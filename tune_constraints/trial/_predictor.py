@@ -1,11 +1,7 @@
 """Running an exported model on new input. Nothing here imports Ray."""
 
-import json
 import logging
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,11 +21,10 @@ from tune_constraints.core import InputError, LoadContext
 from tune_constraints.training import Predictions, evaluate, failed_rules, predict
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
 from tune_constraints.trial._ids import read_ids, with_ids
+from tune_constraints.trial._inputs import Inputs, as_file
 from tune_constraints.trial._scoring import judged_as_held_out, with_scores
 
 logger = logging.getLogger(__name__)
-
-Inputs = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 
 class ExportedModel:
@@ -86,7 +81,7 @@ class ExportedModel:
         """One JSON object for each input, with `violates`: the groups that its output breaks.
 
         Args:
-            inputs: A file in any format that the task reads, or its rows as dicts.
+            inputs: A file in any format that the task reads, a DataFrame, or rows as dicts.
             enforce: Return the most probable output that satisfies the constraints.
             id_column: A column of the inputs to repeat in each object.
             probabilities: Add the model's `probabilities`, which enforcing does not change.
@@ -97,7 +92,7 @@ class ExportedModel:
         context = replace(context or LoadContext(), found_inputs=places.extend)
         if input_format is not None:
             context = replace(context, input_format=input_format)
-        with _as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
+        with as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
             ids = None if id_column is None else read_ids(path, id_column, context.input_format)
             split, shared = self._task.read_inputs(path, self._info, context, self._folder)
             found = predict(
@@ -127,7 +122,7 @@ class ExportedModel:
         """Score the model on labelled examples, under the names of the columns of `results`.
 
         Args:
-            inputs: A labelled file in any format that the task reads, or its rows as dicts.
+            inputs: Labelled examples, in any form that `predict` takes.
             unlabelled: More examples, which count toward violation only, such as NLI's triples.
             enforce: Score the most probable outputs that satisfy the constraints.
             beta: Score by H-beta at this beta, not by the sweep's objective.
@@ -136,12 +131,12 @@ class ExportedModel:
         task, reading = self._task, (self._info, context or LoadContext(), self._folder)
         rest, rest_shared = None, None
         if unlabelled is not None:
-            with _as_file(unlabelled) as path, user_errors(f"{path} could not be read"):
+            with as_file(unlabelled) as path, user_errors(f"{path} could not be read"):
                 rest, rest_shared = task.read_unlabelled(path, *reading)
                 rest = judged_as_held_out(rest, self._applies, "unlabelled_")
         elif "unlabelled_test" in self._applies:
             logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
-        with _as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
+        with as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
             split, shared = task.read_labelled(path, *reading)
             if "y" not in split.arrays:
                 raise InputError(
@@ -199,24 +194,3 @@ def _read_weights(folder: Path, expected: str | None) -> bytes:
             f"{DESCRIPTION} has {expected}. Copy it again, or export the trial again."
         )
     return content
-
-
-@contextmanager
-def _as_file(inputs: Inputs) -> Iterator[Path]:
-    """The file that is named, or a temporary one with the rows that are given."""
-    if isinstance(inputs, str | os.PathLike):
-        path = Path(inputs).expanduser().absolute()
-        if not path.exists():
-            raise InputError(f"no such file: {path}")
-        yield path
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "inputs.jsonl")
-        path.write_text("".join(map(_json_line, inputs)), encoding="utf-8")
-        yield path
-
-
-def _json_line(row: Mapping[str, Any]) -> str:
-    if not isinstance(row, Mapping):
-        raise InputError(f"each input must be a dict of columns, found {row!r:.80}")
-    return json.dumps(dict(row), default=lambda array: array.tolist()) + "\n"

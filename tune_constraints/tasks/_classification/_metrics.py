@@ -1,6 +1,13 @@
-"""Measures of multi-label predictions. Both arguments are [n, labels], with 1 where one applies."""
+"""Measures of classification. `predicted` and `gold` are [n, labels], with 1 where one applies."""
 
+import math
+from collections.abc import Callable
+from statistics import fmean
+
+import torch
 from torch import Tensor
+
+from tune_constraints.training import Predictions
 
 
 def micro_f1(predicted: Tensor, gold: Tensor) -> float:
@@ -22,3 +29,41 @@ def has_collapsed(predicted: Tensor, gold: Tensor) -> bool:
     yes, gold_yes, total = int(ours.sum()), int(theirs.sum()), gold.numel()
     dropped = (theirs > 0) & (theirs >= 0.1 * gold_yes) & (ours < 0.01 * yes)
     return yes < 0.1 * gold_yes or total - yes < 0.1 * (total - gold_yes) or bool(dropped.any())
+
+
+def auc(predictions: Predictions) -> float:
+    from sklearn.metrics import roc_auc_score
+
+    return _mean_over_labels(roc_auc_score, predictions)
+
+
+def average_precision(predictions: Predictions) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return _mean_over_labels(average_precision_score, predictions)
+
+
+def mcc(predictions: Predictions) -> float:
+    """Matthews' correlation; with several labels, over all the yes-or-no decisions."""
+    from sklearn.metrics import matthews_corrcoef
+
+    predicted, gold = predictions.paired()
+    return matthews_corrcoef(gold.numpy(), predicted.numpy())
+
+
+ON_REQUEST = {measure.__name__: measure for measure in (auc, average_precision, mcc)}
+"""They are slow with many labels, so each is measured only where `objective.metric` names it."""
+
+
+def _mean_over_labels(measure: Callable[..., float], predictions: Predictions) -> float:
+    """Each label against the rest, where the gold has both. Of just two, the second is positive."""
+    if predictions.info["kind"] == "multi_label":
+        scores, gold = predictions.probabilities[..., 1], predictions.gold == 1
+    else:
+        scores = predictions.probabilities[:, 0]
+        gold = predictions.gold == torch.arange(scores.shape[1])
+        if scores.shape[1] == 2:
+            scores, gold = scores[:, 1:], gold[:, 1:]
+    columns = zip(gold.T.numpy(), scores.T.numpy(), strict=True)
+    found = [measure(applies, score) for applies, score in columns if 0 < applies.mean() < 1]
+    return fmean(found) if found else math.nan

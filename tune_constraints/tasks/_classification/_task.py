@@ -12,7 +12,12 @@ from tune_constraints.constraints import Batch, Factorised, Output, parents_of
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data import input_source
 from tune_constraints.models import model_inputs, pack_json, text_batch, text_head, unpack_json
-from tune_constraints.tasks._classification._metrics import has_collapsed, macro_f1, micro_f1
+from tune_constraints.tasks._classification._metrics import (
+    ON_REQUEST,
+    has_collapsed,
+    macro_f1,
+    micro_f1,
+)
 from tune_constraints.tasks._classification._options import ClassificationOptions
 from tune_constraints.tasks._classification._reading import (
     INPUT_FIELDS,
@@ -42,6 +47,7 @@ class Classification(NoCodeTask):
     options: ClassificationOptions
     model_options = ("hidden", "dropout")
     gpu_tables = ("features",)
+    metric_scales = {"auc": (0, 1), "average_precision": (0, 1), "mcc": (-1, 1)}
     auto_class = "AutoModelForSequenceClassification"
 
     def load(self, context: LoadContext) -> Data:
@@ -83,7 +89,7 @@ class Classification(NoCodeTask):
     def initialise(self, model: nn.Module, shared: Batch) -> None:
         super().initialise(model.get_submodule("network"), shared)
 
-    def collate(self, rows: Batch, shared: Batch) -> Batch:
+    def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
         return {**rows, **text_batch(rows["row"], shared)}
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
@@ -99,6 +105,12 @@ class Classification(NoCodeTask):
         return super().performance(predictions)
 
     def extra_metrics(self, predictions: Predictions) -> Mapping[str, float]:
+        metrics = self._usual_metrics(predictions)
+        if self.objective_metric in ON_REQUEST:
+            metrics[self.objective_metric] = ON_REQUEST[self.objective_metric](predictions)
+        return metrics
+
+    def _usual_metrics(self, predictions: Predictions) -> dict[str, float]:
         predicted, gold = predictions.labels, predictions.gold
         if predictions.info["kind"] == "multi_label":
             exact = int((predicted == gold).all(-1).sum()) / len(gold)

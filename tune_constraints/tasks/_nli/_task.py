@@ -89,7 +89,7 @@ class NLI(Task):
     def initialise(self, model: nn.Module, shared: Batch) -> None:
         self._encoding.initialise(model, shared)
 
-    def collate(self, rows: Batch, shared: Batch) -> Batch:
+    def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
         return {**rows, **self._encoding.collate(rows[self._kind(rows)].T, shared)}
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:

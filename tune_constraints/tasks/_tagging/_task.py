@@ -77,7 +77,7 @@ class Tagging(NoCodeTask):
             data.digest = content_digest(data.digest, scheme)
         return data
 
-    def collate(self, rows: Batch, shared: Batch) -> Batch:
+    def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
         return word_batch(rows, shared, recurrent=self.options.head == "bilstm")
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
