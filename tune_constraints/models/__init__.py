@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from tune_constraints.models._texts import model_inputs, text_batch
     from tune_constraints.models._words import (
+        flat_tags,
         gold_tags,
         word_batch,
         word_loss,
@@ -53,6 +54,7 @@ __all__ = [
     "content_digest",
     "count_spans",
     "describe_tags",
+    "flat_tags",
     "gold_tags",
     "lay_out",
     "list_spans",

@@ -25,6 +25,11 @@ def gold_tags(tags: Sequence[Sequence[str | None]], index: Mapping[str, int]) ->
     return gold
 
 
+def flat_tags(tags: Sequence[Sequence[str | None]], index: Mapping[str, int]) -> np.ndarray:
+    """The `y` of a split that has `lengths`: `gold_tags` end to end, int32 [all words]."""
+    return gold_tags([[name for names in tags for name in names]], index)[0]
+
+
 def word_batch(rows: Batch, shared: Batch, *, recurrent: bool = False) -> dict[str, Tensor]:
     """A batch of B sentences as their W real words, one sentence after another.
 

@@ -12,7 +12,8 @@ from tune_constraints.training._collating import collate_of, with_padding
 from tune_constraints.training._data import Arrays, Split, as_arrays, as_tensors
 from tune_constraints.training._tables import shared_tensors
 from tune_constraints.training._task import Task
-from tune_constraints.training.splits._split import read_rows, whole_columns
+from tune_constraints.training.splits._packed import even_runs, is_wasteful
+from tune_constraints.training.splits._split import read_rows, uneven_lengths, whole_columns
 
 
 def iterate_batches(
@@ -57,5 +58,20 @@ class Batches:
         return {**batch, **prefetch(tensors, self._device)}
 
     def in_order(self, size: int) -> Iterator[Batch]:
-        for rows in torch.arange(len(self)).split(size):
+        for rows in self.in_parts(torch.arange(len(self)), size):
             yield self[rows]
+
+    def in_parts(self, rows: Tensor, size: int) -> list[Tensor]:
+        """`rows` in order, `size` at a time, or fewer where one is far longer than the rest."""
+        parts, lengths = rows.split(size), uneven_lengths(self.split)
+        if lengths is None:
+            return list(parts)
+        return [part[run] for part in parts for run in even_runs(lengths[part.numpy()])]
+
+    def long_apart(self, rows: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The short and the long ones of `rows`, if padding them together would be wasteful."""
+        lengths = uneven_lengths(self.split)
+        if lengths is None or not is_wasteful(own := lengths[rows.numpy()]):
+            return None
+        is_long = torch.from_numpy(own > own.mean())
+        return rows[~is_long], rows[is_long]

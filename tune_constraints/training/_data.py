@@ -5,10 +5,13 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_arrays, as_tensors
 from tune_constraints.training.splits._examples import MapStyle
-from tune_constraints.training.splits._split import Split, examples_digest
+from tune_constraints.training.splits._packed import PackedRows, blocks_of
+from tune_constraints.training.splits._split import Split, examples_digest, stored_arrays
 from tune_constraints.training.splits._texts import readable
 
 __all__ = ["RAGGED", "Arrays", "Data", "Split", "as_arrays", "as_tensors"]
@@ -70,7 +73,7 @@ class Data:
             if split is not None
         }
         for name in ("train", "validation", "test"):
-            if name in self.splits and "y" not in self.splits[name].arrays:
+            if name in self.splits and "y" not in stored_arrays(self.splits[name]):
                 raise InputError(
                     f"the {name} split needs its gold labels under 'y', found the columns "
                     f"{self.splits[name].columns}"
@@ -107,7 +110,7 @@ class Data:
 
     def fingerprint(self) -> str:
         """Changes whenever any of the data does."""
-        arrays = [split.arrays for split in self.splits.values()]
+        arrays = [stored_arrays(split) for split in self.splits.values()]
         others = "".join(map(examples_digest, self.splits.values()))
         if self.digest:
             return _hash(arrays, self.digest + others)
@@ -116,14 +119,15 @@ class Data:
     def evaluation_fingerprint(self) -> str:
         """Covers what is measured, however it is encoded: gold labels and numbers of items."""
         splits = {k: split for k, split in self.splits.items() if k not in ("train", "unlabelled")}
-        gold = [{"y": split.arrays["y"]} for split in splits.values() if "y" in split.arrays]
+        gold = [{"y": own["y"]} for own in map(stored_arrays, splits.values()) if "y" in own]
         return _hash(gold, json.dumps({name: len(split) for name, split in splits.items()}))
 
 
-def _hash(groups: Iterable[Arrays], text: str) -> str:
+def _hash(groups: Iterable[Mapping[str, np.ndarray | PackedRows]], text: str) -> str:
     state = hashlib.sha256(text.encode())
     for arrays in groups:
         for name, array in sorted(arrays.items()):
             state.update(f"{name}{array.dtype}{array.shape}".encode())
-            state.update(array.data)
+            for block in blocks_of(array):
+                state.update(block.data)
     return state.hexdigest()[:16]

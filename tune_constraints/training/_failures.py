@@ -27,6 +27,17 @@ def failed_rules(
     Each is a dict with its name as `rule`, its `group`, and under `read` the predicted label at
     each position that decided it. What a `Program` reads is not known.
     """
+    found: dict[int, list[Failed]] = {}
+    start = 0
+    for part in predictions.parts():
+        found |= {start + row: own for row, own in _failed_in(part, groups, names).items()}
+        start += len(part.labels)
+    return found
+
+
+def _failed_in(
+    predictions: Predictions, groups: Sequence[Group], names: OutputNames
+) -> dict[int, list[Failed]]:
     found: dict[int, list[Failed]] = defaultdict(list)
     for group in groups:
         violated = predictions.violated_groups.get(group.name)

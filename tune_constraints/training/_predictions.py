@@ -48,6 +48,17 @@ class Predictions:
         known = gold != PADDING
         return self.labels[:, : gold.shape[1]][known], gold[known]
 
+    def parts(self, outputs: bool = False) -> Iterator["Predictions"]:
+        """The predictions on consecutive runs of the rows, each padded only to its own longest.
+
+        There is one part, unless the split has very uneven `lengths`. A metric that sums over the
+        parts, or reads `paired`, then never pads every row to the longest.
+
+        Args:
+            outputs: Whether the parts' probabilities will be read.
+        """
+        yield self
+
     @cached_property
     def probabilities(self) -> Tensor:
         """The model's probability of each label: [n, N, C], and 0 on padding.

@@ -73,7 +73,7 @@ def _gold_batches(
     """A sample of a split with its gold outputs; nothing if they are unknown or not needed."""
     if split not in _LABELLED or not applying:
         return
-    for rows in _sample(len(batches)).split(_BATCH):
+    for rows in batches.in_parts(_sample(len(batches)), _BATCH):
         batch = batches[rows]
         gold = task.gold_output(batch)
         if gold is None:

@@ -56,6 +56,7 @@ class Steps:
         if unlabelled is None:
             unlabelled = rows[:0]
         parts = _parts(rows, unlabelled, self.options.accumulate)
+        parts = [piece for part in parts for piece in self._long_apart(*part)]
         batches = [self.batches["train"][part] for part, _ in parts]
         shares = self._loss_shares(batches, [len(part) for part, _ in parts])
         for (part, unlabelled_part), batch, share in zip(parts, batches, shares, strict=True):
@@ -80,6 +81,15 @@ class Steps:
         return {
             name: float(torch.stack(parts).sum()) / self._count for name, parts in losses if parts
         }
+
+    def _long_apart(self, rows: Tensor, unlabelled: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """A part, or two if a few of its rows are so long that the rest would be mostly padding."""
+        own = self.batches["train"].long_apart(rows)
+        other = self.batches["unlabelled"].long_apart(unlabelled) if len(unlabelled) else None
+        if (own is None and other is None) or len(rows) == 1:
+            return [(rows, unlabelled)]
+        pieces = own or rows.tensor_split(2), other or (unlabelled, unlabelled[:0])
+        return list(zip(*pieces, strict=True))
 
     def _loss_shares(
         self, batches: Sequence[Batch], sizes: Sequence[int]

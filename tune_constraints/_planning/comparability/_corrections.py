@@ -94,6 +94,8 @@ def _accumulated_uneven_rows(stored: Stored) -> bool:
     if all(each.spec["train"].get("accumulate", 1) == 1 for each in stored.provenances):
         return False
     train = stored.loaded.data.splits["train"]
+    if "y" not in train.arrays:  # Its rows are too uneven to be held as one array.
+        return True
     labelled = train.arrays["y"].reshape(len(train), -1) >= 0
     if len(set(labelled.sum(1).tolist())) > 1:
         return True
@@ -137,7 +139,7 @@ def _combines_gradients(plan: Plan, record: TrialRecord) -> bool:
 def _scored_minus_100(stored: Stored) -> bool:
     splits = stored.loaded.data.splits
     measured = [splits[name] for name in ("validation", "test") if name in splits]
-    if not any((split.arrays["y"] == -100).any() for split in measured):
+    if not any((split.arrays["y"] == -100).any() for split in measured if "y" in split.arrays):
         return False
     code = stored.plan.code.files | stored.plan.code.installed
     is_default = type(stored.plan.task).performance is Task.performance

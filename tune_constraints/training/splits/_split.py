@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
@@ -12,6 +13,7 @@ from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_tensors
 from tune_constraints.training.splits._cells import as_numbers, padded
 from tune_constraints.training.splits._examples import Examples, MapStyle
+from tune_constraints.training.splits._packed import PackedRows, is_wasteful
 from tune_constraints.training.splits._sources import open_source
 
 
@@ -28,9 +30,13 @@ class Split:
             `datasets.Dataset` that is large or has a transform.
         groups: The constraint groups that apply to these examples; by default all.
         ragged: Columns to treat as ragged even if these rows happen to have one length.
+        lengths: For a dict of columns, the number of positions in each example's output, [n]. `y`
+            is then every example's labels end to end, and is padded as it is read. Memory follows
+            the sum of the lengths, even if one example is far longer than the rest.
 
     Attributes:
-        arrays: The columns that are held as NumPy arrays. `y` always is, padded if it is ragged.
+        arrays: The columns that are held as NumPy arrays. `y` always is, padded if it is ragged,
+            unless `lengths` are very uneven: `Predictions.gold` has it in any case.
         columns: The names of all the columns.
         groups: The names of the groups that apply, or None for all.
         ragged: The names of the columns whose rows of numbers may differ in length.
@@ -42,9 +48,19 @@ class Split:
         groups: Iterable[str] | None = None,
         *,
         ragged: Iterable[str] = (),
+        lengths: np.ndarray | None = None,
     ) -> None:
         self.groups = None if groups is None else tuple(groups)
         source = open_source(arrays)
+        self._uneven = lengths if lengths is not None and is_wasteful(lengths) else None
+        self._packed = None
+        if lengths is not None and isinstance(source, Mapping) and "y" in source:
+            gold = _packed_gold(source["y"], lengths)
+            if self._uneven is None:
+                source = {**source, "y": gold[:]}
+            else:
+                self._packed = gold
+                source = {name: column for name, column in source.items() if name != "y"}
         self.arrays, dataset = _by_storage(source) if isinstance(source, Mapping) else ({}, source)
         self._examples = None if dataset is None else Examples(dataset)
         self.ragged = frozenset(ragged)
@@ -58,9 +74,8 @@ class Split:
 
     @property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys([*(self._examples.names if self._examples else ()), *self.arrays])
-        )
+        examples = self._examples.names if self._examples else ()
+        return list(dict.fromkeys([*examples, *stored_arrays(self)]))
 
     def has(self, group: str) -> bool:
         """Whether the named group of constraints applies to these examples."""
@@ -71,9 +86,27 @@ class Split:
         if self._examples is None:
             index = np.asarray(rows, dtype=np.int64)
             source: Any = {name: array[index] for name, array in self.arrays.items()}
+            if self._uneven is not None:
+                if self._packed is not None:
+                    source["y"] = self._packed.values_of(index)
+                return Split(source, self.groups, lengths=self._uneven[index])
         else:
             source = Subset(_SplitRows(self), list(rows))  # type: ignore[arg-type]
         return Split(source, self.groups, ragged=self.ragged)
+
+
+def stored_arrays(split: Split) -> dict[str, np.ndarray | PackedRows]:
+    """`split.arrays`, with `y` even if it is not held as an array."""
+    return {**split.arrays} if split._packed is None else {**split.arrays, "y": split._packed}
+
+
+def uneven_lengths(split: Split) -> np.ndarray | None:
+    """The `lengths` of a split, if they are too uneven to pad to the longest."""
+    return split._uneven
+
+
+def packed_gold(split: Split) -> PackedRows | None:
+    return split._packed
 
 
 def examples_digest(split: Split) -> str:
@@ -84,6 +117,8 @@ def examples_digest(split: Split) -> str:
 def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
     """What `Task.collate` gets for `rows`. `arrays` are the split's own, as tensors."""
     picked: dict[str, Any] = {name: array.index_select(0, rows) for name, array in arrays.items()}
+    if split._packed is not None:
+        picked["y"] = torch.from_numpy(split._packed.padded(rows.numpy()))
     if split._examples is not None:
         picked |= split._examples.read(rows.tolist())
     for name in split.ragged & picked.keys():
@@ -94,7 +129,7 @@ def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[
 def whole_columns(split: Split) -> Mapping[str, Any]:
     """What `Predictions.arrays` holds."""
     arrays = as_tensors(split.arrays)
-    return arrays if split._examples is None else _Columns(split, split._examples, arrays)
+    return arrays if len(arrays) == len(split.columns) else _Columns(split, arrays)
 
 
 def one_after_another(splits: Sequence[Split]) -> MapStyle:
@@ -105,14 +140,17 @@ def one_after_another(splits: Sequence[Split]) -> MapStyle:
 class _Columns(Mapping[str, Any]):
     """A split's whole columns. One that is not an array is read when it is first asked for."""
 
-    def __init__(self, split: Split, examples: Examples, arrays: dict[str, Tensor]) -> None:
-        self._names, self._examples = split.columns, examples
+    def __init__(self, split: Split, arrays: dict[str, Tensor]) -> None:
+        self._names, self._examples, self._packed = split.columns, split._examples, split._packed
         self._read: dict[str, Any] = arrays
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
             raise KeyError(name)
+        if name == "y" and self._packed is not None:
+            return torch.from_numpy(self._packed[:])
         if name not in self._read:
+            assert self._examples is not None
             self._read[name] = self._examples.column(name)
         return self._read[name]
 
@@ -137,7 +175,7 @@ class _SplitRows:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         split = self._split
-        example = {name: array[row] for name, array in split.arrays.items()}
+        example = {name: array[row] for name, array in stored_arrays(split).items()}
         if split._examples is not None:
             example |= {name: values[0] for name, values in split._examples.read([row]).items()}
         return example
@@ -162,6 +200,16 @@ def _by_storage(columns: Mapping[str, Any]) -> tuple[Arrays, MapStyle | None]:
     return arrays, [
         dict(zip(others, row, strict=True)) for row in zip(*others.values(), strict=True)
     ]
+
+
+def _packed_gold(labels: Any, lengths: np.ndarray) -> PackedRows:
+    values = as_numbers(labels)
+    if values is None or values.shape != (lengths.sum(),):
+        found = f"{labels!r:.60}" if values is None else f"the shape {list(values.shape)}"
+        raise InputError(
+            f"with `lengths`, 'y' must be all {lengths.sum()} labels end to end, found {found}"
+        )
+    return PackedRows(values, lengths)
 
 
 def _gold_array(examples: Examples) -> np.ndarray:
