@@ -84,12 +84,13 @@ def test_the_command_gives_a_users_task_its_columns_of_results(tmp_path):
         (only,) = json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
         return only
 
-    plain, enforced = record("--beta", "3"), record("--enforce")
+    plain, enforced = record(), record("--enforce")
     assert plain["violation"] > 0
     for key in ("performance", "violation", "h_beta", "score", "violation_upper", "rho_order"):
         assert plain[key] == pytest.approx(trial[f"test_{key}"], abs=1e-12)
     assert enforced["performance"] == trial["test_enforced_performance"]
     assert enforced["violation"] == 0
+    assert record("--beta", "1")["h_beta"] != plain["h_beta"]
     with pytest.raises(InputError, match="gold labels under 'y'"):
         load_model(folder).evaluate([{"x": [0, 1]}])
 

@@ -23,6 +23,13 @@ from tune_constraints._presentation._text import (
 from tune_constraints._presentation.views._compare import compare_views
 from tune_constraints._presentation.views._effects import effects_views
 from tune_constraints._presentation.views._gains import gains_view
+from tune_constraints._presentation.views._items import (
+    changes_view,
+    examples_view,
+    items_views,
+    shift_view,
+    with_text_cells,
+)
 from tune_constraints._presentation.views._top import top_views
 from tune_constraints._presentation.views._tradeoffs import beta_span, ranges_view, tradeoff_views
 from tune_constraints._presentation.views._trials import trials_view, trouble_view
@@ -38,12 +45,15 @@ from tune_constraints._presentation.views._verdict import (
 __all__ = [
     "beta_span",
     "cells_of",
+    "changes_view",
     "choice_lines",
     "compare_views",
     "confirm_view",
     "describe",
     "effects_views",
+    "examples_view",
     "gains_view",
+    "items_views",
     "latex_table",
     "latex_text",
     "markdown_table",
@@ -55,6 +65,7 @@ __all__ = [
     "ranges_view",
     "setting_text",
     "settings_that_differ",
+    "shift_view",
     "to_csv",
     "to_json",
     "to_latex",
@@ -67,5 +78,6 @@ __all__ = [
     "trouble_view",
     "unguard",
     "verdict_view",
+    "with_text_cells",
     "write_file",
 ]

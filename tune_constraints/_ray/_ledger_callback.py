@@ -7,9 +7,9 @@ from ray import tune
 
 from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._trainable import HALT, report_of
-from tune_constraints._records import Report
+from tune_constraints._records import Report, Text
 from tune_constraints._search import close_sweep, forget_training_states
-from tune_constraints._store import Ledger, Manifest, SweepFolder
+from tune_constraints._store import ItemFiles, Ledger, Manifest, SweepFolder
 from tune_constraints.core import InputError, SweepError
 
 
@@ -18,19 +18,25 @@ class LedgerCallback(tune.Callback):
 
     Args:
         changed: Whether changes were accepted, so that old training states must be forgotten.
+        texts: `Data.held_out_texts`.
     """
 
     def __init__(
-        self, folder: SweepFolder, manifest: Manifest, space: FlatSpace, changed: bool = False
+        self,
+        folder: SweepFolder,
+        manifest: Manifest,
+        space: FlatSpace,
+        changed: bool = False,
+        texts: dict[str, list[Text | None]] | None = None,
     ) -> None:
         self._folder, self._manifest, self._space = folder, manifest, space
-        self._changed = changed
+        self._changed, self._texts = changed, texts or {}
         self._open = ExitStack()
         self._ids: dict[str, str] = {}
         self._ledger: Ledger
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (self._folder, self._manifest, self._space, self._changed)
+        return type(self), (self._folder, self._manifest, self._space, self._changed, self._texts)
 
     def setup(self, *arguments: Any, **info: Any) -> None:
         self._ledger = self._open.enter_context(self._folder.drive())
@@ -40,6 +46,7 @@ class LedgerCallback(tune.Callback):
         if self._changed:
             forget_training_states(self._ledger, self._folder.checkpoints(self._manifest))
         self._folder.write_manifest(self._manifest)
+        ItemFiles(self._folder.path).write_texts(self._manifest, self._texts)
         self._ledger.provenance = len(self._manifest.earlier)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:

@@ -1,6 +1,14 @@
 """A cell, a trial's record, the rule that ranks records, and the schema of their columns."""
 
 from tune_constraints._records._cell import AXES, BASELINE, Cell
+from tune_constraints._records._items import (
+    Failure,
+    ItemTexts,
+    SplitOutputs,
+    Text,
+    TrialOutputs,
+    is_same_figure,
+)
 from tune_constraints._records._paper import PAPER_K, PAPER_SAMPLES, PAPER_VALUES
 from tune_constraints._records._quiet_optuna import quiet_optuna
 from tune_constraints._records._ranking import is_ranked, rank, score_of
@@ -42,6 +50,8 @@ __all__ = [
     "SETTING_COLUMNS",
     "STANDARD",
     "Cell",
+    "Failure",
+    "ItemTexts",
     "Measured",
     "Metrics",
     "NameClash",
@@ -50,12 +60,16 @@ __all__ = [
     "Params",
     "Report",
     "Schema",
+    "SplitOutputs",
     "Stage",
     "Standing",
+    "Text",
+    "TrialOutputs",
     "TrialRecord",
     "digest",
     "is_complete",
     "is_ranked",
+    "is_same_figure",
     "quiet_optuna",
     "rank",
     "score_of",

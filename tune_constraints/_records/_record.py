@@ -16,9 +16,10 @@ class Report(TypedDict, total=False):
     """News of a trial: an epoch's metrics, its final status, or both.
 
     `metrics` and `checksums` come with `epoch`, which counts from 1. The other keys set the
-    `TrialRecord` field of the same name, except for two. `selected_epoch` comes with an `epoch`
+    `TrialRecord` field of the same name, except for three. `selected_epoch` comes with an `epoch`
     after which an earlier one stands for the trial. `enforced` comes when such a trial completes,
-    and joins that earlier epoch's metrics.
+    and joins that earlier epoch's metrics. `outputs` are a completed trial's outputs on each item,
+    which the ledger keeps in a file of their own.
     """
 
     epoch: int
@@ -28,6 +29,7 @@ class Report(TypedDict, total=False):
     enforced: Metrics
     status: Status
     test: Metrics
+    outputs: str
     error: str
     traceback: str
     node: str

@@ -1,11 +1,15 @@
 """What is measured only once, on a trial's selected weights."""
 
+import logging
 from contextlib import suppress
 from typing import Literal
 
 from tune_constraints._records import Metrics
+from tune_constraints._store import as_report
 from tune_constraints.constraints import CannotEnforce
 from tune_constraints.training import Trainer
+
+logger = logging.getLogger(__name__)
 
 
 def final_figures(trainer: Trainer) -> tuple[Metrics, Metrics]:
@@ -21,3 +25,16 @@ def final_figures(trainer: Trainer) -> tuple[Metrics, Metrics]:
             enforced = trainer.evaluate(split, enforce=True)
             metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
     return measured["validation"], measured.get("test", {})
+
+
+def reported_outputs(trainer: Trainer) -> str:
+    """Each item's output, for a trial's last report; empty if that cannot be had.
+
+    A fault in the hooks that show outputs is not worth a trained model. `errors` meets it again
+    when it computes them from the weights, and reports it.
+    """
+    try:
+        return as_report(trainer.item_outputs())
+    except Exception:
+        logger.warning("The trial's outputs on each item could not be kept", exc_info=True)
+        return ""

@@ -24,6 +24,7 @@ from tune_constraints._search._continuing import (
 from tune_constraints._search._search import Search
 from tune_constraints._store import (
     CheckpointStore,
+    ItemFiles,
     Ledger,
     Manifest,
     SweepFolder,
@@ -77,6 +78,7 @@ def open_sweep(
                 ledger.retry(record.trial)
     search = Search(plan.spec, loaded.space, records)
     folder.write_manifest(manifest.model_copy(update={"planned": search.planned}))
+    ItemFiles(folder.path).write_texts(manifest, loaded.data.held_out_texts())
     if records:
         finished = sum(record.finished for record in records)
         logger.info("Resuming %s: %d trials are already finished", folder.path, finished)

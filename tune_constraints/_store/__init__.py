@@ -8,6 +8,7 @@ from tune_constraints._store._checkpoints import (
     model_checkpoint,
     stage_checkpoint,
 )
+from tune_constraints._store._choosing import choose_folder, named_trial
 from tune_constraints._store._cleanup import delete_all, delete_epochs, delete_spare
 from tune_constraints._store._confirm_advice import ConfirmAdvice, lead_text
 from tune_constraints._store._fingerprints import (
@@ -18,6 +19,7 @@ from tune_constraints._store._fingerprints import (
     with_info,
 )
 from tune_constraints._store._folder import SweepFolder
+from tune_constraints._store._item_files import ItemFiles, OutputsMissing, as_report, figures_of
 from tune_constraints._store._ledger import Ledger
 from tune_constraints._store._manifest import (
     FORMAT_VERSION,
@@ -38,13 +40,17 @@ __all__ = [
     "Condition",
     "ConfirmAdvice",
     "EpochProgress",
+    "ItemFiles",
     "Ledger",
     "Manifest",
+    "OutputsMissing",
     "Progress",
     "Provenance",
     "SweepFolder",
+    "as_report",
     "check_storage",
     "checksum",
+    "choose_folder",
     "code_fingerprint",
     "delete_all",
     "delete_epochs",
@@ -52,8 +58,10 @@ __all__ = [
     "duration_text",
     "epoch_checkpoint",
     "exact_info",
+    "figures_of",
     "lead_text",
     "model_checkpoint",
+    "named_trial",
     "parse_quietly",
     "read_spec_or_folder",
     "read_versioned",

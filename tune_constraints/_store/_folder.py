@@ -13,6 +13,7 @@ from tune_constraints._records import TrialRecord
 from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import CheckpointStore
 from tune_constraints._store._claim import Claim
+from tune_constraints._store._item_files import ITEMS
 from tune_constraints._store._ledger import Ledger, read_ledger
 from tune_constraints._store._lock import DriverLock
 from tune_constraints._store._manifest import Manifest, read_manifest
@@ -38,7 +39,7 @@ class _ClaimedLedger(Ledger):
 
 
 class SweepFolder:
-    """`manifest.json`, `ledger.jsonl` and `checkpoints/`. Reading it runs no code.
+    """`manifest.json`, `ledger.jsonl`, `items/` and `checkpoints/`. Reading it runs no code.
 
     With `ablate` it has only a manifest, which lists a sub-folder of this kind for each condition.
     """
@@ -165,8 +166,9 @@ class SweepFolder:
                     write_atomically(first / path.name, path.read_bytes())
                 self.write_manifest(ablation)
             if self._ledger.exists():
-                if (self.path / "checkpoints").exists():
-                    (self.path / "checkpoints").rename(first / "checkpoints")
+                for name in ("checkpoints", ITEMS):
+                    if (self.path / name).exists():
+                        (self.path / name).rename(first / name)
                 self._ledger.unlink()
         except OSError as error:
             raise SweepError(f"cannot move the sweep to {first}: {error.strerror}") from error
@@ -203,6 +205,8 @@ class SweepFolder:
         try:
             self._claim.stake()
             self._progress.unlink(missing_ok=True)  # An earlier run's.
+            for partial in self.path.glob(f"{ITEMS}/*.partial"):
+                partial.unlink()
             for partial in self.path.glob("*.partial"):
                 if _OUR_PARTIAL.fullmatch(partial.name):
                     partial.unlink()

@@ -24,6 +24,7 @@ from pydantic_core import from_json  # Reads a long ledger in half the time of `
 from tune_constraints._files import write_atomically
 from tune_constraints._records import Params, Report, Stage, TrialRecord, digest
 from tune_constraints._store._claim import folder_is_gone
+from tune_constraints._store._item_files import ItemFiles
 from tune_constraints.core import InputError, SweepError
 
 _CRC_DIGITS = slice(len(b'{"crc":"'), len(b'{"crc":"00000000'))
@@ -89,6 +90,10 @@ class Ledger:
     def report(self, trial: str, **fields: Unpack[Report]) -> None:
         """Record the fields of a `Report`, leaving out any that are None."""
         given = cast(Report, {key: value for key, value in fields.items() if value is not None})
+        if outputs := given.pop("outputs", None):
+            self.check_in_place()
+            written = ItemFiles(self.path.parent).write_outputs(self.trials[trial], outputs)
+            given["checksums"] = given.get("checksums", {}) | written
         self._append({"event": "report", "trial": trial, **given})
 
     def retry(self, trial: str) -> None:

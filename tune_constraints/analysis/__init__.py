@@ -9,9 +9,11 @@ from tune_constraints.analysis.reading._results import load_results
 from tune_constraints.analysis.reading._scores import objective_of
 from tune_constraints.analysis.statistics._compare import compare
 from tune_constraints.analysis.statistics._effects import effects
+from tune_constraints.analysis.statistics._errors import errors
 from tune_constraints.analysis.statistics._gains import gains
 from tune_constraints.analysis.statistics._importances import importances
 from tune_constraints.analysis.statistics._intervals import Estimate
+from tune_constraints.analysis.statistics._item_intervals import ItemDifference
 from tune_constraints.analysis.statistics._summary import Summary, summary
 from tune_constraints.analysis.statistics._top import top_k
 from tune_constraints.analysis.statistics._tradeoffs import beta_ranges, pareto_front
@@ -20,12 +22,14 @@ from tune_constraints.analysis.statistics._verdict import Choice, Verdict, verdi
 __all__ = [
     "Choice",
     "Estimate",
+    "ItemDifference",
     "Summary",
     "Verdict",
     "best_sweep_file",
     "beta_ranges",
     "compare",
     "effects",
+    "errors",
     "export_study",
     "gains",
     "importances",

@@ -3,6 +3,7 @@
 import typer
 
 from tune_constraints.cli._analysis_compare import compare, effects
+from tune_constraints.cli._analysis_errors import errors
 from tune_constraints.cli._analysis_files import figures, report, study, table
 from tune_constraints.cli._analysis_results import results
 from tune_constraints.cli._analysis_top import importances, top
@@ -11,10 +12,6 @@ from tune_constraints.cli._analysis_verdict import best
 
 
 def register(app: typer.Typer) -> None:
-    panels = {
-        "Read results": (results, best, top, compare, effects, pareto, betas, importances),
-        "Publish results": (report, table, figures, study),
-    }
-    for panel, commands in panels.items():
-        for command in commands:
-            app.command(rich_help_panel=panel)(command)
+    tables = (results, best, errors, top, compare, effects, pareto, betas, importances)
+    for command in (*tables, report, table, figures, study):
+        app.command()(command)

@@ -29,11 +29,11 @@ def compare(
     format: Formats = None,
     output: Output = None,
 ) -> None:
-    """Give intervals over seeds, and paired differences."""
+    """Give intervals, and differences paired by seed or by item."""
     from tune_constraints import _presentation, analysis
 
     trials = analysis.load_results(*sources, beta=beta, query=query)
-    frame = analysis.compare(trials, metric, against=against, axis=axis)
+    frame = analysis.compare(trials, metric, against=against, axis=axis, sources=sources)
     emit(frame, format, output, _presentation.compare_views(frame))
 
 

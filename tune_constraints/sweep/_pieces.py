@@ -74,4 +74,5 @@ class TunePieces:
         """Records the run in `out`, where `load_results`, `report` and `export` can read it."""
         if self._folder is None:
             raise InputError("a ledger needs a folder: give TunePieces an `out`")
-        return LedgerCallback(self._folder, self._manifest, self._flat, self._changed)
+        texts = self._loaded.data.held_out_texts()
+        return LedgerCallback(self._folder, self._manifest, self._flat, self._changed, texts)

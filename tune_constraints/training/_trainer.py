@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from tune_constraints._devices import default_device
-from tune_constraints._records import Metrics, Schema
+from tune_constraints._records import Metrics, Schema, TrialOutputs
 from tune_constraints._seeding import keeping_generators, seed_globals, stream
 from tune_constraints.algorithms import Algorithm
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
-from tune_constraints.training._evaluation import Diverged, decode, measure
+from tune_constraints.training._evaluation import Diverged, Evaluated, decode, evaluated, measure
+from tune_constraints.training._items import trial_outputs
 from tune_constraints.training._lone_rows import refuse_lone_unlabelled, without_lone_rows
 from tune_constraints.training._optimiser import AdamW
 from tune_constraints.training._precision import Precision
@@ -75,6 +76,7 @@ class Trainer:
         }
         self._trained = trained_names(algorithm, self._groups, self._batches)
         self._optimizer = AdamW(self._parameters, self.options.weight_decay)
+        self._evaluated: dict[str, tuple[int, Evaluated]] = {}
 
     @keeping_generators()
     def train_epoch(self, after_step: Callable[[int, int], None] | None = None) -> dict[str, float]:
@@ -145,13 +147,24 @@ class Trainer:
             raise InputError(f"the task has no {split} data")
         seed_globals(self._seed, self.epoch, "evaluation")
         size = self.options.eval_batch_size
+        parts = [self._batches[k] for k in (split, f"unlabelled_{split}") if k in self._batches]
         with Precision(self.options.precision, self.task, self.model, self.device).evaluation():
-            decoded = [
-                decode(self.task, self.model, self._groups, self._batches[name], size, enforce)
-                for name in (split, f"unlabelled_{split}")
-                if name in self._batches
-            ]
-        return measure(self.task, self.data.info, self._batches[split], decoded, self._schema)
+            decoded = [decode(self.task, self.model, self._groups, p, size, enforce) for p in parts]
+        metrics = measure(self.task, self.data.info, parts[0], decoded, self._schema)
+        if not enforce:
+            self._evaluated[split] = self.epoch, evaluated(parts, decoded, self.data.info, metrics)
+        return metrics
+
+    @keeping_generators()
+    def item_outputs(self) -> TrialOutputs:
+        """Each held-out item's output, for `errors`. It reuses this epoch's `evaluate`."""
+        found = {}
+        for split in ("validation", "test"):
+            if split in self._batches:
+                if split not in self._evaluated or self._evaluated[split][0] != self.epoch:
+                    self.evaluate(split)
+                found[split] = self._evaluated[split][1]
+        return trial_outputs(self.task, self._groups, found)
 
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of everything needed to continue bit for bit, flat and on the CPU."""
@@ -164,6 +177,7 @@ class Trainer:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Continue from a `state_dict`, which may come from another kind of device."""
         self.epoch = int(state["epoch"])
+        self._evaluated.clear()
         self.model.load_state_dict(_within("model", state))
         self._optimizer.load_state_dict(_within("optimizer", state))
         if self.algorithm and self.epoch > self.options.warmup_epochs:

@@ -1,23 +1,20 @@
 """Which of a sweep's trials to export."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
 
 from tune_constraints._records import TrialRecord, is_ranked, rank, score_of
-from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
-from tune_constraints.core import InputError, Objective, SweepError
+from tune_constraints._store import (
+    ConfirmAdvice,
+    SweepFolder,
+    choose_folder,
+    lead_text,
+    named_trial,
+)
+from tune_constraints.core import Objective, SweepError
+
+__all__ = ["choose_folder", "choose_trial"]
 
 logger = logging.getLogger(__name__)
-
-
-def choose_folder(folder: SweepFolder, condition: str | Mapping[str, Any] | None) -> SweepFolder:
-    """The folder itself, or that of the condition that is meant if its sweep has `ablate`."""
-    if ablation := folder.ablation():
-        return folder.of(ablation.choose(condition))
-    if condition and folder.exists():
-        raise InputError(f"a condition was named, but the sweep in {folder.path} has no `ablate`")
-    return folder
 
 
 def choose_trial(
@@ -29,7 +26,7 @@ def choose_trial(
         objective = objective.at_beta(beta)
     records = folder.trials()
     if trial is not None:
-        return _named(records, str(trial)), objective
+        return named_trial(records, trial), objective
     _warn_of_unconfirmed_leader(folder, records, objective)
     return _best(records, objective), objective
 
@@ -65,13 +62,3 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
             f"export it anyway, add --trial {first.best.trial}."
         )
     return first.best
-
-
-def _named(records: list[TrialRecord], trial: str) -> TrialRecord:
-    name = f"t{int(trial):04d}" if trial.isdecimal() else trial
-    record = next((record for record in records if record.trial == name), None)
-    if record is None:
-        raise InputError(f"the sweep has no trial {trial!r}; `results` lists its {len(records)}")
-    if record.status != "completed":
-        raise InputError(f"trial {name} is {record.status}, and only completed trials keep weights")
-    return record

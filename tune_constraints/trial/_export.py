@@ -58,14 +58,12 @@ def export_model(
         raise InputError(f"{out} already exists; remove it or choose another folder")
     record, objective = choose_trial(folder, trial, beta)
     measured = manifest.provenance_of(record)
-    spec = {"task": _task_block(manifest, measured), "train": measured.spec["train"]}
-    judged_by = manifest.objective.model_copy(update={"metric": measured.objective.metric})
-    spec["objective"] = judged_by.model_dump()
+    spec = trial_spec(manifest, measured)
     recipe = Recipe(SweepSpec.parse(spec), measured.code)
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
     model = task.model(measured.info)
-    weights = _read_weights(folder.checkpoints(manifest), record)
+    weights = read_weights(folder.checkpoints(manifest), record)
     model.load_state_dict(unpack(weights)[0])
     description = {
         "format_version": EXPORT_VERSION,
@@ -81,6 +79,7 @@ def export_model(
         "checksum": checksum(weights),
         "installed": {name: code_fingerprint(text) for name, text in recipe.installed_code.items()},
         "info": measured.info,
+        "applies": measured.applies,
         "code": measured.code,
     }
     try:
@@ -97,6 +96,14 @@ def export_model(
     return out
 
 
+def trial_spec(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
+    """The blocks of the sweep file that rebuild and judge the model of a trial."""
+    spec = {"task": _task_block(manifest, measured), "train": measured.spec["train"]}
+    judged_by = manifest.objective.model_copy(update={"metric": measured.objective.metric})
+    spec["objective"] = judged_by.model_dump()
+    return spec
+
+
 def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
     """The trial's task options, with its files where the last run of the same task found them."""
 
@@ -110,7 +117,7 @@ def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
     return {key: last.get(key, value) for key, value in own.items()} | {"name": own["name"]}
 
 
-def _read_weights(store: CheckpointStore, record: TrialRecord) -> bytes:
+def read_weights(store: CheckpointStore, record: TrialRecord) -> bytes:
     """The trial's final weights, if they are those that the ledger knows."""
     name = model_checkpoint(record.config, record.seed)
     expected = (record.checksums or {}).get(name)

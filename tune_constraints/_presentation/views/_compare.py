@@ -19,6 +19,8 @@ def compare_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
             **{"its interval": intervals(rows, "difference_low", "difference_high")},
             verdict=rows["verdict"],
         )
+        by_item = intervals(rows, "items_low", "items_high")
+        view["interval over items"] = by_item
         if "axis" in rows:
             axis = rows["axis"].iloc[0]
             view.insert(0, axis, rows["value"], allow_duplicates=True)
@@ -28,5 +30,10 @@ def compare_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
         if not rows["lost"].any():
             view = view.drop(columns="lost")
         title = f"{task}: {metric}, and its difference from {against}"
+        if any(by_item):
+            sample = "test" if str(metric).startswith("test_") else "validation"
+            title += f". Intervals over items cover the {sample} sample, and not retraining"
+            if not rows["difference_low"].notna().any():
+                view = view.drop(columns="verdict")
         views.append((title, view.dropna(axis="columns", how="all")))
     return views

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,11 +11,14 @@ import pandas as pd
 from tune_constraints._presentation import setting_text, settings_that_differ
 from tune_constraints._records import BASELINE
 from tune_constraints._wording import unknown
+from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._axis import Comparison, comparisons
 from tune_constraints.analysis.statistics._conditions import with_columns, with_conditions
 from tune_constraints.analysis.statistics._intervals import Estimate, calls, difference, estimate
+from tune_constraints.analysis.statistics._item_intervals import item_interval
 from tune_constraints.analysis.statistics._measure import baseline_note, measure
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
@@ -38,6 +41,8 @@ _COLUMNS = [
     "p",
     "verdict",
     "settings",
+    "items_low",
+    "items_high",
 ]
 
 
@@ -56,6 +61,7 @@ def compare(
     against: str | float = BASELINE,
     beta: float | None = None,
     axis: str | None = None,
+    sources: Iterable[PathLike] = (),
 ) -> pd.DataFrame:
     """The winner and the confirmed configurations (without any, each cell's best), in order.
 
@@ -66,22 +72,25 @@ def compare(
             one of its values: by default the baseline, or across conditions the first value.
         axis: Compare the values of this column, each by its best constrained configuration on
             validation data. The table then also has `axis` and `value`.
+        sources: The paths that `results` was loaded from, for the intervals over items.
 
     Returns:
         For each task, metric and configuration: `n` seeds that have the metric, `lost` seeds that
         diverged or collapsed, `mean`, `std`, and a 95% interval from `low` to `high`; then the
         `difference`, paired by seed, with its own interval and `p`. `verdict` is `higher`, `lower`
         or `too close to call`, and allows for the number of configurations compared. `settings`
-        has those in which the configurations differ, and each ablated key has a column.
+        has those in which the configurations differ, and each ablated key has a column. With one
+        seed, `items_low` and `items_high` bound the difference paired by item: that interval covers
+        the sample of items, and not retraining.
     """
-    found = rankings(results, beta)
+    found, folders = rankings(results, beta), folders_of(sources)
     names = [metrics] if isinstance(metrics, str) else metrics
     for ranking in found:
         for metric in names or []:
             if note := baseline_note(ranking, metric):
                 logger.warning("%s", note)
     if axis is not None:
-        return _compare_values(comparisons(found, axis), axis, names, against)
+        return _compare_values(comparisons(found, axis), axis, names, against, folders)
     against = str(against)
     if against != BASELINE and all(_reference(ranking, against) is None for ranking in found):
         cells = dict.fromkeys(cell for ranking in found for cell in ranking.configs["cell"])
@@ -90,7 +99,7 @@ def compare(
     for ranking in found:
         if _reference(ranking, against) is None:
             logger.warning("%s: no trial of %s completed: no differences.", ranking.task, against)
-        rows += compare_table(ranking, names, against).to_dict("records")
+        rows += compare_table(ranking, names, against, folders).to_dict("records")
     return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in found))
 
 
@@ -102,7 +111,9 @@ def _reference(ranking: Ranking, against: str) -> str | None:
     return next((c for c in (*of_cell, *of_trial) if c in ranking.configs.index), None)
 
 
-def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str) -> pd.DataFrame:
+def compare_table(
+    ranking: Ranking, metrics: Sequence[str] | None, against: str, folders: Folders
+) -> pd.DataFrame:
     reference, configs = _reference(ranking, against), ranking.configs
     confirmed = configs["confirmed"]
     shown = confirmed if confirmed.any() else configs.index.isin(ranking.tuned.index)
@@ -113,13 +124,17 @@ def compare_table(ranking: Ranking, metrics: Sequence[str] | None, against: str)
     labels = settings_that_differ([ranking.params(config) for config in chosen])
     rows = [
         row | {"task": ranking.task, "against": against, "settings": labels[index]}
-        for index, row in _rows(entries, place, metrics)
+        for index, row in _rows(entries, place, metrics, folders)
     ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _compare_values(
-    found: list[Comparison], axis: str, metrics: Sequence[str] | None, against: str | float
+    found: list[Comparison],
+    axis: str,
+    metrics: Sequence[str] | None,
+    against: str | float,
+    folders: Folders,
 ) -> pd.DataFrame:
     known = dict.fromkeys(level.value for comparison in found for level in comparison.levels)
     wanted = against if isinstance(against, str) else setting_text(against)
@@ -147,7 +162,7 @@ def _compare_values(
         place = values.index(reference) if reference in entries else None
         shared = {"task": str(comparison.context), "axis": axis, "against": reference}
         labels = settings_that_differ([entry.ranking.params(entry.config) for entry in chosen])
-        for index, row in _rows(chosen, place, metrics):
+        for index, row in _rows(chosen, place, metrics, folders):
             rows.append(row | shared | {"value": values[index], "settings": labels[index]})
             conditions.append(chosen[index].whole.context.condition)
     table = pd.DataFrame(rows, columns=["task", "axis", "value", *_COLUMNS[1:]])
@@ -167,7 +182,7 @@ def _best_of_each(comparison: Comparison) -> dict[str, _Entry]:
 
 
 def _rows(
-    entries: list[_Entry], reference: int | None, metrics: Sequence[str] | None
+    entries: list[_Entry], reference: int | None, metrics: Sequence[str] | None, folders: Folders
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """For each metric, each entry's place and figures. `reference` is the place to subtract."""
     split = "test_" if all(entry.whole.split for entry in entries) else ""
@@ -200,4 +215,8 @@ def _rows(
                 "p": gap.p,
                 "verdict": call if gap.n else None,
             }
+            if reference is not None and gap.n == 1:
+                other = entries[reference].ranking, entries[reference].config
+                if by_item := item_interval((ranking, config), other, metric, folders):
+                    row |= {"items_low": by_item.low, "items_high": by_item.high}
             yield index, row

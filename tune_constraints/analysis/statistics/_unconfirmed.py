@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from tune_constraints._presentation import one_line
-from tune_constraints._store import ConfirmAdvice, SweepFolder, lead_text
+from tune_constraints._records import TrialOutputs, TrialRecord
+from tune_constraints._store import ConfirmAdvice, ItemFiles, SweepFolder, lead_text
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._ranking import Ranking
 
@@ -21,6 +22,21 @@ class Folder(SweepFolder):
     def __init__(self, path: Path, source: Path) -> None:
         super().__init__(path)
         self.source = source
+        self._outputs: dict[str, TrialOutputs] = {}
+
+    def trials(self) -> list[TrialRecord]:
+        return list(self.records.values())
+
+    @cached_property
+    def records(self) -> dict[str, TrialRecord]:
+        """Its trials, by id."""
+        return {record.trial: record for record in super().trials()}
+
+    def outputs(self, trial: str) -> TrialOutputs:
+        """A completed trial's stored outputs. Raises `OutputsMissing` if there are none."""
+        if trial not in self._outputs:
+            self._outputs[trial] = ItemFiles(self.path).outputs(self.records[trial])
+        return self._outputs[trial]
 
     @cached_property
     def confirming(self) -> ConfirmAdvice:

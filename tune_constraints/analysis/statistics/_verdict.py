@@ -19,6 +19,7 @@ from tune_constraints.analysis.statistics._choice import Choice, choose, without
 from tune_constraints.analysis.statistics._commands import use_commands
 from tune_constraints.analysis.statistics._edges import edge_note
 from tune_constraints.analysis.statistics._intervals import Estimate, difference
+from tune_constraints.analysis.statistics._item_intervals import ItemDifference, item_difference
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._unconfirmed import (
     Folders,
@@ -54,6 +55,8 @@ class Verdict:
         warnings: Reasons not to use the advised model, or the best, at all.
         commands: The shell commands to run next, for the sweep folders among the sources. Those
             of `notes` come first.
+        item_difference: Where each has only one seed, the best constrained configuration minus the
+            baseline, paired by item. It needs the sweep's folder among the sources.
     """
 
     task: str
@@ -70,6 +73,7 @@ class Verdict:
     advice_meets_limit: bool | None = None
     warnings: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
+    item_difference: ItemDifference | None = None
 
     @property
     def sentences(self) -> list[str]:
@@ -87,6 +91,8 @@ class Verdict:
             self.objective,
             meets_limit=self.advice_meets_limit is not False,
         )
+        if self.item_difference:
+            reasons.append(str(self.item_difference))
         return [f"On {self.task}, for {self.objective}, {first}", *self.warnings, *reasons]
 
     def __str__(self) -> str:
@@ -99,8 +105,8 @@ def verdict(
     """For each task, what to do, and the configuration that is best beside the baseline.
 
     Args:
-        sources: The paths that `results` was loaded from. Commands, and the note on a range's
-            edge, are given only for a sweep folder among them.
+        sources: The paths that `results` was loaded from. Commands, intervals over items and the
+            note on a range's edge are given only for a sweep folder among them.
     """
     folders = folders_of(sources)
     return [verdict_of(ranking, folders) for ranking in rankings(results, beta, quiet=True)]
@@ -159,6 +165,7 @@ def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folde
         advice_meets_limit=None if answer.meets_limit is None else advised.standing.meets_limit,
         warnings=warnings_of(advised.choice, best, answer.baseline, ranking.objective),
         commands=commands,
+        item_difference=item_difference(ranking, folders),
     )
 
 

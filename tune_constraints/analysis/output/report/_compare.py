@@ -9,7 +9,8 @@ from tune_constraints.analysis.statistics._compare import compare_table
 
 
 def section(task: Evidence) -> Section | None:
-    if task.verdict.best is None or task.verdict.best.seeds < 2:
+    answer = task.verdict
+    if answer.best is None or (answer.best.seeds < 2 and answer.item_difference is None):
         return None
-    table = compare_table(task.ranking, [f"{task.ranking.split}score"], BASELINE)
+    table = compare_table(task.ranking, [f"{task.ranking.split}score"], BASELINE, task.folders)
     return Section("_compare.html", {"compared": compare_views(table)})

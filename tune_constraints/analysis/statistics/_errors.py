@@ -1,0 +1,203 @@
+"""One trial's outputs beside another's, item by item."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tune_constraints._records import BASELINE, SplitOutputs, Text, TrialOutputs, TrialRecord
+from tune_constraints._store import (
+    ItemFiles,
+    OutputsMissing,
+    SweepFolder,
+    choose_folder,
+    named_trial,
+)
+from tune_constraints._wording import unknown
+from tune_constraints.analysis.reading._results import PathLike, load_results
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._unconfirmed import Folder
+from tune_constraints.core import InputError, SweepError
+
+logger = logging.getLogger(__name__)
+
+Recompute = Callable[[Path, str], TrialOutputs]
+
+_SPLITS = ("validation", "test")
+
+
+def errors(
+    sweep: PathLike,
+    *,
+    trial: str | int | None = None,
+    against: str | int | None = None,
+    split: str | None = None,
+    beta: float | None = None,
+    condition: str | Mapping[str, Any] | None = None,
+    recompute: Recompute | None = None,
+) -> pd.DataFrame:
+    """A row for each item: what a trial predicted, the rules that it broke, and what changed.
+
+    Args:
+        trial: By default the winner's, which `export` takes; with `beta`, the winner at that beta.
+        against: By default the best baseline's trial, on the same seed if it has one.
+        split: `validation` or `test`. By default `test`, if the task has such data.
+        condition: In a sweep with `ablate`, as for `export_model`.
+        recompute: For a trial whose outputs the folder lacks, pass
+            `tune_constraints.trial.outputs_from_weights`. It needs torch and the sweep's data, and
+            runs the task's code. Without it, nothing is run.
+
+    Returns:
+        `item`, `text`, `gold`, `predicted` and `correct`; `violates`, the groups that the output
+        breaks, and `failed`, each broken rule with the predictions that it read; the other trial's
+        `against_predicted`, `against_correct` and `against_violates`; `change` in being correct and
+        `rule_change` in obeying, each `fixed`, `broken` or `same`; `earned` and `possible`, whose
+        sums have the performance as their ratio; and the ids `trial` and `against`.
+    """
+    if split not in (None, *_SPLITS):
+        raise InputError(unknown("split", split, _SPLITS))
+    path = choose_folder(SweepFolder(sweep), condition).path
+    folder = Folder(path, path)
+    folder.manifest()  # Refuses what is not a sweep's folder.
+    ranking = next(iter(rankings(load_results(path, beta=beta), quiet=True)), None)
+    record = _winner(folder, ranking) if trial is None else named_trial(folder.trials(), trial)
+    assert ranking is not None
+    if against is not None:
+        other: TrialRecord | None = named_trial(folder.trials(), against)
+    else:
+        baseline = baseline_row(ranking, record.seed)
+        other = None if baseline is None else folder.records[baseline["trial"]]
+    if other is None:
+        logger.warning("No baseline (loss `none`) completed. Name another trial with --against.")
+    split = split or ("test" if record.test else "validation")
+    if split == "test" and not record.test:
+        raise InputError("the task has no test data; use --split validation")
+    found = compared((folder, record), (folder, other) if other else None, split, recompute)
+    return found.table()
+
+
+def _winner(folder: Folder, ranking: Ranking | None) -> TrialRecord:
+    if ranking is None or ranking.winner is None:
+        raise SweepError("the sweep has no completed, uncollapsed trial. Name one with --trial.")
+    winner = ranking.configs.loc[ranking.winner.config]
+    if winner["loss"] == BASELINE and ranking.best_constrained is not None:
+        logger.info(
+            "The winner is the baseline. For the best constrained model, add --trial %s.",
+            ranking.configs.loc[ranking.best_constrained, "trial"],
+        )
+    return folder.records[str(winner["trial"])]
+
+
+def baseline_row(ranking: Ranking, seed: int) -> pd.Series | None:
+    """The best baseline's trial on `seed`, which began from the same weights; or else its best."""
+    if ranking.baseline is None:
+        return None
+    rows = ranking.rows(ranking.baseline)
+    rows = rows[rows["status"] == "completed"].assign(is_paired=lambda own: own["seed"] == seed)
+    order = ["usable", "is_paired", "score"]
+    return rows.sort_values(order, ascending=False, kind="stable").iloc[0]
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A trial's outputs on one split, with those of the trial that it is held against, if any."""
+
+    trial: str
+    against: str | None
+    ours: SplitOutputs
+    theirs: SplitOutputs | None
+    texts: list[Text | None]
+
+    def table(self) -> pd.DataFrame:
+        """The table that `errors` describes."""
+        ours, theirs, items = self.ours, self.theirs, range(len(self.texts))
+        right, violates = self._padded(ours.right), _violates(ours)
+        was_right = self._padded(theirs.right if theirs else [])
+        violated = _violates(theirs) if theirs else self._padded([])
+        change = list(map(_change, was_right, right))
+        rule_change = list(map(_change, map(_obeys, violated), map(_obeys, violates)))
+        columns = {
+            "text": [" ".join(text) if isinstance(text, list) else text for text in self.texts],
+            "gold": self._padded(ours.gold),
+            "predicted": ours.predicted,
+            "correct": right,
+            "violates": violates,
+            "failed": [[f.model_dump() for f in ours.failures.get(item, ())] for item in items],
+            "against_predicted": self._padded(theirs.predicted if theirs else []),
+            "against_correct": was_right,
+            "against_violates": violated,
+            "change": change if theirs else self._padded([]),
+            "rule_change": rule_change if theirs else self._padded([]),
+        }
+        if any(isinstance(text, list) for text in self.texts):
+            columns["words"] = [text if isinstance(text, list) else None for text in self.texts]
+        table = pd.DataFrame({name: pd.Series(own, dtype=object) for name, own in columns.items()})
+        table.insert(0, "item", items)
+        tallies = pd.DataFrame(ours.tallies or [], columns=["earned", "possible"], dtype=float)
+        flags = {"correct": "boolean", "against_correct": "boolean"}
+        return table.astype(flags).join(tallies).assign(trial=self.trial, against=self.against)
+
+    def _padded(self, values: list[Any]) -> list[Any]:
+        return values + [None] * (len(self.texts) - len(values))
+
+
+def compared(
+    ours: tuple[Folder, TrialRecord],
+    theirs: tuple[Folder, TrialRecord] | None,
+    split: str,
+    recompute: Recompute | None = None,
+) -> Compared:
+    """Read both trials' outputs. Raises `OutputsMissing` if they cannot be had or be paired."""
+    folder, record = ours
+    outputs = _outputs(*ours, recompute)
+    own, other = outputs.splits[split], None
+    if theirs is not None:
+        is_same = theirs[1] is record
+        other = own if is_same else _outputs(*theirs, recompute).splits.get(split)
+        if other is None or not own.has_items_of(other):
+            raise OutputsMissing(
+                f"trials {record.trial} and {theirs[1].trial} were measured on different {split} "
+                "items, so they cannot be paired"
+            )
+    provenance = folder.manifest().provenance_of(record)
+    texts = (outputs.texts or ItemFiles(folder.path).texts(provenance).splits).get(split, [])
+    if len(texts) != len(own.predicted):
+        texts = [None] * len(own.predicted)
+    return Compared(record.trial, theirs[1].trial if theirs else None, own, other, texts)
+
+
+def _outputs(folder: Folder, record: TrialRecord, recompute: Recompute | None) -> TrialOutputs:
+    try:
+        return folder.outputs(record.trial)
+    except OutputsMissing as error:
+        if recompute is None:
+            raise OutputsMissing(
+                f"{error}. The command `errors` computes them from the weights, as does "
+                "`errors(..., recompute=tune_constraints.trial.outputs_from_weights)`"
+            ) from None
+        logger.info("Computing from the weights, since %s", error)
+    return recompute(folder.path, record.trial)
+
+
+def _violates(outputs: SplitOutputs) -> list[list[str] | None]:
+    """Each item's broken groups; None for an item to which no constraint applies."""
+    judged = range(*outputs.judged)
+    return [
+        list(dict.fromkeys(f.group for f in outputs.failures.get(item, ())))
+        if item in judged
+        else None
+        for item in range(len(outputs.predicted))
+    ]
+
+
+def _obeys(groups: list[str] | None) -> bool | None:
+    return None if groups is None else not groups
+
+
+def _change(was_good: bool | None, is_good: bool | None) -> str:
+    if was_good == is_good:
+        return "same"
+    return "fixed" if is_good else "broken"
