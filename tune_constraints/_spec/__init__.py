@@ -7,13 +7,14 @@ from tune_constraints._spec._ablate import (
     value_at,
     value_text,
 )
-from tune_constraints._spec._blocks import Confirm, Resources, SweepSpec
+from tune_constraints._spec._blocks import Confirm, Duration, Resources, SweepSpec
 from tune_constraints._spec._file import SpecFile, SpecSource, read_spec, task_label
 from tune_constraints._spec._presets import preset, presets
 from tune_constraints._spec._yaml import parse_yaml
 
 __all__ = [
     "Confirm",
+    "Duration",
     "Resources",
     "SpecFile",
     "SpecSource",

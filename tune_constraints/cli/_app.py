@@ -1,5 +1,6 @@
 """The list of commands, and how their errors become exit statuses."""
 
+import errno
 import logging
 import os
 import sys
@@ -7,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from tune_constraints.cli import _analysis, _doctor, _models, _status, _sweeps
+from tune_constraints.cli import _analysis, _cache, _doctor, _models, _status, _sweeps
 from tune_constraints.cli._steps import CommandsByStep
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._streams import OutputError, guard_streams, say
 
 app = typer.Typer(
     cls=CommandsByStep,
@@ -21,6 +22,7 @@ app = typer.Typer(
 for command in (_sweeps.run, _sweeps.train, _sweeps.prepare, _sweeps.presets, _status.status):
     app.command()(command)
 app.command()(_doctor.doctor)
+app.command()(_cache.cache)
 _analysis.register(app)
 app.command()(_models.export)
 app.command()(_models.evaluate)
@@ -49,11 +51,7 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _say(prefix + record.getMessage())
-
-
-def _say(message: str) -> None:
-    sys.stderr.write(printable(message) + "\n")
+        say(prefix + record.getMessage())
 
 
 def main() -> None:
@@ -61,8 +59,13 @@ def main() -> None:
     logger = logging.getLogger("tune_constraints")
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
+    guard_streams()
     try:
-        app(prog_name="tune-constraints")
+        try:
+            app(prog_name="tune-constraints")
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()  # Or a failure would come at the exit, as a traceback.
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
@@ -71,7 +74,23 @@ def main() -> None:
     except Exception as error:
         from tune_constraints.core import InputError, SweepError
 
-        if not isinstance(error, InputError | SweepError):
+        if lack := _lack_of_room(error):
+            say(f"error: {lack}")
+        elif isinstance(error, InputError | SweepError | OutputError):
+            say(f"error: {error}")
+        else:
             raise
-        _say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _lack_of_room(error: Exception) -> str | None:
+    """A message for a full disk that was met where nothing expected it, as within a library."""
+    if not isinstance(error, OSError):
+        return None
+    if error.errno in (errno.ENOSPC, errno.EDQUOT) or "usable temporary dir" in str(error):
+        where = f": {error.filename}" if error.filename else ""
+        return (
+            f"{error.strerror}{where}. Make room and run the same command again. TMPDIR moves "
+            "temporary files, and TUNE_CONSTRAINTS_CACHE the cache."
+        )
+    return None

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tune_constraints._files import cache_folder
+from tune_constraints._files import use_cache_entry
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.models import _cache
@@ -113,7 +113,8 @@ class Encoder:
                     too_long += int(shard.too_long[index])
             return too_long
 
-        folder = cache_folder() / "features" / self.identity[:32] / kind
+        options = f"layer {self.layer}, {self.pooling} pooling, {self.max_length} tokens"
+        folder = use_cache_entry(self.identity, self.name, options) / kind
         too_long = sum(map(fill, _cache.read_shards(folder, missing, self.width)))
         if missing:
             new = {key: texts[places[0]] for key, places in missing.items()}
