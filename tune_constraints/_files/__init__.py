@@ -16,9 +16,9 @@ from tune_constraints._files._feature_cache import (
 from tune_constraints._files._scratch import (
     SHORT_TEMPORARY_FOLDER,
     lasting_scratch_folder,
-    no_temporary_room,
     remove_scratch,
     scratch_folder,
+    temporary_folder,
 )
 from tune_constraints._files._text import numbered_lines, open_text
 from tune_constraints._files.tables._delimited import DELIMITERS, split_line
@@ -51,7 +51,6 @@ __all__ = [
     "find_column",
     "is_being_written",
     "lasting_scratch_folder",
-    "no_temporary_room",
     "numbered",
     "numbered_lines",
     "open_text",
@@ -62,6 +61,7 @@ __all__ = [
     "require_columns",
     "scratch_folder",
     "split_line",
+    "temporary_folder",
     "use_cache_entry",
     "write_atomically",
 ]

@@ -17,6 +17,7 @@ SHORT_TEMPORARY_FOLDER = "/tmp"
 
 _PREFIX = "tc-"
 _OWNER = "tune-constraints.owner"
+_ADVICE = "Make room there, or set TMPDIR to another folder."
 
 
 @contextmanager
@@ -50,24 +51,26 @@ def remove_scratch(own: bool = False) -> None:
                 _remove(folder)
 
 
-def no_temporary_room(error: OSError, parent: str | None = None) -> SweepError:
-    where = f"the temporary folder {parent}" if parent else "a temporary folder"
-    return SweepError(
-        f"cannot write to {where}: {error.strerror}. Make room there, or name another in TMPDIR."
-    )
+def temporary_folder() -> str:
+    """The system's temporary folder."""
+    try:
+        return tempfile.gettempdir()
+    except OSError as error:
+        raise SweepError(f"{error.strerror}. {_ADVICE}") from error
 
 
 def _create(parent: str | None) -> Path:
     remove_scratch()
-    folder = None
+    parent, folder = parent or temporary_folder(), None
     try:
-        parent = parent or tempfile.gettempdir()
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
         (folder / _OWNER).write_text(own_mark(), encoding="ascii")
     except OSError as error:
         if folder is not None:
             _remove(folder)
-        raise no_temporary_room(error, parent) from error
+        raise SweepError(
+            f"cannot write to the temporary folder {parent}: {error.strerror}. {_ADVICE}"
+        ) from error
     return folder
 
 

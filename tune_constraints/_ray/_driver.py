@@ -51,7 +51,7 @@ def drive(
     spec = plans[0].spec  # Only for the settings that all conditions share.
     deadline = time.monotonic() + (spec.search.time_limit or math.inf)
     rota = Rota(folder, retry_failed, accept_changes)
-    with Interrupts() as interrupts, rota, Runtime(address) as runtime:
+    with Interrupts() as interrupts, rota, Runtime(address, folder.path) as runtime:
         gpus = GpuWatch(spec.resources)
         context = LoadContext(ClusterMap(runtime, gpus), observer.progress)
         supplies = _open(rota, plans, context, runtime)
@@ -92,6 +92,7 @@ def drive(
             gpus.poll()
             observer.running(rota)
             if time.monotonic() - looked >= EVERY_SECONDS:
+                runtime.check()
                 if may_grow:
                     requests.keep(rota.wants_beyond(room(), spec.search.concurrency))
                 live = board.read()

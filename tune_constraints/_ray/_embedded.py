@@ -8,7 +8,6 @@ one reason why Ray's version is bounded.
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,13 @@ from typing import Any
 
 import ray
 
-from tune_constraints._files import cache_folder, write_atomically
+from tune_constraints._files import (
+    SHORT_TEMPORARY_FOLDER,
+    cache_folder,
+    scratch_folder,
+    temporary_folder,
+    write_atomically,
+)
 from tune_constraints._ray._internals import loopback_address, session_files_in
 from tune_constraints.core import SweepError
 
@@ -25,6 +30,8 @@ LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
 }
+_LONGEST_ROOT = 25
+_LEAST_FREE_BYTES = 10_000_000
 
 
 def ray_home() -> Path:
@@ -63,10 +70,13 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 def local_ray(**options: Any) -> Iterator[None]:
     """A private Ray on loopback for the length of the block. `options` go to `ray.init`."""
     _ensure_token()
-    # Ray's sockets lie below this folder, and a socket's path has at most 107 bytes.
-    short = len(tempfile.gettempdir()) < 25
-    scratch = tempfile.mkdtemp(prefix="tc-", dir=None if short else "/tmp")
-    with environment(LOOPBACK_ONLY), loopback_address():
+    with (
+        scratch_folder(temporary_root()) as scratch,
+        environment(LOOPBACK_ONLY),
+        loopback_address(),
+    ):
+        if lack := lack_of_temporary_room():
+            raise SweepError(lack)
         try:
             for_workers = {"env_vars": {"HOME": str(Path.home())}}
             with environment({"HOME": str(ray_home())}):
@@ -74,13 +84,30 @@ def local_ray(**options: Any) -> Iterator[None]:
                     address="local",
                     include_dashboard=False,
                     runtime_env=for_workers,
-                    **session_files_in(scratch),
+                    **session_files_in(str(scratch)),
                     **options,
                 )
             yield
         finally:
             ray.shutdown()
-            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def temporary_root() -> str:
+    """Where the embedded Ray's folder goes. Its sockets' paths can have at most 107 bytes."""
+    usual = temporary_folder()
+    return usual if len(os.fsencode(usual)) < _LONGEST_ROOT else SHORT_TEMPORARY_FOLDER
+
+
+def lack_of_temporary_room() -> str | None:
+    """What to say if Ray has no room for its logs, which makes it fail in many obscure ways."""
+    root = temporary_root()
+    free = shutil.disk_usage(root).free
+    if free >= _LEAST_FREE_BYTES:
+        return None
+    return (
+        f"the temporary folder {root} is full: it has {free / 1e6:.1f} MB free. Make room there, "
+        f"or set TMPDIR to another whose path is under {_LONGEST_ROOT} characters long."
+    )
 
 
 def _ensure_token() -> None:

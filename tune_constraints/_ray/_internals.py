@@ -54,6 +54,16 @@ def without_monitors() -> Iterator[None]:
         yield
 
 
+def without_cluster_messages() -> AbstractContextManager[object]:
+    """Drop Ray's news of dead workers and nodes, which it prints to standard output regardless."""
+    return patch("ray._private.worker.print_to_stdstream", lambda *arguments, **options: None)
+
+
+def logs_folder() -> str:
+    """Where the logs of this node's Ray are."""
+    return ray._private.worker.global_worker.node.get_logs_dir_path()
+
+
 def put_note(key: str, text: str) -> None:
     """Leave a text in the cluster's key-value store, which any node reaches without an actor."""
     internal_kv._internal_kv_put(key, text, namespace=_NOTES)

@@ -5,7 +5,6 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
@@ -62,8 +61,7 @@ class NodeWatch:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with suppress(OSError):
-            self._store.delete(self._mark)
+        self._store.discard(self._mark)
 
     @property
     def slots(self) -> int:
@@ -137,11 +135,10 @@ class NodeWatch:
 def _inspection() -> Callable[..., str | None]:
     # A nested function is sent by value, so it also runs on a node that lacks this package.
     def inspect(version: str, modules: list[str], location: str, mark: str) -> str | None:
-        import uuid
         from importlib import metadata, util
 
         try:
-            from tune_constraints._store import CheckpointStore
+            from tune_constraints import _store
 
             found = metadata.version("tune-constraints")
         except ImportError as error:
@@ -153,11 +150,10 @@ def _inspection() -> Callable[..., str | None]:
                 return f"lacks the module {module}. Install it there."
         advice = "Set `storage` to a path that all nodes share, or to an s3:// or gs:// URI."
         try:
-            store, own = CheckpointStore(location), f"{uuid.uuid4().hex}.mark"
+            store = _store.CheckpointStore(location, has_worked=True)
             if store.read(mark) is None:
                 return f"does not see what the driver wrote to {location}. {advice}"
-            store.write(own, b"")
-            store.delete(own)
+            _store.check_storage(store)
         except (OSError, ValueError) as error:
             return f"cannot use {location}: {error}. {advice}"
         return None

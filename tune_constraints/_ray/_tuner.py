@@ -1,7 +1,6 @@
 """A fresh `Tuner` that carries out a rota's decisions."""
 
 import json
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,6 +10,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from tune_constraints._files import scratch_folder
 from tune_constraints._ray._internals import kill_actor_of
 from tune_constraints._ray._trainable import CHECKSUMS, CONDITION, HALT, report_of
 from tune_constraints._running import MAX_TRACEBACK
@@ -142,9 +142,7 @@ class _Stopper(tune.Stopper):
 def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Path | None) -> None:
     """Run until the rota has nothing left. Tune's own files go to `logs`, or are dropped."""
     with ExitStack() as stack:
-        folder = logs or stack.enter_context(
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        )
+        folder = logs or stack.enter_context(scratch_folder())
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(

@@ -1,18 +1,15 @@
 """Ending the process after Ctrl-C or SIGTERM, even if Ray cannot shut down."""
 
-import os
 import signal
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import psutil
+from tune_constraints._ray import end_process
 
 _GRACE_SECONDS = 8
-_STDERR = 2
-_SHOW_CURSOR = b"\x1b[?25h"
 INTERRUPTED = "Interrupted. Run the same command to continue."
 
 
@@ -21,8 +18,7 @@ def exit_soon_after_a_signal() -> Iterator[None]:
     """Exit with status 130: at once on SIGTERM, and on Ctrl-C if shutting down takes too long.
 
     A scheduler sends SIGTERM to all of a job's processes. Ray's then die too, and calls to them
-    hang or end this process with another status. The ledger is whole at every moment, so nothing is
-    lost by not waiting.
+    hang or end this process with another status.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -44,18 +40,4 @@ def _watch(reader: socket.socket) -> None:
             if number[0] == signal.SIGINT:
                 time.sleep(_GRACE_SECONDS)
             if number[0] in (signal.SIGINT, signal.SIGTERM):
-                _exit()
-
-
-def _exit() -> None:
-    try:
-        if os.isatty(_STDERR):
-            os.write(_STDERR, _SHOW_CURSOR)
-        os.write(_STDERR, f"{INTERRUPTED}\n".encode())
-        # An embedded Ray's own processes end with this one, but their agents would linger.
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                if process.ppid() != os.getpid():
-                    process.kill()
-    finally:
-        os._exit(130)
+                end_process(INTERRUPTED, 130)
