@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import torch
 from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 from tests.examples.outside import ROOT, python
 from tests.sweeps import plan_and_load, results_of, sweep_in_process
@@ -83,7 +82,7 @@ def notebook(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def start(*cells):
-        shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
+        shell = InteractiveShell()
 
         def run(cell):
             shell.run_cell(textwrap.dedent(cell), store_history=True).raise_error()

@@ -23,7 +23,8 @@ def final_figures(trainer: Trainer) -> tuple[Metrics, Metrics]:
     with suppress(CannotEnforce):
         for split, metrics in measured.items():
             enforced = trainer.evaluate(split, enforce=True)
-            metrics |= {f"enforced_{k}": enforced[k] for k in ("performance", "violation")}
+            names = filter(None, ("performance", "violation", trainer.task.objective_metric))
+            metrics |= {f"enforced_{name}": enforced[name] for name in names}
     return measured["validation"], measured.get("test", {})
 
 

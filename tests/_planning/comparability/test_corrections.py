@@ -26,6 +26,7 @@ MASKED = """
         return [Rule("order", Is(1, at=EACH) >> Is(1, at=EACH - 1))]
 """
 PADDED, HOLED = MASKED.format(at=1), MASKED.format(at=0)
+MINUS_100 = PADDED.replace("= -1\n", "= -100\n")
 BILSTM = """
     def model(self, info):
         from tune_constraints.models import BiLSTM
@@ -47,6 +48,7 @@ TOUCHED = [
     ("bilstm-gate", BILSTM, "static", DECAY),
     ("projected-gradients", PLAIN, "proj_con", DECAY),
     ("projected-gradients", CHANNELS_LAST, "proj_sup", {}),
+    ("minus-100", MINUS_100, "static", {}),
 ]
 UNTOUCHED = [
     (PLAIN, "static", {"accumulate": 2, **DECAY}),
