@@ -33,4 +33,11 @@ space:
   group_weights:
     symmetry: {labelled: {log: [1e-6, 1]}}
 search: {algorithm: optuna, trials: 12, seed: 0}
-train: {epochs: 8, warmup_epochs: 5, warmup_lr: 1e-3, batch_size: 64}
+train:
+  epochs: 8
+  warmup_epochs: 5
+  warmup_lr: 1e-3
+  schedule: linear
+  schedule_warmup: 0.1
+  select: best
+  batch_size: 64

@@ -41,5 +41,13 @@ space:
     transitivity: {unlabelled: 0}
 search: {algorithm: optuna, trials: 24, seed: 0}
 # Three epochs on the labels alone, which all trials share, then three with the rules. The baseline
-# has both stages too.
-train: {epochs: 6, warmup_epochs: 3, warmup_lr: 3e-5, batch_size: 32, eval_batch_size: 64}
+# has both stages too. In each, the learning rate rises for a tenth of the steps and then falls to 0.
+train:
+  epochs: 6
+  warmup_epochs: 3
+  warmup_lr: 3e-5
+  schedule: linear
+  schedule_warmup: 0.1
+  select: best
+  batch_size: 32
+  eval_batch_size: 64

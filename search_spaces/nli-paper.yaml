@@ -21,4 +21,4 @@ space:
   dual_lr: {log: [1e-4, 0.1]}
   lr: {log: [3e-4, 3e-3]}
 search: {algorithm: grid, per_cell: 3, seed: 0}
-train: {epochs: 8, batch_size: 64}
+train: {epochs: 8, select: best, batch_size: 64}

@@ -22,4 +22,4 @@ space:
   dual_lr: {log: [1e-4, 0.1]}
   lr: {log: [1e-3, 1e-2]}
 search: {algorithm: grid, per_cell: 3, seed: 0}
-train: {epochs: 8, batch_size: 32}
+train: {epochs: 8, select: best, batch_size: 32}

@@ -11,4 +11,4 @@ space:
 objective: {beta: 1}
 search: {algorithm: grid, per_cell: 8, seed: 0}
 confirm: {per: cell, top: 1, seeds: 10}
-train: {epochs: 6, batch_size: 64, clip_norm: 1}
+train: {epochs: 6, select: best, batch_size: 64, clip_norm: 1}

@@ -14,10 +14,24 @@ from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training import Task
 
 GROUP_WEIGHTS = "group_weights"
-_SAME_FOR_ALL_TRIALS = ("epochs", "eval_batch_size", "select", "patience")
+_SAME_FOR_ALL_TRIALS = ("epochs", "eval_batch_size", "select", "patience", "steps_per_epoch")
 TRAINER_KEYS = [key for key in TrainOptions.model_fields if key not in _SAME_FOR_ALL_TRIALS]
 # Keys of `space` and of a trial's Tune config. `Schema` checks the options that become columns.
 _RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
+
+
+def trainer_keys(task: type[Task], classes: AxisClasses) -> list[str]:
+    """The keys of `space` that set an option of `train`.
+
+    A task or an axis value may have named an option `schedule`, say, before `train` had one. In
+    `space` that name stays theirs.
+    """
+    theirs = set(task.model_options)
+    for axis in AXES:
+        for cls in classes[axis].values():
+            theirs.update(cls.Options.model_fields)
+    ceded = theirs.intersection(TrainOptions.later_defaults())
+    return [key for key in TRAINER_KEYS if key not in ceded]
 
 
 class _GroupWeight(Settings):
@@ -36,7 +50,8 @@ class OptionDomains:
                     owners = self._owners.setdefault(key, [])
                     if cls.name in classes[axis]:
                         owners.append((cls.Options, {}))
-        for settings, keys in ((train, TRAINER_KEYS), (task.options, task.model_options)):
+        of_train = trainer_keys(type(task), classes)
+        for settings, keys in ((train, of_train), (task.options, task.model_options)):
             for key in keys:
                 if key in self._owners or key not in type(settings).model_fields:
                     problem = (

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tune_constraints._planning._axes import AxisClasses, read_axes
-from tune_constraints._planning._options import TRAINER_KEYS
+from tune_constraints._planning._options import trainer_keys
 from tune_constraints._planning._user_code import UserCode
 from tune_constraints._records import AXES, Cell, digest
 from tune_constraints._spec import SweepSpec
@@ -79,7 +79,8 @@ class Recipe:
         return new_task(cls, options, self.spec.objective)
 
     def train_options(self, params: Mapping[str, Any]) -> TrainOptions:
-        chosen = {key: params[key] for key in TRAINER_KEYS if key in params}
+        keys = trainer_keys(task_class(self.spec.task["name"], self._code), self._classes)
+        chosen = {key: params[key] for key in keys if key in params}
         return TrainOptions.parse(self.spec.train.model_dump() | chosen, "train")
 
     def algorithm(self, params: Mapping[str, Any]) -> Algorithm | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tune_constraints._planning._axes import read_axes
 from tune_constraints._planning._domain import Domain
-from tune_constraints._planning._options import GROUP_WEIGHTS, TRAINER_KEYS, OptionDomains
+from tune_constraints._planning._options import GROUP_WEIGHTS, OptionDomains, trainer_keys
 from tune_constraints._planning._start_with import GivenConfiguration
 from tune_constraints._planning._user_code import UserCode
 from tune_constraints._records import AXES, BASELINE, PAPER_SAMPLES, Cell, Params, digest
@@ -117,7 +117,7 @@ class SpaceReader:
         for value, domains in self._when.items():
             if value in (*cell.values().values(), cell.exploration):
                 given |= domains
-        keys = [*TRAINER_KEYS, *self._task.model_options]
+        keys = [*trainer_keys(type(self._task), self.classes), *self._task.model_options]
         recorded = {"lr": self._spec.train.lr}
         if situation is not None:
             keys += [key for key in given if key.startswith(GROUP_WEIGHTS)]
@@ -133,7 +133,8 @@ class SpaceReader:
         return fixed | {key: domain for key, domain in given.items() if key in keys}
 
     def _defaults(self) -> dict[str, Any]:
-        defaults = self._spec.train.model_dump(include=set(TRAINER_KEYS))
+        of_train = trainer_keys(type(self._task), self.classes)
+        defaults = self._spec.train.model_dump(include=set(of_train))
         defaults |= self._task.options.model_dump(mode="json", include={*self._task.model_options})
         for classes in self.classes.values():
             for cls in classes.values():

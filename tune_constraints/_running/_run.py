@@ -12,7 +12,15 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import Metrics, Params, Report, digest, is_complete, selected_epoch
+from tune_constraints._records import (
+    Metrics,
+    Params,
+    Report,
+    digest,
+    is_complete,
+    score_of,
+    selected_epoch,
+)
 from tune_constraints._running._final import final_figures
 from tune_constraints._running._weights import model_weights, pack, unpack
 from tune_constraints._store import (
@@ -120,6 +128,7 @@ class TrialRun:
                 self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
         logs = trainer.train_epoch(partial(after_step, epoch) if after_step else None)
         metrics: Metrics = {**trainer.evaluate(), **logs}
+        trainer.observe(score_of(metrics, self.objective))
         self._history.append(dict(metrics))  # Without `seconds`, equal states are equal files.
         report = self._report(epoch, metrics)
         if is_complete(self._history, trainer.options, self.objective):

@@ -17,7 +17,7 @@ class TrainOptions(Settings):
         eval_batch_size: Examples that go through the model at once in evaluation.
         accumulate: The number of parts in which a step's batch goes through the model.
         lr: The learning rate, unless the space gives one.
-        weight_decay: The optimiser's decoupled weight decay.
+        weight_decay: The optimiser's weight decay, which `adamw` decouples from the gradient.
         clip_norm: The norm to which a step's gradient is clipped; by default it is not.
         warmup_epochs: Epochs on the supervised loss alone, at the start.
         warmup_lr: The warm-up's own learning rate. With it, the optimiser restarts afterwards.
@@ -25,6 +25,10 @@ class TrainOptions(Settings):
         select: Which epoch's weights and figures stand for a trial of a sweep: the `last`, or
             the `best` after the warm-up, by the sweep's objective on validation data.
         patience: A trial of a sweep ends after this many epochs with no gain in the objective.
+        optimizer: One of torch's, with its defaults, unless `Task.build_optimizer` gives another.
+        schedule: Whether the learning rate stays, or falls to 0 by the last step of its stage.
+        schedule_warmup: The share of a stage's steps over which the rate first rises from 0.
+        steps_per_epoch: The steps in an epoch; by default a whole pass over the training data.
     """
 
     _FIRST_RELEASE: ClassVar[frozenset[str]] = frozenset(
@@ -56,6 +60,15 @@ class TrainOptions(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     select: Literal["last", "best"] = "last"
     patience: int | None = Field(None, ge=1)
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule_warmup: float = Field(0.0, ge=0, lt=1)
+    steps_per_epoch: int | None = Field(None, ge=1)
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether `schedule` or `schedule_warmup` makes the learning rate vary."""
+        return self.schedule != "constant" or self.schedule_warmup > 0
 
     @classmethod
     def later_defaults(cls) -> dict[str, Any]:

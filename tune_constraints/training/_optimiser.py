@@ -1,78 +1,142 @@
-"""AdamW, through torch's fused function.
+"""A stage's optimiser with its schedule: the task's own, or those that `train` names."""
 
-With torch's `AdamW` class around that function, a step of a two-layer network (64 wide, batch 32,
-one CPU thread) takes 1.25 ms in place of 0.90 ms. The class also imports the compiler, which costs
-each worker a second.
-"""
-
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
-from torch import Tensor
-from torch.optim.adamw import adamw
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
-_STATE = ("exp_avg", "exp_avg_sq", "step")
+from tune_constraints.core import InputError, TrainOptions
+from tune_constraints.training._adamw import AdamW, laid_out_as
+from tune_constraints.training._schedule import lr_factor
+from tune_constraints.training._state import flatten, unflatten
+from tune_constraints.training._task import Task
 
 
-class AdamW:
-    """Like `torch.optim.AdamW` with its defaults. A parameter with no gradient is left alone."""
+class TorchOptimiser:
+    """One of torch's optimisers and a scheduler, behind the methods that `AdamW` has.
 
-    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
-        self._parameters, self._weight_decay = parameters, weight_decay
-        self._state: dict[int, tuple[Tensor, ...]] = {}
+    Attributes:
+        parameters: Those that it trains.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, scheduler: LRScheduler | None, model: nn.Module
+    ) -> None:
+        self._optimizer, self._scheduler = optimizer, scheduler
+        self.parameters: Sequence[Tensor] = [
+            parameter
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+            if parameter.requires_grad
+        ]
+        self._with_gradients = [p for p in model.parameters() if p.requires_grad]
 
     def zero_grad(self) -> None:
-        for parameter in self._parameters:
+        for parameter in self._with_gradients:
             parameter.grad = None
 
-    @torch.no_grad()
-    def step(self, lr: float) -> None:
-        rows = []
-        for index, parameter in enumerate(self._parameters):
-            if (gradient := parameter.grad) is not None:
-                if index not in self._state:
-                    moments = torch.zeros_like(parameter), torch.zeros_like(parameter)
-                    self._state[index] = *moments, parameter.new_zeros((), dtype=torch.float32)
-                rows.append((parameter, _laid_out_as(parameter, gradient), *self._state[index]))
-        if rows:
-            parameters, gradients, means, squares, steps = map(list, zip(*rows, strict=True))
-            adamw(
-                params=parameters,
-                grads=gradients,
-                exp_avgs=means,
-                exp_avg_sqs=squares,
-                max_exp_avg_sqs=[],
-                state_steps=steps,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=lr,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
+    def step(self) -> None:
+        if self._optimizer.defaults.get("fused"):
+            for parameter in self.parameters:
+                if parameter.grad is not None:
+                    parameter.grad = laid_out_as(parameter, parameter.grad)
+        self._optimizer.step()
+        if self._scheduler is not None and not isinstance(self._scheduler, ReduceLROnPlateau):
+            self._scheduler.step()
+
+    def observe(self, score: float) -> None:
+        """Tell a scheduler that waits for a plateau of an epoch's score, which is in [0, 1]."""
+        if isinstance(self._scheduler, ReduceLROnPlateau):
+            self._scheduler.step(score if self._scheduler.mode == "max" else 1 - score)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {
-            f"{index}.{name}": value
-            for index, values in self._state.items()
-            for name, value in zip(_STATE, values, strict=True)
-        }
+        state = {"optimizer": self._optimizer.state_dict()}
+        if self._scheduler is not None:
+            state["scheduler"] = self._scheduler.state_dict()
+        return flatten(state)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._state = {}
-        for index, parameter in enumerate(self._parameters):
-            if f"{index}.step" in state:
-                *moments, step = (state[f"{index}.{name}"] for name in _STATE)
-                # The fused kernel needs each moment laid out in memory as its parameter is.
-                moments = [torch.empty_like(parameter).copy_(moment) for moment in moments]
-                self._state[index] = *moments, step.to(parameter.device, copy=True)
+        nested = unflatten(state)
+        # A group's functions were not stored, and stay as they were built.
+        groups = zip(self._optimizer.param_groups, nested["optimizer"]["param_groups"], strict=True)
+        nested["optimizer"]["param_groups"] = [new | stored for new, stored in groups]
+        self._optimizer.load_state_dict(nested["optimizer"])
+        if self._scheduler is not None:
+            self._scheduler.load_state_dict(nested["scheduler"])
+        for parameter in self.parameters:
+            own = self._optimizer.state.get(parameter, {})
+            for name, value in own.items():
+                if isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape:
+                    own[name] = laid_out_as(parameter, value)
 
 
-def _laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
-    """The fused kernel pairs values by their place in memory, whatever their strides say."""
-    gradient = gradient.to_dense()
-    if gradient.stride() == parameter.stride():
-        return gradient
-    return torch.empty_like(parameter).copy_(gradient)
+Optimiser = AdamW | TorchOptimiser
+
+
+def build_optimiser(task: Task, model: nn.Module, options: TrainOptions, steps: int) -> Optimiser:
+    """The optimiser of a stage that has `steps` steps, and `options` as if it were alone."""
+    optimizer = task.build_optimizer(model, options)
+    if optimizer is None:
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if options.optimizer == "adamw" and not has_schedule(task, options):
+            return AdamW(parameters, options.lr, options.weight_decay)
+        optimizer = _named(parameters, options)
+    else:
+        _check_optimizer(optimizer, model)
+    scheduler = task.build_scheduler(optimizer, options, steps)
+    if scheduler is not None:
+        _check_scheduler(scheduler, optimizer)
+    elif options.has_schedule:
+        scheduler = LambdaLR(optimizer, _factor(options, steps))
+    return TorchOptimiser(optimizer, scheduler, model)
+
+
+def has_schedule(task: Task, options: TrainOptions) -> bool:
+    """Whether a step's learning rate may depend on how many steps there will be."""
+    return options.has_schedule or type(task).build_scheduler is not Task.build_scheduler
+
+
+def _factor(options: TrainOptions, steps: int) -> Callable[[int], float]:
+    return lambda step: lr_factor(options, steps, step)
+
+
+def _named(parameters: list[nn.Parameter], options: TrainOptions) -> Optimizer:
+    lr, decay = options.lr, options.weight_decay
+    if options.optimizer == "sgd":
+        return torch.optim.SGD(parameters, lr, weight_decay=decay)
+    if options.optimizer == "adam":
+        return torch.optim.Adam(parameters, lr, weight_decay=decay, fused=True)
+    return torch.optim.AdamW(parameters, lr, weight_decay=decay, fused=True)
+
+
+def _check_optimizer(optimizer: object, model: nn.Module) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(
+            f"Task.build_optimizer must return a torch optimiser or None, found {optimizer!r:.100}"
+        )
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    if closure is not None and closure.default is inspect.Parameter.empty:
+        raise InputError(
+            f"Task.build_optimizer returned {type(optimizer).__name__}, which evaluates the loss "
+            "several times in a step, and lambda would move each time. Choose an optimiser whose "
+            "`step` needs no closure."
+        )
+    given = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    if not set(given) <= set(model.parameters()):
+        raise InputError(
+            "Task.build_optimizer gave its optimiser a tensor that is not a parameter of the "
+            "model that it was passed, so no checkpoint would hold it. Make it part of the model."
+        )
+    if not any(parameter.requires_grad for parameter in given):
+        raise InputError("Task.build_optimizer gave its optimiser only frozen parameters")
+
+
+def _check_scheduler(scheduler: object, optimizer: Optimizer) -> None:
+    if not isinstance(scheduler, LRScheduler) or scheduler.optimizer is not optimizer:
+        raise InputError(
+            "Task.build_scheduler must return None, or a torch scheduler of the optimiser that it "
+            f"was passed, found {scheduler!r:.100}"
+        )

@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Generic, cast
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from typing_extensions import TypeVar
 
 from tune_constraints._files import read_table
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
-from tune_constraints.core import InputError, LoadContext, Settings
+from tune_constraints.core import InputError, LoadContext, Settings, TrainOptions
 from tune_constraints.training._data import RAGGED, Data, Split
 from tune_constraints.training._gold import gold_labels
 from tune_constraints.training._output_names import OutputNames
@@ -142,6 +144,25 @@ class Task(ABC, Generic[OptionsT]):
 
         `accumulate` weights the parts of a batch by it. Write it whenever you write `loss`. None
         means the labelled positions for the default loss, and the examples for any other.
+        """
+        return None
+
+    def build_optimizer(self, model: nn.Module, options: TrainOptions) -> Optimizer | None:
+        """Any torch optimiser of the model's parameters, or None for `train.optimizer`.
+
+        Args:
+            options: The trial's, with a searched `lr` or `weight_decay` in its place. With
+                `warmup_lr` each stage has its own optimiser, and its own `lr` and `epochs` here.
+        """
+        return None
+
+    def build_scheduler(
+        self, optimizer: Optimizer, options: TrainOptions, steps: int
+    ) -> LRScheduler | None:
+        """Any torch scheduler for a stage of `steps` steps, or None for `train.schedule`.
+
+        It is stepped after every step of the optimiser. A `ReduceLROnPlateau` is stepped after
+        every epoch instead, with the validation score.
         """
         return None
 

@@ -1,7 +1,7 @@
 """The constrained trainer. It knows no task and no axis value."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import torch
@@ -18,7 +18,8 @@ from tune_constraints.training._data import Data, as_tensors
 from tune_constraints.training._evaluation import Diverged, Evaluated, decode, evaluated, measure
 from tune_constraints.training._items import trial_outputs
 from tune_constraints.training._lone_rows import refuse_lone_unlabelled, without_lone_rows
-from tune_constraints.training._optimiser import AdamW
+from tune_constraints.training._optimiser import Optimiser, TorchOptimiser, build_optimiser
+from tune_constraints.training._order import steps_of_epoch
 from tune_constraints.training._precision import Precision
 from tune_constraints.training._step import SPLIT_OF, Steps, trained_names
 from tune_constraints.training._task import Task
@@ -75,7 +76,7 @@ class Trainer:
             for name, split in data.splits.items()
         }
         self._trained = trained_names(algorithm, self._groups, self._batches)
-        self._optimizer = AdamW(self._parameters, self.options.weight_decay)
+        self._optimiser: Optimiser | None = None  # Built when its stage begins.
         self._evaluated: dict[str, tuple[int, Evaluated]] = {}
 
     @keeping_generators()
@@ -88,31 +89,29 @@ class Trainer:
 
         Raises:
             Diverged: If a loss or a weight is no longer finite.
-            InputError: If a log has the name of another column of the results.
+            InputError: If a log has the name of another column of the results, or if
+                `options.schedule` has run its course.
         """
         options, key = self.options, (self._seed, self.epoch)
         warming_up = self.epoch < options.warmup_epochs
         algorithm = None if warming_up else self.algorithm
-        if options.warmup_lr is not None and self.epoch == options.warmup_epochs:
-            self._optimizer.load_state_dict({})  # The second stage starts afresh.
-        lr = options.lr
-        if warming_up and options.warmup_lr is not None:
-            lr = options.warmup_lr
+        if self.epoch >= options.epochs and options.schedule != "constant":
+            raise InputError(
+                f"the {options.schedule} schedule brought the learning rate to 0 in epoch "
+                f"{options.epochs}. Set `epochs` to the number that you will train for."
+            )
+        second_stage_begins = options.warmup_lr is not None and self.epoch == options.warmup_epochs
+        if self._optimiser is None or second_stage_begins:
+            self._optimiser = self._new_optimiser(self.epoch)
+        optimiser = self._optimiser
         seed_globals(*key, "dropout")
         generator = stream(*key, "draws", device=self.device)
-        order = torch.randperm(len(self._batches["train"]), generator=stream(*key, "order"))
-        batches = without_lone_rows(
-            order.split(options.batch_size),
-            options.accumulate,
-            self.task,
-            self.model,
-            self._batches["train"],
-        )
+        batches = steps_of_epoch(self._one_pass, self.epoch, options.steps_per_epoch)
         unlabelled = self._unlabelled_rows(len(batches)) if algorithm else None
         steps = Steps(
             self.task,
             self.model,
-            self._parameters,
+            optimiser.parameters,
             self._batches,
             options,
             algorithm,
@@ -121,11 +120,11 @@ class Trainer:
         )
         self.model.train()
         for index, rows in enumerate(batches):
-            self._optimizer.zero_grad()
+            optimiser.zero_grad()
             steps.backward(rows, None if unlabelled is None else unlabelled[index])
             if options.clip_norm is not None:
-                nn.utils.clip_grad_norm_(self._parameters, options.clip_norm, foreach=True)
-            self._optimizer.step(lr)
+                nn.utils.clip_grad_norm_(optimiser.parameters, options.clip_norm, foreach=True)
+            optimiser.step()
             if after_step is not None:
                 after_step(index + 1, len(batches))
         self.epoch += 1
@@ -166,12 +165,27 @@ class Trainer:
                 found[split] = self._evaluated[split][1]
         return trial_outputs(self.task, self._groups, found)
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """A copy of everything needed to continue bit for bit, flat and on the CPU."""
+    def observe(self, score: float) -> None:
+        """Give a `ReduceLROnPlateau` an epoch's validation score, from 0 (worst) to 1.
+
+        A sweep calls this after each epoch. With any other scheduler it does nothing.
+        """
+        if isinstance(self._optimiser, TorchOptimiser):
+            self._optimiser.observe(score)
+
+    def state_dict(self, *, copy: bool = True) -> dict[str, Tensor]:
+        """Everything needed to continue bit for bit, as flat tensors.
+
+        Args:
+            copy: Whether to give copies on the CPU, or the very tensors that training changes.
+        """
         state = {"epoch": torch.tensor(self.epoch)} | _under("model", self.model.state_dict())
-        state |= _under("optimizer", self._optimizer.state_dict())
+        if self._optimiser is not None:
+            state |= _under("optimizer", self._optimiser.state_dict())
         if self.algorithm and self.epoch > self.options.warmup_epochs:
             state |= self.algorithm.state_dict()
+        if not copy:
+            return state
         return {k: v.detach().to("cpu", copy=True).contiguous() for k, v in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
@@ -179,9 +193,32 @@ class Trainer:
         self.epoch = int(state["epoch"])
         self._evaluated.clear()
         self.model.load_state_dict(_within("model", state))
-        self._optimizer.load_state_dict(_within("optimizer", state))
+        self._optimiser = None
+        if stored := _within("optimizer", state):
+            self._optimiser = self._new_optimiser(self.epoch - 1)
+            self._optimiser.load_state_dict(stored)
         if self.algorithm and self.epoch > self.options.warmup_epochs:
             self.algorithm.load_state_dict(state, self.device)
+
+    @keeping_generators()
+    def _new_optimiser(self, epoch: int) -> Optimiser:
+        """The optimiser of the stage that has `epoch`, as it is when that stage begins."""
+        options = self.options
+        if options.warmup_lr is not None:
+            if epoch < options.warmup_epochs:
+                stage = {"lr": options.warmup_lr, "epochs": options.warmup_epochs}
+            else:
+                stage = {"epochs": options.epochs - options.warmup_epochs}
+            options = options.model_copy(update={**stage, "warmup_epochs": 0, "warmup_lr": None})
+        steps = options.epochs * (options.steps_per_epoch or len(self._one_pass(0)))
+        return build_optimiser(self.task, self.model, options, steps)
+
+    def _one_pass(self, number: int) -> Sequence[Tensor]:
+        """The rows of each step of a pass over the training data, counted from 0."""
+        train, options = self._batches["train"], self.options
+        order = torch.randperm(len(train), generator=stream(self._seed, number, "order"))
+        batches = order.split(options.batch_size)
+        return without_lone_rows(batches, options.accumulate, self.task, self.model, train)
 
     def _logs_of(self, algorithm: Algorithm) -> dict[str, float]:
         """`Algorithm.logs`, with each name checked against the other columns of the results."""
