@@ -20,6 +20,7 @@ from tune_constraints.training import Data, Split, Task, check_task, iterate_bat
 from tune_constraints.training.splits import _sources
 
 ARRAYS = {name: split.arrays for name, split in Toy().load(LoadContext()).splits.items()}
+IMAGES = datasets.Features({"x": datasets.Image(), "y": datasets.Value("int64")})
 
 
 class Counting(Dataset):
@@ -275,3 +276,16 @@ def test_collate_is_told_of_training_steps_alone():
 def test_a_bad_split_is_refused(source, message):
     with pytest.raises(InputError, match=message):
         Data(source, ARRAYS["validation"])
+
+
+@pytest.mark.parametrize("widths", [(3, 3), (3, 5)])
+def test_the_images_of_a_data_set_arrive_as_tensors(widths):
+    images = [np.full((2, width), 7, np.uint8) for width in widths]
+    source = datasets.Dataset.from_dict({"x": images, "y": [0, 1]}, features=IMAGES)
+    batch = next(iterate_batches(Toy(), Split(source), 2))
+    assert batch["x"].shape == (2, 2, max(widths))
+    assert batch["x"].sum((1, 2)).tolist() == [14 * width for width in widths]
+
+
+def test_ragged_labels_of_a_large_vocabulary_stay_whole():
+    assert Split({"y": [[50_000], [1, -100]]}).arrays["y"].tolist() == [[50_000, -1], [1, -100]]

@@ -12,6 +12,7 @@ from ray import tune
 from tune_constraints._planning import Plan
 from tune_constraints._ray._autoscaler import Requests, may_have_autoscaler
 from tune_constraints._ray._board import EVERY_SECONDS, Board
+from tune_constraints._ray._by_value import put_data
 from tune_constraints._ray._cluster import Demand
 from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
@@ -131,6 +132,8 @@ def _open(
     for sweep, data in rota.open(plans, context):
         if not sweep.conductor.done:
             runtime.connect()
-            supplies[sweep.name] = Supplies(sweep.plan.recipe, ray.put(data), sweep.store)
+            supplies[sweep.name] = Supplies(
+                sweep.plan.recipe, put_data(sweep.plan.recipe, data), sweep.store
+            )
         del data  # Or the driver would hold it while it loads the next.
     return supplies

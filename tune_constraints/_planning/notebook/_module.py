@@ -83,7 +83,9 @@ class _Writer:
 
     def _add(self, name: str, user: str, everywhere: bool) -> None:
         """Define a name that `user` needs: `everywhere`, or only where the data is loaded."""
-        if name in self._seen or name not in self._variables:
+        if everywhere and name in self._left_out:
+            self._left_out.remove(name)
+        elif name in self._seen or name not in self._variables:
             return
         self._seen.add(name)
         value = self._variables[name]

@@ -14,13 +14,13 @@ def as_numbers(value: Any) -> np.ndarray | None:
     """The value as an array, with float64 cut to float32; None unless it is a block of numbers."""
     if _starts_with_text(value):  # NumPy would first widen every text to the longest.
         return None
-    if isinstance(value, Tensor):
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     try:
+        if isinstance(value, Tensor):
+            value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
         array = np.asarray(value)
         if array.dtype == object and array.ndim and isinstance(value, np.ndarray):
             array = np.asarray(array.tolist())
-    except ValueError:
+    except (ValueError, TypeError, LookupError):  # Ragged, sparse, or only like a sequence.
         return None
     if array.dtype.kind not in "biuf":
         return None

@@ -223,4 +223,7 @@ def _gold_array(examples: Examples) -> np.ndarray:
         return gold.numpy()
     if "y" not in examples.ragged:
         raise InputError("'y' must have one label in every row, or a list of labels in every row")
+    # One long row widens them all, so the labels take no more bytes than they need.
+    if not gold[0].is_floating_point() and all(row.long().abs().lt(2**15).all() for row in gold):
+        gold = [row.short() for row in gold]
     return padded(gold, PADDING).numpy()
