@@ -266,8 +266,9 @@ def test_a_lost_trial_is_retried_until_it_makes_no_progress(tmp_path):
             assert (record.trial, record.status) == ("t0000", "unfinished")
             if loss == 2:
                 conductor.report("t0000", next_report(record, 4))
-            conductor.worker_died("t0000", "the node died")
-        assert record.status == "failed"
+            failure = conductor.worker_died("t0000", "its node was lost")
+            assert (failure is None) == (loss < 5)
+        assert failure["error"] == "its worker died 4 times in a row (its node was lost)"
 
 
 def fail(conductor, errors):

@@ -12,6 +12,7 @@ from tune_constraints._search._opening import (
     open_sweep,
     sweep_folder,
 )
+from tune_constraints._search._pace import seconds_allowed, usual_if_slow
 from tune_constraints._search._placing import check_folder
 from tune_constraints._search._rota import OpenSweep, Rota
 from tune_constraints._search._search import Search
@@ -31,6 +32,8 @@ __all__ = [
     "continued_manifest",
     "forget_training_states",
     "open_sweep",
+    "seconds_allowed",
     "seconds_left",
     "sweep_folder",
+    "usual_if_slow",
 ]

@@ -45,6 +45,7 @@ class Conductor:
         records = list(ledger.trials.values())
         self._pruner = Pruner(recipe.spec, records)
         self._waiting = deque(record for record in records if not record.finished)
+        self._held: dict[str, TrialRecord] = {}
         self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
         self._to_confirm: deque[tuple[Params, int]] | None = None
         self._worker_deaths: Counter[str] = Counter()
@@ -64,7 +65,7 @@ class Conductor:
 
     @property
     def done(self) -> bool:
-        if self.running or self._waiting or not self._search.exhausted:
+        if self.running or self._waiting or self._held or not self._search.exhausted:
             return False
         return not self._confirm_queue()
 
@@ -103,6 +104,8 @@ class Conductor:
 
     def report(self, trial: str, report: Report) -> bool:
         """Record a worker's report, and say whether the trial has ended."""
+        if trial in self._held:
+            self.running[trial] = self._held.pop(trial)
         record = self.running[trial]
         if "metrics" in report:
             self._worker_deaths.pop(trial, None)
@@ -120,16 +123,25 @@ class Conductor:
             self._end(record)
         return record.finished
 
-    def worker_died(self, trial: str, cause: str) -> None:
-        """A trial's worker or node has died. The trial continues elsewhere from its checkpoint."""
+    def hold(self, trial: str) -> None:
+        """Take back a running trial, until it is requeued or its end is reported."""
+        self._held[trial] = self.running.pop(trial)
+
+    def requeue(self, trial: str) -> None:
+        """Let a running or held trial continue from its checkpoint, ahead of new ones."""
+        self._waiting.appendleft(self._held.pop(trial, None) or self.running.pop(trial))
+
+    def worker_died(self, trial: str, cause: str, details: str = "") -> Report | None:
+        """Requeue the trial or, if that has happened too often, give the failure to report."""
         self._worker_deaths[trial] += 1
-        deaths = self._worker_deaths[trial]
-        if deaths > DEATHS_ALLOWED:
-            error = f"its worker died {deaths} times in a row, perhaps for lack of memory"
-            self.report(trial, {"status": "failed", "error": error, "traceback": cause})
-        else:
-            logger.info("Trial %s lost its worker, and will continue from its checkpoint", trial)
-            self._waiting.appendleft(self.running.pop(trial))
+        if self._worker_deaths[trial] > DEATHS_ALLOWED:
+            error = f"its worker died {DEATHS_ALLOWED + 1} times in a row ({cause})"
+            return {"status": "failed", "error": error, "traceback": details or error}
+        logger.info(
+            "Trial %s lost its worker (%s), and will continue from its checkpoint", trial, cause
+        )
+        self.requeue(trial)
+        return None
 
     def _start_another(self) -> bool:
         params = self._search.propose()

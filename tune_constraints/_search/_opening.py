@@ -22,6 +22,7 @@ from tune_constraints._search._continuing import (
     forget_training_states,
 )
 from tune_constraints._search._search import Search
+from tune_constraints._search._withdrawn import end_withdrawn, why_withdrawn
 from tune_constraints._store import (
     CheckpointStore,
     ItemFiles,
@@ -74,8 +75,9 @@ def open_sweep(
     records = list(ledger.trials.values())
     if retry_failed:
         for record in records:
-            if record.status == "failed":
+            if record.status == "failed" and not why_withdrawn(record, loaded.space):
                 ledger.retry(record.trial)
+    end_withdrawn(ledger, loaded.space)
     search = Search(plan.spec, loaded.space, records)
     folder.write_manifest(manifest.model_copy(update={"planned": search.planned}))
     ItemFiles(folder.path).write_texts(manifest, loaded.data.held_out_texts())

@@ -12,6 +12,7 @@ from tune_constraints._search._confirm import confirm_bound
 from tune_constraints._search._opening import close_sweep, open_sweep
 from tune_constraints._search._placing import is_ablation, place
 from tune_constraints._search._search import Search
+from tune_constraints._search._triage import Place, Triage
 from tune_constraints._spec import in_condition
 from tune_constraints._store import CheckpointStore, Condition, Ledger, SweepFolder, trial_name
 from tune_constraints.core import LoadContext
@@ -61,6 +62,7 @@ class Rota(ExitStack):
     Attributes:
         sweeps: The open sweeps, by name.
         on_finish: Called with each trial that ends, and its sweep.
+        triage: Holds failures back while the hardware may be to blame.
     """
 
     def __init__(
@@ -70,6 +72,8 @@ class Rota(ExitStack):
         self._root, self._retry_failed, self._accept_changes = folder, retry_failed, accept_changes
         self.sweeps: dict[str, OpenSweep] = {}
         self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
+        self.triage = Triage(self._record_held, self._requeue_held)
+        self._held: dict[str, tuple[OpenSweep, str]] = {}
         self._left_room_unused = False
 
     def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
@@ -107,7 +111,10 @@ class Rota(ExitStack):
         free = room - len(self.running)
         for sweep in sorted(self.sweeps.values(), key=lambda each: len(each.conductor.running)):
             if record := sweep.conductor.next_trial(len(sweep.conductor.running) + free):
+                self.triage.handed_out(sweep.name_of(record))
                 return sweep, record
+        if free > 0 and self.triage.refer_held():
+            return self.next_trial(room)
         self._left_room_unused = free > 0
         return None
 
@@ -118,16 +125,34 @@ class Rota(ExitStack):
         could_run = sum(sweep.left_in_stage for sweep in self.sweeps.values())
         return max(0, min(could_run, concurrency or could_run) - room)
 
-    def report(self, name: str, trial: str, report: Report) -> bool:
-        """Record a worker's report on a trial of the named sweep, and say whether it has ended."""
+    def report(
+        self,
+        name: str,
+        trial: str,
+        report: Report,
+        place: Callable[[], Place | None] = lambda: None,
+    ) -> bool:
+        """Take a report on a trial of the named sweep, and say whether its worker is done with it.
+
+        Args:
+            place: Finds out where the trial ran. It is called once, when the worker is done.
+        """
         sweep = self.sweeps[name]
+        whole_name = trial_name(name, trial)
+        if report.get("status") in ("failed", "diverged"):
+            sweep.conductor.hold(trial)
+            self._held[whole_name] = sweep, trial
+            self.triage.failed(whole_name, report, place())
+            return True
         with in_condition(sweep.values):
-            return sweep.conductor.report(trial, report)
+            ended = sweep.conductor.report(trial, report)
+        if ended:
+            self.triage.ended_well(whole_name, place())
+        return ended
 
     def worker_died(self, name: str, trial: str, cause: str) -> None:
-        sweep = self.sweeps[name]
-        with in_condition(sweep.values):
-            sweep.conductor.worker_died(trial, cause)
+        if failure := self.sweeps[name].conductor.worker_died(trial, "killed", cause):
+            self.report(name, trial, failure)
 
     def check_in_place(self) -> None:
         """Raise `SweepError` if a folder with trials under way was deleted, moved or replaced."""
@@ -140,6 +165,15 @@ class Rota(ExitStack):
         for sweep in self.sweeps.values():
             if sweep.conductor.done:
                 close_sweep(sweep.folder, sweep.ledger, sweep.store, sweep.search.planned)
+
+    def _record_held(self, whole_name: str, failure: Report) -> None:
+        sweep, trial = self._held.pop(whole_name)
+        with in_condition(sweep.values):
+            sweep.conductor.report(trial, failure)
+
+    def _requeue_held(self, whole_name: str) -> None:
+        sweep, trial = self._held.pop(whole_name)
+        sweep.conductor.requeue(trial)
 
     def _open(
         self, plan: Plan, condition: Condition | None, context: LoadContext

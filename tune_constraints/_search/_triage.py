@@ -3,7 +3,7 @@
 A broken GPU fails trials in seconds, so it would be given, and would fail, most of a sweep. Where
 there is other hardware, a failure is therefore held back from the ledger until there is evidence:
 
-- If the same place next ends a trial well, the failure stands, and nothing runs twice.
+- If a later trial ends well in the same place, the failure stands, and nothing runs twice.
 - If failures pile up there, or nothing else is left to run, the place is benched and those trials
   get a second opinion elsewhere. If they end well, it stays out. If they fail again, it returns.
 """
@@ -12,6 +12,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tune_constraints._records import Report
@@ -19,14 +20,14 @@ from tune_constraints.core import SweepError
 
 logger = logging.getLogger(__name__)
 
-FAILURES_IN_A_ROW = 3
-"""How many trials may fail in one place, with none ending well there, before it is benched."""
+SPARE_FAILURES = 2
+"""A place is benched when it holds so many more first failures than it runs trials at once."""
 
 WITNESSES = 2
 """How many of those must end well elsewhere for the place to stay out. One may be chance."""
 
 MOST_PLACES = 4
-"""A trial's failure stands once it has failed in so many places, even if none is known to work."""
+"""In how many places a sweep's last trials are tried, if none of them is known to work."""
 
 CUDA_ERRORS_IN_A_ROW = 5
 """The sweep stops if its only GPU fails so many trials in a row with an error of its own."""
@@ -45,16 +46,17 @@ class Place(NamedTuple):
 
 @dataclass
 class _Case:
-    """What has happened in one place since it last ended a trial well.
+    """What speaks for and against one place.
 
     Attributes:
-        works: Whether that was the last thing to happen there.
+        worked: Whether it has ended a trial well, and has not been benched since.
         held: The failures that are held back, by trial.
         referred: The trials that failed there and await a second opinion, with their errors.
         witnesses: The trials that failed there and ended well elsewhere, with their errors.
+        cuda_errors: How many trials in a row have failed there with an error of the GPU's.
     """
 
-    works: bool = False
+    worked: bool = False
     held: dict[str, Report] = field(default_factory=dict)
     referred: dict[str, str] = field(default_factory=dict)
     witnesses: dict[str, str] = field(default_factory=dict)
@@ -81,9 +83,15 @@ class Triage:
         self._record, self._requeue = record, requeue
         self._cases: dict[Place, _Case] = defaultdict(_Case)
         self._failed_in: dict[str, set[Place]] = defaultdict(set)
+        self._clock = count()
+        self._last_event: dict[str, int] = {}  # When each trial was handed out or, if held, failed.
         self._broken: set[Place] = set()
         self.benched: set[Place] = set()
         self.slots_without: Callable[[Collection[Place]], int] = lambda places: 0
+
+    def handed_out(self, trial: str) -> None:
+        """A trial is about to start or continue."""
+        self._last_event[trial] = next(self._clock)
 
     def failed(self, trial: str, report: Report, place: Place | None) -> None:
         """A trial has failed or diverged. It is recorded or requeued, now or later."""
@@ -92,34 +100,41 @@ class Triage:
             return
         case = self._cases[place]
         self._failed_in[trial].add(place)
-        places = len(self._failed_in[trial])
-        if (places > 1 and case.works) or (places >= MOST_PLACES and not case.held):
-            self._uphold(trial, report)
-            return
-        case.works = False
         case.held[trial] = report
+        self._last_event[trial] = next(self._clock)
         alone = not self._can_spare(place)
-        if alone or place in self.benched or len(case.held) >= FAILURES_IN_A_ROW:
+        slots = self.slots_without(()) - self.slots_without({place})
+        if alone or place in self.benched or self._first_failures(case) >= slots + SPARE_FAILURES:
             self._refer(place)
         if alone and not (place in self.benched or place.gpu is None):
             self._stop_if_only_gpu_is_broken(place, report.get("error", ""))
 
     def ended_well(self, trial: str, place: Place | None) -> None:
         """A trial has completed or been pruned."""
-        if place is not None and place not in self._broken:
-            held = self._cases[place].held
-            self._cases[place] = _Case(works=True)
-            self.benched.discard(place)
-            for other, report in held.items():
-                self._uphold(other, report)
+        if place is not None and place not in self.benched:
+            case = self._cases[place]
+            case.worked, case.witnesses, case.cuda_errors = True, {}, 0
+            for other in list(case.held):
+                # One that began before the failure may have been nearly done when the GPU broke.
+                if self._last_event[other] < self._last_event[trial]:
+                    self._uphold(other, case.held.pop(other))
         self._close(trial, ended_well=True)
 
     def refer_held(self) -> bool:
         """Stop waiting for evidence, as there is nothing else to run. Says if any was awaited."""
         places = [place for place, case in self._cases.items() if case.held]
         for place in places:
-            self._refer(place)
+            case = self._cases[place]
+            if not self._first_failures(case):  # Only trials that had already failed elsewhere.
+                for trial in list(case.held):
+                    if case.worked or len(self._failed_in[trial]) >= MOST_PLACES:
+                        self._uphold(trial, case.held.pop(trial))
+            if case.held:
+                self._refer(place)
         return bool(places)
+
+    def _first_failures(self, case: _Case) -> int:
+        return sum(len(self._failed_in[trial]) == 1 for trial in case.held)
 
     def _can_spare(self, place: Place) -> bool:
         return self.slots_without(self.benched | {place}) > 0
@@ -134,6 +149,7 @@ class Triage:
             return
         logger.info("Trying %s again elsewhere, in case %s is at fault", ", ".join(held), place)
         self.benched.add(place)
+        case.worked = False
         for trial, report in held.items():
             case.referred[trial] = report.get("error", "")
             self._requeue(trial)
@@ -144,6 +160,7 @@ class Triage:
 
     def _close(self, trial: str, ended_well: bool) -> None:
         """Give the trial's outcome to the places that referred it."""
+        self._last_event.pop(trial, None)
         for place in self._failed_in.pop(trial, ()):
             case = self._cases[place]
             if trial in case.referred and place not in self._broken:

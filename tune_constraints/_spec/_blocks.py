@@ -34,6 +34,7 @@ class SearchBlock(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     concurrency: int | None = Field(None, ge=1)
     time_limit: Duration | None = Field(None, gt=0)
+    trial_time_limit: Duration | None = Field(None, gt=0)
 
     @model_validator(mode="after")
     def _refuse_a_goal_without_effect(self) -> Self:
