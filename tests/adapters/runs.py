@@ -112,7 +112,12 @@ class Run:
     def optimizer(self):
         if self.adam:
             return torch.optim.AdamW(self.model.parameters(), 0.02, weight_decay=0)
-        return torch.optim.SGD(self.model.parameters(), 0.2)
+        return torch.optim.SGD(self.model.parameters(), 0.1)
+
+    @property
+    def clip(self):
+        """Adam is clipped as in our trainer. SGD is not, so that a gradient's scale shows."""
+        return CLIP if self.adam else 0
 
     @functools.cached_property
     def scaler(self):
@@ -144,7 +149,7 @@ def with_transformers(run, cls=ConstrainedTrainer, **keywords):
         gradient_accumulation_steps=run.parts,
         train_sampling_strategy="sequential",
         lr_scheduler_type="constant",
-        max_grad_norm=CLIP,
+        max_grad_norm=run.clip,
         logging_steps=3,
         save_strategy="epoch" if run.save else "no",
         bf16=run.precision == "bf16",
@@ -218,7 +223,7 @@ def lightning_trainer(run, library=pl, **changes):
         "strategy": "ddp" if run.processes > 1 else "auto",
         "max_epochs": len(run.order),
         "accumulate_grad_batches": run.parts,
-        "gradient_clip_val": CLIP,
+        "gradient_clip_val": run.clip,
         "callbacks": callbacks,
         "logger": Lists(),
         "log_every_n_steps": 3,

@@ -66,7 +66,7 @@ class Freezes(Module):
         (AddsATerm, {}, "must return what constrained_loss returns"),
         (GivesLogits, {}, r"such as Factorised\(logits\), found Tensor"),
         (Module, {"callbacks": []}, "needs one ConstraintCallback .* found 0"),
-        (Manual, {"gradient_clip_val": None}, "needs automatic optimisation"),
+        (Manual, {}, "needs automatic optimisation"),
         (SecondOrder, {}, "LBFGS takes a batch several times"),
         (Freezes, {}, "running means over 94 weights, and this step trains 54"),
     ],

@@ -92,7 +92,7 @@ def test_bert_in_checkpointed_parts_equals_bert_on_the_whole_batch(tmp_path):
     for parts in (1, 2):
         model = bert(transformers.BertForTokenClassification, num_labels=3)
         options = {"per_device_train_batch_size": 4 // parts, "gradient_accumulation_steps": parts}
-        options |= {"optim": "sgd", "learning_rate": 0.1, "max_steps": 3}
+        options |= {"optim": "sgd", "learning_rate": 0.1, "max_steps": 3, "max_grad_norm": 0}
         options |= {"activation_checkpointing": parts > 1, "label_smoothing_factor": 0.1}
         on_tokens(model, TAGS, tmp_path, projected, **options).train()
         found.append(weights(model))

@@ -8,10 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, cast
 
-import lightning.pytorch
-import pytorch_lightning
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.optim import LBFGS, Optimizer
@@ -37,7 +35,7 @@ class _Part(NamedTuple):
     sources: Sequence[Terms]
 
 
-class ConstraintCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):
+class ConstraintCallback(Callback):
     """Trains with constraints a module whose `training_step` returns `constrained_loss(...)`.
 
     It works with `lightning.pytorch` and with `pytorch_lightning`.
