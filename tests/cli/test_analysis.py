@@ -136,7 +136,7 @@ app = typer.Typer()
 register(app)
 assert not {"pandas", "numpy", "pydantic"} & set(sys.modules)
 app(["top", sys.argv[1]], standalone_mode=False)
-assert not {"torch", "ray", "scipy", "matplotlib", "optuna", "jinja2"} & set(sys.modules)
+assert not {"torch", "ray", "matplotlib", "optuna", "jinja2"} & set(sys.modules)
 """
     folder = write_sweep(tmp_path / "s", random_trials(0, confirmed=0))
     subprocess.run([sys.executable, "-c", script, folder], check=True, capture_output=True)

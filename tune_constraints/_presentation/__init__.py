@@ -26,7 +26,7 @@ from tune_constraints._presentation.views._gains import gains_view
 from tune_constraints._presentation.views._items import (
     changes_view,
     examples_view,
-    items_views,
+    items_text,
     shift_view,
     with_text_cells,
 )
@@ -53,7 +53,7 @@ __all__ = [
     "effects_views",
     "examples_view",
     "gains_view",
-    "items_views",
+    "items_text",
     "latex_table",
     "latex_text",
     "markdown_table",

@@ -4,6 +4,7 @@ from tune_constraints._records._cell import AXES, BASELINE, Cell
 from tune_constraints._records._items import (
     Failure,
     ItemTexts,
+    Shown,
     SplitOutputs,
     Text,
     TrialOutputs,
@@ -60,6 +61,7 @@ __all__ = [
     "Params",
     "Report",
     "Schema",
+    "Shown",
     "SplitOutputs",
     "Stage",
     "Standing",

@@ -3,12 +3,15 @@
 import gzip
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tune_constraints._records._values import Metrics
 
 Text = str | list[str]
 """An input as people read it: one text, or a word for each position of the output."""
+
+Shown = str | int | list[str | int | None] | None
+"""An output as people read it: a label's name or number, a list of those, or a text."""
 
 _TOLERANCE = 1e-6
 """A task may compute its performance in single precision."""
@@ -48,8 +51,8 @@ class SplitOutputs(_Stored):
         predicted_counts, gold_counts: How often each label occurs in the labelled items.
     """
 
-    predicted: list[JsonValue]
-    gold: list[JsonValue]
+    predicted: list[Shown]
+    gold: list[Shown]
     right: list[bool]
     tallies: list[tuple[float, float]] | None
     judged: tuple[int, int]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tune_constraints.cli._analysis_options import Beta, Condition, Formats, Output, parse_condition
-from tune_constraints.cli._formats import Format, choose_format, emit
+from tune_constraints.cli._formats import Format, choose_format, emit, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,8 +60,7 @@ def errors(
         recompute=lambda sweep, trial: _recompute(sweep, trial, run_code),
     )
     if chosen is Format.table:
-        shown = _only(items, only or list(Kind))
-        emit(shown, chosen, output, _presentation.items_views(items, shown))
+        write_text(_presentation.items_text(items, _only(items, only or list(Kind))), output)
         return
     kept = _only(items, only) if only else items
     emit(kept if chosen is Format.json else _presentation.with_text_cells(kept), chosen, output)

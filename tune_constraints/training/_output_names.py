@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 from torch import Tensor
 
+from tune_constraints._records import Shown
 from tune_constraints.constraints import PADDING
 
 
@@ -40,10 +41,17 @@ class OutputNames:
         """The name of a position, or its number if it has none."""
         return _named(self.positions, index)
 
-    def show(self, labels: Tensor, width: int) -> list[JsonValue]:
+    def show(self, labels: Tensor, width: int) -> list[Shown]:
         """Each row of `labels` [n, N] as a JSON value, for a task whose gold has this width."""
-        single = self._is_single(width)
-        return [self._show(row, single) for row in _without_end_padding(labels)]
+        rows = _without_end_padding(labels)
+        if self.decode is not None:
+            return [self.decode([label for label in row if label != PADDING]) for row in rows]
+        if self.multi_label:
+            return [[self.position(at) for at, on in enumerate(row) if on == 1] for row in rows]
+        names = {label: self.label(label) for label in labels.unique().tolist() if label != PADDING}
+        if self._is_single(width):
+            return [names.get(row[0]) if row else None for row in rows]
+        return [list(map(names.get, row)) for row in rows]
 
     def show_probabilities(self, probabilities: Tensor, labels: Tensor) -> list[JsonValue]:
         """Each row of `probabilities` [n, N, C] by name, at the real positions of `labels`."""
@@ -70,16 +78,6 @@ class OutputNames:
 
     def _is_single(self, width: int) -> bool:
         return width == 1 if self.single is None else self.single
-
-    def _show(self, row: list[int], single: bool) -> JsonValue:
-        if self.decode is not None:
-            return self.decode([label for label in row if label != PADDING])
-        if self.multi_label:
-            return [self.position(at) for at, label in enumerate(row) if label == 1]
-        named: list[JsonValue] = [None if label == PADDING else self.label(label) for label in row]
-        if single:
-            return named[0] if named else None
-        return named
 
 
 def _named(names: Sequence[str] | None, index: int) -> str | int:

@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-_LONGEST_TEXT = 120
+from tune_constraints._presentation._text import one_line, to_plain
+
+_LONGEST_TEXT = 300
 _MOST_PARTS = 8
 _NESTED = (
     "gold",
@@ -32,15 +34,20 @@ def with_text_cells(items: pd.DataFrame) -> pd.DataFrame:
     return items.assign(**{name: items[name].map(cell) for name in _NESTED if name in items})
 
 
-def items_views(items: pd.DataFrame, shown: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    """The `shown` rows of `items`, then the counts over them all."""
+def items_text(items: pd.DataFrame, shown: pd.DataFrame) -> str:
+    """A few lines for each of the `shown` rows of `items`, then the counts over them all."""
     trial, against = items[["trial", "against"]].iloc[0]
     names = (trial, against if pd.notna(against) else None)
-    title = f"{len(shown):,} of {len(items):,} items. --format csv or json gives whole records"
-    listed = examples_view(shown, *names)
-    if names[1] is not None:
-        listed.insert(1, "change", shown["change"].to_numpy())
-    return [(title, listed), ("In all", changes_view(items, *names))]
+    view, lines = examples_view(shown, *names), []
+    width = max(map(len, view.columns))
+    for (item, *cells), change in zip(view.to_numpy(), shown["change"], strict=True):
+        lines.append(f"item {item}, {change}" if change in ("fixed", "broken") else f"item {item}")
+        for name, cell in zip(view.columns[1:], cells, strict=True):
+            if cell:
+                lines.append(f"  {name:{width}}  {one_line(cell)}")
+        lines.append("")
+    title = f"Listed {len(shown):,} of {len(items):,} items; csv and json give whole records"
+    return "\n".join([*lines, to_plain(changes_view(items, *names), title)])
 
 
 def changes_view(items: pd.DataFrame, ours: str, theirs: str | None) -> pd.DataFrame:
