@@ -5,7 +5,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,15 +39,18 @@ def atomic_path(path: Path, tidy: bool = True) -> Iterator[Path]:
 
 
 def write_atomically(
-    path: Path, content: bytes, check: Callable[[], None] | None = None, tidy: bool = True
+    path: Path,
+    content: bytes | Iterable[memoryview],
+    check: Callable[[], None] | None = None,
+    tidy: bool = True,
 ) -> None:
-    """Write a file, and flush it to the disk before it appears.
+    """Write a file, given whole or in parts, and flush it to the disk before it appears.
 
     `check` is called when all is written, and raises to keep the file from appearing.
     """
     with atomic_path(path, tidy) as partial:
         with partial.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         if check is not None:

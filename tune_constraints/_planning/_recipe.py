@@ -98,6 +98,17 @@ class Recipe:
         algorithm, options = self.algorithm(params), self.train_options(params)
         return Trainer(self.task(params), data, algorithm, options, seed=seed, device=device)
 
+    def why_length_matters(self, params: Mapping[str, Any]) -> str | None:
+        """Why a trial's epochs would not be the first ones of a longer run, if they would not."""
+        options = self.train_options(params)
+        cls = task_class(self.spec.task["name"], self._code)
+        if cls.build_scheduler is not Task.build_scheduler:
+            return "Task.build_scheduler may fit the learning rate to the number of steps"
+        if options.has_schedule:
+            key = "schedule_warmup" if options.schedule == "constant" else "schedule"
+            return f"{key} {getattr(options, key)} fits the learning rate to the number of steps"
+        return None
+
     def stage_key(self, params: Mapping[str, Any], seed: int) -> str | None:
         """Equal for trials whose first stages are identical; None if there is no such stage."""
         options = self.train_options(params)

@@ -84,7 +84,8 @@ class TrialActor(tune.Trainable):
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only schedulers that pause trials use Tune's own checkpoints."""
         if (snapshot := self._run.snapshot()) is not None:
-            Path(checkpoint_dir, _SNAPSHOT).write_bytes(snapshot)
+            with Path(checkpoint_dir, _SNAPSHOT).open("wb") as file:
+                file.writelines(snapshot)
 
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         if Path(checkpoint_dir, _SNAPSHOT).exists():

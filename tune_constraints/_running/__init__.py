@@ -3,17 +3,20 @@
 from tune_constraints._records import Report
 from tune_constraints._running._checkup import Finding, check_up
 from tune_constraints._running._cost import Cost, trial_cost
+from tune_constraints._running._kept import read_weights
+from tune_constraints._running._packing import Packed, unpack
 from tune_constraints._running._run import MAX_TRACEBACK, TrialRun
 from tune_constraints._running._sharing import small_trial_bytes, trials_to_a_gpu
-from tune_constraints._running._weights import unpack
 
 __all__ = [
     "MAX_TRACEBACK",
     "Cost",
     "Finding",
+    "Packed",
     "Report",
     "TrialRun",
     "check_up",
+    "read_weights",
     "small_trial_bytes",
     "trial_cost",
     "trials_to_a_gpu",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from tune_constraints._devices import survey
-from tune_constraints._running._weights import pack, unpack
+from tune_constraints._running._packing import pack, unpack
 from tune_constraints.algorithms import Algorithm, built_in_values
 from tune_constraints.core import LoadContext, TrainOptions
 from tune_constraints.tasks import built_in_task

@@ -8,7 +8,8 @@ import torch
 
 from tune_constraints._planning import Recipe
 from tune_constraints._records import Params
-from tune_constraints._running._weights import model_weights, pack
+from tune_constraints._running._kept import final_files
+from tune_constraints._running._state import TrialState
 from tune_constraints.training import Data, Diverged, Trainer, predict
 
 _MOST_STEPS = 20
@@ -16,12 +17,17 @@ _MOST_SECONDS = 2.0
 
 
 class Cost(NamedTuple):
-    """A trial's seconds for an epoch with its validation, and the sizes of its checkpoints."""
+    """A trial's seconds for an epoch with its validation, and the sizes of its checkpoints.
+
+    Attributes:
+        frozen_bytes: The weights that training leaves alone, which trials share.
+    """
 
     epoch_seconds: float
     model_bytes: int
     state_bytes: int
     device: str
+    frozen_bytes: int = 0
 
 
 class _Timed(Exception):
@@ -31,11 +37,16 @@ class _Timed(Exception):
 def trial_cost(recipe: Recipe, data: Data, params: Params, device: str | None) -> Cost:
     """Train for a few steps, evaluate one batch, and scale both up to an epoch."""
     trainer = recipe.trainer(data, params, recipe.spec.search.seed, device)
+    state = TrialState(trainer, recipe.spec.objective)
     trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss to time.
     seconds = _validation_seconds(trainer) + _training_seconds(trainer)
     trainer.epoch = trainer.options.epochs  # So that the state includes the algorithm's.
-    sizes = len(pack(model_weights(trainer.model))), len(pack(trainer.state_dict()))
-    return Cost(seconds, *sizes, trainer.device.type)
+    own, frozen = final_files(state.weights)
+    state_bytes = state.packed().size
+    if trainer.options.select == "best":
+        state_bytes += own.size
+    frozen_bytes = sum(shard.size for shard in frozen)
+    return Cost(seconds, own.size, state_bytes, trainer.device.type, frozen_bytes)
 
 
 def _now(trainer: Trainer) -> float:

@@ -9,7 +9,6 @@ from functools import partial
 
 import torch
 from safetensors import SafetensorError
-from torch import Tensor
 
 from tune_constraints._planning import Recipe
 from tune_constraints._records import (
@@ -19,14 +18,16 @@ from tune_constraints._records import (
     digest,
     is_complete,
     score_of,
-    selected_epoch,
 )
 from tune_constraints._running._final import final_figures
-from tune_constraints._running._weights import model_weights, pack, unpack
+from tune_constraints._running._kept import final_files
+from tune_constraints._running._packing import Packed
+from tune_constraints._running._state import TrialState
 from tune_constraints._store import (
     CheckpointStore,
     checksum,
     epoch_checkpoint,
+    frozen_checkpoint,
     model_checkpoint,
     stage_checkpoint,
 )
@@ -37,8 +38,6 @@ MAX_TRACEBACK = 20_000
 """The characters of a traceback that the ledger keeps, from its end."""
 
 _MAX_ERROR = 2_000
-_SELECTED = "selected."
-_SELECTED_EPOCH = "selected_epoch"
 _OUT_OF_MEMORY = (
     "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
     "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
@@ -76,9 +75,7 @@ class TrialRun:
         self._store, self._recorded, self._device = store, recorded, device
         self._resumable = resumable and store is not None
         self._config, self._checksums = digest(params), checksums or {}
-        self._trainer: Trainer | None = None
-        self._history: list[Metrics] = []
-        self._selected_weights: dict[str, Tensor] = {}  # Only with `select: best`.
+        self._begun: TrialState | None = None
 
     @property
     def objective(self) -> Objective:
@@ -88,7 +85,7 @@ class TrialRun:
     @property
     def validation(self) -> Metrics:
         """The metrics that stand for the trial, as far as it has been reported."""
-        return self._history[self._selected(self._history[: self._recorded]) - 1]
+        return self._state.history[self._state.selected_after(self._recorded) - 1]
 
     def step(self, after_step: AfterStep | None = None) -> Report:
         """The next epoch's report. A mistake in the trial ends it, with a `status`.
@@ -116,11 +113,11 @@ class TrialRun:
     def advance(self, after_step: AfterStep | None = None) -> Report:
         """Like `step`, but it lets exceptions through."""
         started = time.perf_counter()
-        trainer = self.trainer
+        state, trainer = self._state, self.trainer
         self._recorded = epoch = self._recorded + 1
-        if epoch <= len(self._history):
+        if epoch <= len(state.history):
             # The checkpoint is ahead of the ledger, as a shared first stage is.
-            replayed: Metrics = self._history[epoch - 1] | {"seconds": 0.0}
+            replayed: Metrics = state.history[epoch - 1] | {"seconds": 0.0}
             return self._report(epoch, replayed) | {"checksums": {}}
         if self._resumable and self._store and epoch > 2:
             # The driver records an epoch before it asks for the next, so this one is spare.
@@ -129,13 +126,12 @@ class TrialRun:
         logs = trainer.train_epoch(partial(after_step, epoch) if after_step else None)
         metrics: Metrics = {**trainer.evaluate(), **logs}
         trainer.observe(score_of(metrics, self.objective))
-        self._history.append(dict(metrics))  # Without `seconds`, equal states are equal files.
+        state.history.append(dict(metrics))
         report = self._report(epoch, metrics)
-        if is_complete(self._history, trainer.options, self.objective):
+        if is_complete(state.history, trainer.options, self.objective):
             self._finish(report)
         else:
-            if trainer.options.select == "best" and "selected_epoch" not in report:
-                self._selected_weights = model_weights(trainer.model)
+            state.remember_if_best()
             report["checksums"] = self._checkpoint(epoch)
         metrics["seconds"] = round(time.perf_counter() - started, 4)
         return report
@@ -143,49 +139,36 @@ class TrialRun:
     @property
     def trainer(self) -> Trainer:
         """Built on first use, from the latest checkpoint that the ledger vouches for."""
-        if self._trainer is None:
-            self._trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
+        return self._state.trainer
+
+    def snapshot(self) -> Packed | None:
+        """The training state, with the metrics of its epochs; None before it has begun."""
+        return self._begun.packed() if self._begun else None
+
+    def resume(self, snapshot: bytes, recorded: int) -> None:
+        """Continue from a `snapshot`, of which `recorded` epochs have been reported."""
+        if self._state.load(snapshot):
+            self._recorded = recorded
+
+    @property
+    def _state(self) -> TrialState:
+        if self._begun is None:
+            self._begun = self._new_state()
             stage = self._recipe.stage_key(self._params, self._seed)
             own = epoch_checkpoint(self._config, self._seed, self._recorded)
             restored = self._recorded > 0 and self._restore(own)
             if not restored and stage:
                 self._restore(stage_checkpoint(stage))
-            self._recorded = min(self._recorded, self._trainer.epoch)
-        return self._trainer
+            self._recorded = min(self._recorded, self._begun.trainer.epoch)
+        return self._begun
 
-    def snapshot(self) -> bytes | None:
-        """The whole training state, with the metrics of its epochs; None before it has begun."""
-        if self._trainer is None:
-            return None
-        state, selected = self._trainer.state_dict(), self._selected(self._history)
-        if selected != len(self._history):
-            state |= {_SELECTED + key: value for key, value in self._selected_weights.items()}
-            state[_SELECTED_EPOCH] = torch.tensor(selected)
-        return pack(state, self._history)
-
-    def resume(self, snapshot: bytes, recorded: int) -> None:
-        """Continue from a `snapshot`, of which `recorded` epochs have been reported.
-
-        If the objective has changed and now selects an epoch whose weights were not kept, the
-        trial stays where it is.
-        """
-        state, history = unpack(snapshot)
-        if int(state.get(_SELECTED_EPOCH, len(history))) != self._selected(history):
-            return
-        self.trainer.load_state_dict(state)
-        self._history, self._recorded = history, recorded
-        if _SELECTED_EPOCH in state:
-            kept = (key for key in state if key.startswith(_SELECTED))
-            self._selected_weights = {key.removeprefix(_SELECTED): state[key] for key in kept}
-        elif self.trainer.options.select == "best":
-            self._selected_weights = model_weights(self.trainer.model)
-
-    def _selected(self, history: list[Metrics]) -> int:
-        return selected_epoch(history, self.trainer.options, self.objective)
+    def _new_state(self) -> TrialState:
+        trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
+        return TrialState(trainer, self.objective)
 
     def _report(self, epoch: int, metrics: Metrics) -> Report:
         report: Report = {"epoch": epoch, "metrics": metrics}
-        if (selected := self._selected(self._history[:epoch])) != epoch:
+        if (selected := self._state.selected_after(epoch)) != epoch:
             report["selected_epoch"] = selected
         return report
 
@@ -203,55 +186,60 @@ class TrialRun:
             intact = self._repeats_its_performance(content)
         else:
             intact = checksum(content) == self._checksums[name]
-        if intact:
-            self.resume(content, self._recorded)
-        return intact
+        return intact and self._state.load(content)
 
     def _repeats_its_performance(self, snapshot: bytes) -> bool:
         """Whether a checkpoint that has no checksum still gives the performance stored in it."""
-        trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
+        state = self._new_state()
         try:
-            state, history = unpack(snapshot)
-            trainer.load_state_dict(state)
-            return trainer.evaluate()["performance"] == history[-1]["performance"]
+            state.load(snapshot)
+            return state.trainer.evaluate()["performance"] == state.history[-1]["performance"]
         except (SafetensorError, Diverged, ValueError, LookupError, RuntimeError):
             return False
 
     def _checkpoint(self, epoch: int) -> dict[str, str]:
         """Write what is kept of this epoch, and return its checksum under its name."""
-        trainer, stage = self.trainer, self._recipe.stage_key(self._params, self._seed)
+        state, stage = self._state, self._recipe.stage_key(self._params, self._seed)
         if self._store is None:
             return {}
-        if stage and epoch == trainer.options.warmup_epochs:
-            state = trainer.state_dict()
-            weights = {k: v for k, v in state.items() if not k.startswith("optimizer.")}
-            return self._write(stage_checkpoint(stage), pack(weights, self._history))
-        if self._resumable and (snapshot := self.snapshot()):
-            return self._write(epoch_checkpoint(self._config, self._seed, epoch), snapshot)
+        if stage and epoch == state.trainer.options.warmup_epochs:
+            return self._write(stage_checkpoint(stage), state.packed(optimiser=False))
+        if self._resumable:
+            return self._write(epoch_checkpoint(self._config, self._seed, epoch), state.packed())
         return {}
 
     def _finish(self, report: Report) -> None:
         """Complete the last report: go back to the selected epoch, measure it and keep it."""
-        trainer = self.trainer
+        state, checksums = self._state, {}
+        was_cut_short = report["epoch"] == state.trainer.options.epochs
+        if was_cut_short and not self._recipe.why_length_matters(self._params):
+            checksums = self._checkpoint(report["epoch"])  # In case `train.epochs` is raised.
         if "selected_epoch" in report:
-            trainer.model.load_state_dict(self._selected_weights)
-            trainer.epoch = report["selected_epoch"]
-        enforced, report["test"] = final_figures(trainer)
+            state.go_back_to_selected(
+                partial(self._recipe.trainer, self._data, self._params, self._seed, "cpu")
+            )
+        enforced, report["test"] = final_figures(state.trainer)
         if "selected_epoch" in report:
             report["enforced"] = enforced
         else:
             report["metrics"] |= enforced
-        report["status"], report["checksums"] = "completed", {}
-        if self._store is not None:
-            name = model_checkpoint(self._config, self._seed)
-            report["checksums"] = self._write(name, pack(model_weights(trainer.model)))
+        report["status"], report["checksums"] = "completed", checksums | self._keep_weights()
 
-    def _write(self, name: str, content: bytes) -> dict[str, str]:
+    def _keep_weights(self) -> dict[str, str]:
+        if self._store is None:
+            return {}
+        own, frozen = final_files(self._state.weights)
+        for shard in frozen:
+            self._write(frozen_checkpoint(shard.checksum), shard, unless_there=True)
+        return self._write(model_checkpoint(self._config, self._seed), own)
+
+    def _write(self, name: str, content: Packed, unless_there: bool = False) -> dict[str, str]:
         assert self._store is not None
         try:
-            self._store.write(name, content)
+            if not unless_there or self._store.size(name) != content.size:
+                self._store.write(name, content)
         except OSError as error:
             raise SweepError(
                 f"cannot write a checkpoint to {self._store.location}: {error.strerror or error}"
             ) from error
-        return {name: checksum(content)}
+        return {name: content.checksum}

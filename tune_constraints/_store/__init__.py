@@ -3,8 +3,10 @@
 from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._checkpoints import (
     CheckpointStore,
+    RunningChecksum,
     checksum,
     epoch_checkpoint,
+    frozen_checkpoint,
     model_checkpoint,
     stage_checkpoint,
 )
@@ -46,6 +48,7 @@ __all__ = [
     "OutputsMissing",
     "Progress",
     "Provenance",
+    "RunningChecksum",
     "SweepFolder",
     "as_report",
     "check_storage",
@@ -59,6 +62,7 @@ __all__ = [
     "epoch_checkpoint",
     "exact_info",
     "figures_of",
+    "frozen_checkpoint",
     "lead_text",
     "model_checkpoint",
     "named_trial",

@@ -1,7 +1,7 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,29 @@ from tune_constraints._files import write_atomically
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._retries import Result, patiently, with_bounded_wait
 
+Content = bytes | Iterable[memoryview]
+"""A file, whole or in parts. A write that is tried again iterates over the parts again."""
+
+
+class RunningChecksum:
+    """The `checksum` of a file that comes in parts."""
+
+    def __init__(self) -> None:
+        self._state = hashlib.sha256()
+
+    def add(self, part: bytes | memoryview) -> None:
+        self._state.update(part)
+
+    @property
+    def value(self) -> str:
+        return self._state.hexdigest()[:16]
+
 
 def checksum(content: bytes) -> str:
     """What the ledger and an export keep of a checkpoint, to know it again."""
-    return hashlib.sha256(content).hexdigest()[:16]
+    running = RunningChecksum()
+    running.add(content)
+    return running.value
 
 
 def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
@@ -28,6 +47,11 @@ def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
 def model_checkpoint(config: str, seed: int) -> str:
     """The name of a completed trial's weights."""
     return f"{config}-{seed}.model.safetensors"
+
+
+def frozen_checkpoint(own_checksum: str) -> str:
+    """The name of some weights that training left alone, which completed trials share."""
+    return f"{own_checksum}.frozen.safetensors"
 
 
 def stage_checkpoint(key: str) -> str:
@@ -58,12 +82,17 @@ class CheckpointStore:
         """Whether no other run can be writing here, as a copy of the sweep can elsewhere."""
         return self._claim is not None
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: Content) -> None:
         self._patiently(lambda: self._write(name, content))
 
     def read(self, name: str) -> bytes | None:
         """The file's content, or None if there is no such file."""
         return self._patiently(lambda: self._read(name))
+
+    def size(self, name: str) -> int | None:
+        """The file's length in bytes, or None if there is no such file."""
+        filesystem, root = self._root
+        return self._patiently(lambda: filesystem.get_file_info(f"{root}/{name}").size)
 
     def delete(self, name: str) -> None:
         self._patiently(lambda: self._delete(name))
@@ -89,7 +118,7 @@ class CheckpointStore:
         self.has_worked = True
         return result
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, content: Content) -> None:
         filesystem, root = self._root
         if filesystem.type_name == "local":
             self._check_claim()
@@ -98,7 +127,7 @@ class CheckpointStore:
             write_atomically(Path(root, name), content, self._check_claim, tidy=False)
         else:
             with filesystem.open_output_stream(f"{root}/{name}") as stream:
-                stream.write(content)
+                stream.writelines([content] if isinstance(content, bytes) else content)
 
     def _read(self, name: str) -> bytes | None:
         filesystem, root = self._root

@@ -54,6 +54,7 @@ def describe_costs(sweeps: Sequence[Timed]) -> str:
         lines.append(f"  {subject}: {_seconds(min(times))} to {_seconds(max(times))}")
     total = duration_text(sum(sweep.seconds for sweep in sweeps))
     models = sum(s.trials * fmean(cost.model_bytes for cost in s.costs) for s in sweeps)
+    models += sum(max(cost.frozen_bytes for cost in s.costs) for s in sweeps)
     # A trial keeps the state of one epoch while it writes that of the next.
     states = 2 * max(cost.state_bytes for sweep in sweeps for cost in sweep.costs)
     lines += [

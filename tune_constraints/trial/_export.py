@@ -9,22 +9,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from tune_constraints._files import atomic_path
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
 from tune_constraints._records import Measured, TrialRecord, digest
-from tune_constraints._running import unpack
+from tune_constraints._running import Packed, read_weights
 from tune_constraints._seeding import keeping_generators
 from tune_constraints._spec import SweepSpec
 from tune_constraints._store import (
-    CheckpointStore,
     Manifest,
     Provenance,
     SweepFolder,
-    checksum,
     code_fingerprint,
-    model_checkpoint,
 )
 from tune_constraints.core import InputError, Objective
 from tune_constraints.trial._choice import choose_folder, choose_trial
@@ -63,8 +58,9 @@ def export_model(
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
     model = task.model(measured.info)
-    weights = read_weights(folder.checkpoints(manifest), record)
-    model.load_state_dict(unpack(weights)[0])
+    state = read_weights(folder.checkpoints(manifest), record)
+    model.load_state_dict(state)
+    weights = Packed(state)
     description = {
         "format_version": EXPORT_VERSION,
         "spec": spec,
@@ -76,7 +72,7 @@ def export_model(
         "test": record.test,
         "versions": library_versions(),
         "trained_with": measured.versions,
-        "checksum": checksum(weights),
+        "checksum": weights.checksum,
         "installed": {name: code_fingerprint(text) for name, text in recipe.installed_code.items()},
         "info": measured.info,
         "applies": measured.applies,
@@ -86,7 +82,8 @@ def export_model(
         with atomic_path(out) as partial:
             partial.mkdir(parents=True)
             task.export(model.eval(), measured.info, partial)
-            (partial / WEIGHTS).write_bytes(weights)
+            with (partial / WEIGHTS).open("wb") as file:
+                file.writelines(weights)
             (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
             for written in partial.glob("*.safetensors"):  # safetensors makes them private.
                 shutil.copymode(partial / DESCRIPTION, written)
@@ -115,35 +112,6 @@ def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
     last = next(filter(is_same_task, reversed([*manifest.earlier, manifest]))).spec["task"]
     own = measured.spec["task"]
     return {key: last.get(key, value) for key, value in own.items()} | {"name": own["name"]}
-
-
-def read_weights(store: CheckpointStore, record: TrialRecord) -> bytes:
-    """The trial's final weights, if they are those that the ledger knows."""
-    name = model_checkpoint(record.config, record.seed)
-    expected = (record.checksums or {}).get(name)
-    try:
-        weights = store.read(name)
-        if weights is None:
-            raise FileNotFoundError("the file is missing")
-        if expected is None:
-            unpack(weights)
-    except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"cannot read the weights of trial {record.trial} from {store.location}: {error}"
-        ) from None
-    if expected is None:
-        logger.warning(
-            "The ledger has no checksum of the weights of trial %s, so damage to them would not "
-            "show. Check the export on data that you know.",
-            record.trial,
-        )
-    elif checksum(weights) != expected:
-        raise InputError(
-            f"the weights of trial {record.trial} are damaged or were replaced: {name} in "
-            f"{store.location} has the checksum {checksum(weights)}, and the ledger has "
-            f"{expected}. Restore the file from a copy, or export another trial with --trial."
-        )
-    return weights
 
 
 def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRecord) -> None:

@@ -7,13 +7,13 @@ import torch
 
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import TrialOutputs
-from tune_constraints._running import unpack
+from tune_constraints._running import read_weights
 from tune_constraints._seeding import keeping_generators
 from tune_constraints._spec import SweepSpec
 from tune_constraints._store import Provenance, SweepFolder, figures_of, named_trial
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.training import Data, Trainer
-from tune_constraints.trial._export import read_weights, trial_spec
+from tune_constraints.trial._export import trial_spec
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def outputs_from_weights(
     measured = manifest.provenance_of(record)
     recipe = Recipe(SweepSpec.parse(trial_spec(manifest, measured)), measured.code)
     data = _same_data(recipe, measured, context or LoadContext())
-    weights = unpack(read_weights(folder.checkpoints(manifest), record))[0]
+    weights = read_weights(folder.checkpoints(manifest), record)
     with user_errors(f"the model of trial {record.trial} could not run"):
         options = recipe.train_options(record.params)
         trainer = Trainer(recipe.task(record.params), data, None, options, seed=record.seed)
