@@ -9,7 +9,7 @@ from accelerate.state import AcceleratorState
 from tests.adapters.runs import FRAMEWORKS, INTEGRATIONS, Network, Run, X, figures, method, ours
 from tests.training.toy import weights
 from tune_constraints import algorithms as a
-from tune_constraints.core import InputError
+from tune_constraints.core import InputError, TrainOptions
 
 pytestmark = pytest.mark.parametrize("fit", FRAMEWORKS.values(), ids=FRAMEWORKS)
 each_integration = pytest.mark.parametrize("integration", INTEGRATIONS)
@@ -38,6 +38,13 @@ def test_the_baseline_and_a_warm_up_are_those_of_our_trainer(fit, integration, w
     expected, _, order = ours(method(integration, warmup), 20)
     run = Run(tmp_path, method(integration, warmup), order, size=4, parts=2, adam=True)
     assert distance(fit(run), expected) < 1e-5
+
+
+def test_a_warm_up_of_short_epochs_is_counted_in_steps(fit, tmp_path):
+    """Three epochs of two steps are two passes over the data."""
+    train = TrainOptions(warmup_epochs=3, steps_per_epoch=2)
+    found = fit(Run(tmp_path, dataclasses.replace(method("static"), train=train)))
+    assert torch.equal(found, fit(Run(tmp_path, method("static", warmup_epochs=2))))
 
 
 def test_a_run_that_ends_in_its_warm_up_says_so(fit, tmp_path, caplog):

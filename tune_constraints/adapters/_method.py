@@ -28,4 +28,6 @@ class Method:
 
     def warms_up(self, epoch: int, step: int) -> bool:
         """Whether the warm-up goes on after so many whole epochs and optimiser steps."""
+        if self.train.steps_per_epoch is not None:
+            return step < self.train.warmup_epochs * self.train.steps_per_epoch
         return epoch < self.train.warmup_epochs
