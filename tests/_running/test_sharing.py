@@ -42,6 +42,7 @@ def test_a_model_with_few_weights_and_large_activations_is_not_small():
     space = {"loss": "none"}
     assert size_of(toy_spec(task, space=space | {"batch_size": [8, 64]})) == SMALL
     assert size_of(toy_spec(task, space=space | {"batch_size": [8, 20_000]})) is None
+    assert size_of(toy_spec(task, space=space, train={"eval_batch_size": 100_000})) is None
 
 
 def test_a_trial_has_room_for_its_features(monkeypatch):

@@ -18,6 +18,7 @@ from tune_constraints.training import Trainer, _batches, _precision
 
 INTEGRATIONS = list(a.built_in_values("integration"))
 LOSSES = list(a.built_in_values("loss"))
+RECIPES = [{}, {"optimizer": "sgd"}, {"schedule": "cosine"}, {"optimizer": "adam"}]
 
 
 def runs():
@@ -69,14 +70,14 @@ GPUS = pytest.mark.parametrize(
 
 
 def new_trainer(plan, loaded, integration, turn=0, device="cuda", task=None, **options):
-    """Two steps to an epoch, in one part or two."""
+    """Two steps to an epoch. `turn` also picks the optimiser, and whether a batch is in parts."""
     algorithm = None
     if integration is not None:
         cells = [cell for cell in loaded.space.cells if cell.integration == integration]
         algorithm = plan.recipe.algorithm(loaded.typical(cells[turn % len(cells)]))
     size = math.ceil(len(loaded.data.splits["train"]) / 2)
     options = {"batch_size": size, "accumulate": 1 + turn % 3 // 2, "clip_norm": 1, **options}
-    options = TrainOptions.parse(options)
+    options = TrainOptions.parse(RECIPES[turn % len(RECIPES)] | options)
     return Trainer(task or plan.task, loaded.data, algorithm, options, device=device)
 
 

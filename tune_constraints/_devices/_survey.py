@@ -49,11 +49,17 @@ class Survey:
     Attributes:
         exclusive: Whether some GPU admits only one process at a time.
         logical: Whether its GPUs are declared to be mere slots, whose trials run on the CPU.
+        visible: The entries of `CUDA_VISIBLE_DEVICES`, if it is set.
     """
 
     gpus: tuple[Gpu, ...]
     exclusive: bool = False
     logical: bool = False
+    visible: tuple[str, ...] = ()
+
+    def id_of(self, gpu: Gpu) -> str:
+        """What Ray and nvidia-smi call it. Torch counts only the visible GPUs."""
+        return self.visible[gpu.index] if gpu.index < len(self.visible) else str(gpu.index)
 
     @property
     def usable(self) -> list[Gpu]:
@@ -71,7 +77,7 @@ class Survey:
         having: dict[str, list[str]] = {}
         for gpu in self.gpus:
             if gpu.problem is not None:
-                having.setdefault(gpu.problem, []).append(str(gpu.index))
+                having.setdefault(gpu.problem, []).append(self.id_of(gpu))
         return "; ".join(f"GPU {', '.join(at)}: {problem}" for problem, at in having.items())
 
 
@@ -87,7 +93,7 @@ def survey(count: int | None = None) -> Survey:
     if gpus_are_logical():
         return Survey(tuple(Gpu(index, "logical GPU") for index in range(count)), logical=True)
     exclusive = any("Exclusive" in mode for mode in _compute_modes())
-    return Survey(tuple(map(check_gpu, range(count))), exclusive)
+    return Survey(tuple(map(check_gpu, range(count))), exclusive, visible=_visible() or ())
 
 
 def check_gpu(index: int) -> Gpu:
@@ -133,10 +139,15 @@ def _count() -> int:
         return 1
     if seen := torch.cuda.device_count():
         return seen
-    installed, visible = len(_compute_modes()), os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return installed
-    return min(installed, sum(each not in ("", "-1", "NoDevFiles") for each in visible.split(",")))
+    installed, visible = len(_compute_modes()), _visible()
+    return installed if visible is None else min(installed, len(visible))
+
+
+def _visible() -> tuple[str, ...] | None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is None:
+        return None
+    return tuple(each for each in listed.split(",") if each not in ("", "-1", "NoDevFiles"))
 
 
 def _is_apple_silicon() -> bool:

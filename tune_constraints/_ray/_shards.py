@@ -18,6 +18,8 @@ from tune_constraints.core import InputError, SweepError
 
 logger = logging.getLogger(__name__)
 
+_ANNOUNCE_SECONDS = 60
+
 
 @contextmanager
 def map_on_this_machine() -> Iterator["ClusterMap"]:
@@ -58,14 +60,19 @@ def _on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
     if len(shards) > 1:
         logger.info("Encoding %d shards on up to %d GPUs", len(shards), count)
     actor = ray.remote(num_cpus=0, num_gpus=1, max_restarts=3, max_task_retries=3)(_Encoder)
-    stored = ray.put(job)
-    actors = [actor.remote(stored) for _ in range(count)]
+    stored = [ray.put(job)]  # In a list, or Ray would unpack it for every shard.
+    actors = [actor.remote() for _ in range(count)]
     calls: dict[Any, tuple[Any, int | None]] = {a.problem.remote(): (a, None) for a in actors}
     waiting, results = deque(enumerate(shards)), {}
     try:
         for wanted in range(len(shards)):
             while wanted not in results:
-                (call,), _ = ray.wait(list(calls))
+                ready, _ = ray.wait(list(calls), timeout=_ANNOUNCE_SECONDS)
+                if not ready:
+                    if len(waiting) == len(shards):
+                        logger.info("Waiting for a free GPU to encode on")
+                    continue
+                (call,) = ready
                 free, index = calls.pop(call)
                 answer = ray.get(call)
                 if index is not None:
@@ -73,14 +80,14 @@ def _on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
                 elif answer is not None:
                     # That actor keeps its broken GPU, so a new one gets another.
                     if len(actors) < gpus:
-                        actors.append(actor.remote(stored))
+                        actors.append(actor.remote())
                         calls[actors[-1].problem.remote()] = actors[-1], None
                     if not calls:
                         raise SweepError(f"no GPU can be used for encoding: {answer}")
                     continue
                 if waiting:
                     index, shard = waiting.popleft()
-                    calls[free.run.remote(shard)] = free, index
+                    calls[free.run.remote(stored, shard)] = free, index
             yield results.pop(wanted)
     except ray.exceptions.RayError as error:
         if isinstance(cause := getattr(error, "cause", None), InputError):
@@ -92,11 +99,15 @@ def _on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
 
 
 class _Encoder:
-    def __init__(self, job: Callable[[Any], Any]) -> None:
-        self._job = job
+    """The job comes with a shard, since Ray warns of one given to an actor that may restart."""
+
+    def __init__(self) -> None:
+        self._job: Callable[[Any], Any] | None = None
 
     def problem(self) -> str | None:
         return None if gpus_are_logical() else check_gpu(0).problem
 
-    def run(self, shard: Any) -> Any:
+    def run(self, stored: list[ray.ObjectRef], shard: Any) -> Any:
+        if self._job is None:
+            self._job = ray.get(stored[0])
         return self._job(shard)

@@ -90,12 +90,14 @@ def _take_a_step(trainer: Trainer) -> None:
     """Raise `_TooLarge` as soon as the weights and what a step keeps for its gradient are."""
     weights = {weight.data_ptr(): weight.nbytes for weight in trainer.model.parameters()}
     total, seen = _COPIES_OF_A_WEIGHT * sum(weights.values()), set(weights)
+    # Evaluation keeps less of each example than training does, but may take many more at once.
+    scale = max(1.0, trainer.options.eval_batch_size / (4 * trainer.options.batch_size))
 
     def count(saved: Tensor) -> Tensor:
         nonlocal total
         if saved.data_ptr() not in seen:
             seen.add(saved.data_ptr())
-            total += saved.nbytes
+            total += round(scale * saved.nbytes)
         if total > _SMALL_STEP:
             raise _TooLarge
         return saved.detach()
