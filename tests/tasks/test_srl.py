@@ -17,6 +17,7 @@ from tune_constraints.tasks._srl import SRL
 from tune_constraints.tasks._srl._rule import unique_roles
 from tune_constraints.training import Trainer
 from tune_constraints.training._data import as_tensors
+from tune_constraints.training.splits._split import whole_columns
 
 NOUNS = ["man", "woman", "dog", "cat"]
 SENTENCES = [
@@ -171,7 +172,7 @@ def test_conll_and_json_inputs_are_read_as_the_validation_split_was(folder, tmp_
     for path in (folder / "dev.conll", tmp_path / "new.jsonl"):
         split, shared = task.read_inputs(path, data.info, LoadContext(), tmp_path)
         torch.testing.assert_close(batch_of(task, split, shared), expected, atol=0, rtol=0)
-        assert task.describe(gold, as_tensors(split.arrays), data.info)[0] == {
+        assert task.describe(gold, whole_columns(split), data.info)[0] == {
             "words": ["a", "cat", "eats", "man"],
             "predicate": [2],
             "tags": ["B-ARG0", "I-ARG0", "O", "B-ARG1"],

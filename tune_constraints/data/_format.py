@@ -70,7 +70,7 @@ class Decision:
     Attributes:
         name: The file or data set.
         format: A value of `Source.format`, or "dataset". "csv" is text with any delimiter.
-        reason: What settled it, as a clause; empty if there was nothing to choose.
+        reason: What settled it; empty if there was nothing to choose.
     """
 
     name: str
@@ -79,7 +79,7 @@ class Decision:
 
     def __str__(self) -> str:
         said = f"reading {self.name} as {_NAMES[self.format]}"
-        return f"{said}, since {self.reason}" if self.reason else said
+        return f"{said} ({self.reason})" if self.reason else said
 
     def announce(self, setting: str) -> None:
         """Log it under the key that named the source. The log record has it as `decision`."""
@@ -107,7 +107,7 @@ def decide_format(source: Source, accepted: Accepted, *, setting: str = "") -> D
         start = _Start(conll_files(Path(source.path))[0], source, accepted, setting)
         decision = Decision(name, source.format or start.conll_kind(), "it is a folder")
     elif source.format is not None:
-        decision = Decision(name, source.format, f"of {_option(setting, source.format)}")
+        decision = Decision(name, source.format, f"{_option(setting, source.format)} is set")
     elif (signed := detect_format(source.path, source.encoding)) != "csv":
         decision = Decision(name, signed)
     elif not (accepted.text or accepted.conll):
@@ -215,7 +215,7 @@ class _Start:
         mark = self._header_delimiter()
         if self._accepted.text and mark and self._is_a_sentence(mark):
             raise self._ambiguous("its first line may be a header or a sentence", "csv", "text")
-        return "csv", "of its name"
+        return "csv", "by its name"
 
     def _is_a_sentence(self, mark: str) -> bool:
         return f"{mark} " in self._filled[0] and self._filled[0].endswith(_SENTENCE_ENDS)
@@ -223,7 +223,7 @@ class _Start:
     def _as_conll(self) -> _Choice | None:
         """CoNLL, if anything but the mere shape of its lines says so."""
         if self._name.endswith(("conll", "conllu")):
-            return "conll", "of its name"
+            return "conll", "by its name"
         if any(map(BOUNDARY.match, self._filled)):
             return "conll", "it marks where documents start"
         if self._has_conll_header():
@@ -240,7 +240,7 @@ class _Start:
     def _as_table_or_text(self) -> _Choice:
         named_as_table = self._name.endswith((".tsv", ".tab"))
         if self._source.delimiter or (named_as_table and not self._accepted.conll):
-            return "csv", "of `delimiter`" if self._source.delimiter else "of its name"
+            return "csv", "`delimiter` is set" if self._source.delimiter else "by its name"
         if (mark := self._header_delimiter()) and not self._is_a_sentence(mark):
             widths = [len(split_line(line, mark)) for line in self._filled[:MAX_TITLE_LINES]]
             is_grid = widths[0] > 1 and len(set(widths)) == 1

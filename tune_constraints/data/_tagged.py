@@ -130,7 +130,7 @@ def _sampled(
 
 def _note_changes(setting: str, name: str, sentences: Sequence[TaggedSentence]) -> None:
     if blank := sum(sentence.words.count(BLANK_WORD) for sentence in sentences):
-        logger.info("%s: %s: %d of its words are blank, and are kept", setting, name, blank)
+        logger.info("%s: %s: kept the words that are blank (%d)", setting, name, blank)
     if cut := sum(sentence.cut for sentence in sentences):
         message = "%s: %s: %d spans start or end inside a word, which is cut there"
         logger.warning(message, setting, name, cut)

@@ -3,7 +3,7 @@
 Labels are [n, N] indices into the tag names, with -1 on padding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,11 @@ class SpanCounts(NamedTuple):
     predicted: int
     gold: int
     correct: int
+
+    @classmethod
+    def total(cls, parts: Iterable["SpanCounts"]) -> "SpanCounts":
+        """The sum of the counts of several sets of sentences."""
+        return cls(*map(sum, zip(*parts, strict=True)))
 
     @property
     def f1(self) -> float:

@@ -20,8 +20,10 @@ from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Split, as_arrays
 from tune_constraints.training._outputs import OutputKeeper
 from tune_constraints.training._performance import task_metrics
+from tune_constraints.training._piecewise import PiecewisePredictions
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._task import Task
+from tune_constraints.training.splits._split import packed_gold, uneven_lengths
 
 
 class Diverged(ArithmeticError):
@@ -30,13 +32,17 @@ class Diverged(ArithmeticError):
 
 @dataclass(frozen=True)
 class Decoded:
-    """Labels [n, N], and for each group whether each item violates it and triggers it, [n]."""
+    """Labels [n, N], and for each group whether each item violates it and triggers it, [n].
+
+    If the split is too uneven to pad, `labels` has no columns, and `pieces` has each batch's.
+    """
 
     labels: Tensor
     violated: dict[str, Tensor]
     triggered: dict[str, Tensor]
     outputs: Iterable[Factorised] | None = None
     programs: dict[tuple[str, int], Tensor] = field(default_factory=dict)
+    pieces: Sequence[Tensor] = ()
 
     def any_violated(self) -> Tensor:
         none = torch.zeros(len(self.labels), dtype=torch.bool)
@@ -159,6 +165,9 @@ def decode(
             triggered[group.name].append(group.triggered(chosen)[0])
         for key, program in programs.items():
             by_program[key].append(program.own_degree(batch, chosen)[0] > 0)
+    pieces = []
+    if uneven_lengths(batches.split) is not None:
+        pieces, labels = [part.cpu() for part in labels], [part[:, :0] for part in labels]
     width = max(part.shape[1] for part in labels)
     return Decoded(
         torch.cat([_widen(part, width) for part in labels]).cpu(),
@@ -166,16 +175,17 @@ def decode(
         {name: torch.cat(parts).cpu() for name, parts in triggered.items()},
         keeper.outputs(),
         {key: torch.cat(parts).cpu() for key, parts in by_program.items()},
+        pieces,
     )
 
 
 def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
-    if "y" in batches.arrays:
+    if "y" in batches.arrays and not decoded.pieces:
         gold = batches.arrays["y"].reshape(len(batches), -1).long()
     else:
         gold = torch.empty(len(batches), 0, dtype=torch.long)
     labels = _widen(decoded.labels, gold.shape[1])
-    return Predictions(
+    whole = Predictions(
         labels,
         gold,
         decoded.any_violated(),
@@ -185,6 +195,9 @@ def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
         decoded.outputs,
         decoded.programs,
     )
+    if decoded.pieces:
+        return PiecewisePredictions(whole, decoded.pieces, packed_gold(batches.split))
+    return whole
 
 
 def measure(

@@ -1,6 +1,7 @@
 """From decoded labels to a record of each item: its output, its score and the rules it breaks."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -33,25 +34,34 @@ def _split_outputs(
     evaluated: Evaluated, groups: Sequence[Group], names: OutputNames, tallies: Tensor | None
 ) -> SplitOutputs:
     labelled, unlabelled = evaluated.labelled, evaluated.unlabelled
-    gold = gold_labels(labelled.gold)
-    width = gold.shape[1]
-    predicted, failures = names.show(labelled.labels, width), failed_rules(labelled, groups, names)
+    predicted, gold, right = [], [], []
+    predicted_counts, gold_counts = Counter[str](), Counter[str]()
+    for part in labelled.parts():
+        own = gold_labels(part.gold)
+        width = own.shape[1]
+        predicted += names.show(part.labels, width)
+        gold += names.show(own, width)
+        right += _is_right(part).tolist()
+        predicted_counts.update(names.count(_where_labelled(part)))
+        gold_counts.update(names.count(own))
+    failures = failed_rules(labelled, groups, names)
     first, last = 0 if labelled.violated_groups else len(gold), len(gold)
     if unlabelled is not None:
-        predicted += names.show(unlabelled.labels, width)
+        for part in unlabelled.parts():
+            predicted += names.show(part.labels, width)
         further = failed_rules(unlabelled, groups, names)
         failures |= {len(gold) + row: own for row, own in further.items()}
         if unlabelled.violated_groups:
             last = len(predicted)
     return SplitOutputs(
         predicted=predicted,
-        gold=names.show(gold, width),
-        right=_is_right(labelled).tolist(),
+        gold=gold,
+        right=right,
         tallies=None if tallies is None else tallies.tolist(),
         judged=(first, last),
         failures={row: [Failure(**each) for each in own] for row, own in failures.items()},
-        predicted_counts=names.count(_where_labelled(labelled)),
-        gold_counts=names.count(gold),
+        predicted_counts=dict(predicted_counts),
+        gold_counts=dict(gold_counts),
     )
 
 
@@ -86,7 +96,7 @@ def _exact_match(predictions: Predictions) -> Tensor:
 def _matching_tallies(task: Task, evaluated: Mapping[str, Evaluated]) -> dict[str, Tensor]:
     """By the first way of counting that gives the measured performance on every split, if any."""
     for tally in (task.tally_items, _accuracy, _micro_f1, _exact_match):
-        found = {split: tally(own.labelled) for split, own in evaluated.items()}
+        found = {split: _tallies(tally, own.labelled) for split, own in evaluated.items()}
         matching = {
             split: counts
             for split, counts in found.items()
@@ -96,6 +106,13 @@ def _matching_tallies(task: Task, evaluated: Mapping[str, Evaluated]) -> dict[st
         if len(matching) == len(evaluated):
             return matching
     return {}
+
+
+def _tallies(
+    tally: Callable[[Predictions], Tensor | None], predictions: Predictions
+) -> Tensor | None:
+    found = [counts for part in predictions.parts() if (counts := tally(part)) is not None]
+    return torch.cat(found) if found else None
 
 
 def _ratio(counts: Tensor) -> float:

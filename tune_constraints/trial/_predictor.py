@@ -105,7 +105,8 @@ class ExportedModel:
                 batch_size=self._batch_size,
                 enforce=enforce,
             )
-            rows = self._described(found, probabilities, explain)
+            parts = found.parts(outputs=probabilities)
+            rows = [row for part in parts for row in self._described(part, probabilities, explain)]
         if enforce and (count := int(found.violated.sum())):
             logger.warning("No output satisfies the constraints on %d inputs", count)
         return rows if id_column is None or ids is None else with_ids(rows, id_column, ids, places)
@@ -138,7 +139,7 @@ class ExportedModel:
             logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
         with as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
             split, shared = task.read_labelled(path, *reading)
-            if "y" not in split.arrays:
+            if "y" not in split.columns:
                 raise InputError(
                     f"{path}: `evaluate` needs the gold labels under 'y', and the task read only "
                     f"{split.columns}. Add them, or write Task.read_labelled."

@@ -32,6 +32,7 @@ from tune_constraints.tasks._no_code._rules import (
     check_early,
     edges_among,
     read_hierarchies,
+    warn_of_number_aliases,
 )
 from tune_constraints.tasks._no_code._task import NoCodeTask
 from tune_constraints.training import Data, Info, Predictions, Split
@@ -74,6 +75,7 @@ class Classification(NoCodeTask):
             },
         }
         positions, classes = (len(labels.names), 2) if multi_label else (1, len(labels.names))
+        warn_of_number_aliases(options.rules, labels.names)
         check_early(self.constraints(info), [positions], classes)
         splits, rows = {}, 0
         for split, part in texts.items():

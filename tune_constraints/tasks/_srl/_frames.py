@@ -8,7 +8,8 @@ from torch import Tensor
 
 from tune_constraints.constraints import Batch
 from tune_constraints.data import SRL_TAGS, Frame, Sentence
-from tune_constraints.models import gold_tags, text_batch, word_batch, word_ranges
+from tune_constraints.models import flat_tags, text_batch, word_batch, word_ranges
+from tune_constraints.training import Split
 
 MAX_DISTANCE = 32
 """Words further from the predicate than this share the embedding of this distance."""
@@ -26,10 +27,10 @@ def table_starts(sentences: Iterable[Sentence]) -> Starts:
     return dict(zip(distinct, word_ranges(distinct)["start"].tolist(), strict=True))
 
 
-def frame_arrays(
-    sentences: Sequence[Sentence], starts: Starts, labelled: bool
-) -> dict[str, np.ndarray]:
-    """`frame` [n, 3] and, if `labelled`, `y` [n, longest].
+def frame_split(
+    sentences: Sequence[Sentence], starts: Starts, labelled: bool, **more: Sequence[object]
+) -> Split:
+    """A split with `frame` [n, 3], any `more` columns and, if `labelled`, `y`.
 
     A frame is its sentence's first row in the table of features, its length, and the position of
     the predicate's first word.
@@ -39,8 +40,8 @@ def frame_arrays(
     arrays = {"frame": np.array(rows, np.int64)}
     if labelled:
         index = {tag: label for label, tag in enumerate(SRL_TAGS)}
-        arrays["y"] = gold_tags([frame.tags for _, frame in frames], index).astype(np.int8)
-    return arrays
+        arrays["y"] = flat_tags([frame.tags for _, frame in frames], index).astype(np.int8)
+    return Split({**arrays, **more}, lengths=arrays["frame"][:, 1])
 
 
 def collate_frames(rows: Batch, shared: Batch, recurrent: bool) -> dict[str, Tensor]:

@@ -12,18 +12,17 @@ from tune_constraints.core import LoadContext
 from tune_constraints.data import SRL_TAGS, Frame, input_source, keep_apart, read_conll, source_like
 from tune_constraints.models import (
     FrozenBackbone,
+    SpanCounts,
     content_digest,
     count_spans,
     describe_tags,
-    pack_json,
     tally_spans,
-    unpack_json,
     word_loss,
     word_output,
 )
 from tune_constraints.tasks._srl._frames import (
     collate_frames,
-    frame_arrays,
+    frame_split,
     frames_of,
     table_starts,
 )
@@ -49,7 +48,7 @@ class SRL(Task):
         }
         starts = table_starts(sentence for part in sentences.values() for sentence in part)
         splits: dict[str, Any] = {
-            name: frame_arrays(part, starts, labelled=name != "unlabelled")
+            name: frame_split(part, starts, labelled=name != "unlabelled")
             for name, part in sentences.items()
         }
         # The training sentences come first in the table.
@@ -94,7 +93,7 @@ class SRL(Task):
 
     def performance(self, predictions: Predictions) -> float:
         """Labelled span F1 in strict IOB2."""
-        return count_spans(predictions.labels, predictions.gold, SRL_TAGS).f1
+        return _spans(predictions).f1
 
     def extra_metrics(self, predictions: Predictions) -> Mapping[str, float]:
         return {"token_accuracy": super().performance(predictions)}
@@ -106,7 +105,7 @@ class SRL(Task):
         return OutputNames(labels=SRL_TAGS, single=False)
 
     def collapsed(self, predictions: Predictions) -> bool:
-        return count_spans(predictions.labels, predictions.gold, SRL_TAGS).collapsed
+        return _spans(predictions).collapsed
 
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path
@@ -114,9 +113,9 @@ class SRL(Task):
         """CoNLL-2012, or a table with `words` and `predicate`."""
         sentences = read_frames(input_source(path, context))
         starts = table_starts(sentences)
-        shown = [{"words": w, "predicate": frame.predicate} for w, frame in frames_of(sentences)]
-        arrays = frame_arrays(sentences, starts, labelled=False) | {"text": pack_json(shown)}
-        return Split(arrays), self._backbone().table(list(starts), info, context)
+        shown = [{"words": w, "predicate": [*f.predicate]} for w, f in frames_of(sentences)]
+        split = frame_split(sentences, starts, labelled=False, text=shown)
+        return split, self._backbone().table(list(starts), info, context)
 
     def read_labelled(
         self, path: Path, info: Info, context: LoadContext, folder: Path
@@ -126,11 +125,11 @@ class SRL(Task):
         source = source_like(path, [*(data.test or ()), *data.validation, *data.train])
         sentences = read_conll([source], setting="input")
         starts = table_starts(sentences)
-        split = Split(frame_arrays(sentences, starts, labelled=True))
+        split = frame_split(sentences, starts, labelled=True)
         return split, self._backbone().table(list(starts), info, context)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        frames = unpack_json(arrays["text"])
+        frames: Any = arrays["text"]
         tagged = describe_tags(labels, [frame["words"] for frame in frames], SRL_TAGS)
         return [frame | tags for frame, tags in zip(frames, tagged, strict=True)]
 
@@ -139,6 +138,11 @@ class SRL(Task):
         return FrozenBackbone(
             options.encoder, revision=options.revision, layer=options.layer, words=True
         )
+
+
+def _spans(predictions: Predictions) -> SpanCounts:
+    parts = predictions.parts()
+    return SpanCounts.total(count_spans(part.labels, part.gold, SRL_TAGS) for part in parts)
 
 
 def _marked(words: Sequence[str], frame: Frame) -> list[str]:

@@ -49,11 +49,9 @@ def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
         raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
     scheme = _choose_scheme(options.scheme, labels, tags)
     has_bio = any((entry.rule or "").strip().lower() == "bio" for entry in options.rules)
-    if scheme == "iob1" and has_bio and not any(tag.startswith("B-") for tag in labels.names):
-        # B- is rare in IOB1, and it is all that `bio` speaks of.
-        found["train"] |= {f"B-{tag[2:]}" for tag in labels.names if tag.startswith("I-")}
-        if head is None and options.labels is None:
-            labels = choose_labels(options, head, found)
+    if scheme and has_bio and head is None and options.labels is None:
+        found["train"] |= _lacking_for_bio(labels.names, scheme)
+        labels = choose_labels(options, head, found)
     raw_text = read["train"].raw_text
     if unlabelled is not None:
         words["unlabelled"] = read_sentences(
@@ -61,6 +59,18 @@ def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
         )
     is_overridden = scheme in ("iob1", "iob2") and _leanings(tags, labels).keys() - {scheme}
     return Examples(words, tags, labels, scheme, bool(is_overridden), raw_text)
+
+
+def _lacking_for_bio(tags: Sequence[str], scheme: Scheme) -> set[str]:
+    """The tags to add if the data has none that `bio` speaks of.
+
+    That is so if every span is one word, or if no two spans of IOB1 touch.
+    """
+    pair = "B-", {"bioes": "E-", "bilou": "L-"}.get(scheme, "I-")
+    kinds = {tag[2:] for tag in tags if tag[1:2] == "-"}
+    if any(all(prefix + kind in tags for prefix in pair) for kind in kinds):
+        return set()
+    return {prefix + kind for kind in kinds for prefix in pair}
 
 
 def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme | None:

@@ -1,6 +1,6 @@
 """The tagging task: one position for each word."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,9 @@ from tune_constraints.models import (
     content_digest,
     count_spans,
     describe_tags,
-    gold_tags,
+    flat_tags,
     model_inputs,
-    pack_json,
     tally_spans,
-    unpack_json,
     word_batch,
     word_loss,
     word_output,
@@ -66,9 +64,10 @@ class Tagging(NoCodeTask):
         check_early(self.constraints(info | scored), lengths, len(labels.names))
         splits, rows = {}, 0
         for name, own in words.items():
-            splits[name] = word_ranges(own, rows)
-            if name in tags:
-                splits[name]["y"] = gold_tags(tags[name], labels.index)
+            gold: dict[str, Any] = (
+                {"y": flat_tags(tags[name], labels.index)} if name in tags else {}
+            )
+            splits[name] = _split(own, rows, **gold)
             rows += sum(map(len, own))
         data = self._data(splits, words, sum(map(len, words["train"])), info, context)
         # The scheme follows from the data, and so is no part of its digest unless it is overridden.
@@ -118,7 +117,7 @@ class Tagging(NoCodeTask):
         sentences = read_sentences(
             [source], setting="input", tags=info["labels"], raw_text=info.get("raw_text", False)
         )
-        split = Split(word_ranges(sentences) | {"text": pack_json(sentences)})
+        split = _split(sentences, text=sentences)
         return split, self._table(sentences, info, context, folder)
 
     def read_labelled(
@@ -127,12 +126,13 @@ class Tagging(NoCodeTask):
         """A table or a CoNLL file like those of the sweep."""
         read = read_tagged([self._labelled_source(path)], setting="input")
         assert read.tags is not None
-        gold = gold_tags(read.tags, known_labels(info["labels"], read.tags, path).index)
-        split = Split(word_ranges(read.words) | {"y": gold})
+        gold = flat_tags(read.tags, known_labels(info["labels"], read.tags, path).index)
+        split = _split(read.words, y=gold)
         return split, self._table(read.words, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
-        return describe_tags(labels, unpack_json(arrays["text"]), info["labels"], _scheme(info))
+        sentences: Any = arrays["text"]
+        return describe_tags(labels, sentences, info["labels"], _scheme(info))
 
     def _word_logits(self, model: nn.Module, batch: Batch) -> Tensor:
         """[W, tags] for the real words. A fine-tuned model tags each word's first token."""
@@ -152,10 +152,18 @@ class Tagging(NoCodeTask):
         )
 
 
+def _split(sentences: Sequence[Sequence[str]], first: int = 0, **more: Any) -> Split:
+    ranges = word_ranges(sentences, first)
+    return Split(ranges | more, lengths=ranges["length"])
+
+
 def _scheme(info: Info) -> Scheme | None:
     return info.get("scheme", "iob2" if are_bio(info["labels"]) else None)
 
 
 def _spans(predictions: Predictions) -> SpanCounts | None:
     tags, scheme = predictions.info["labels"], _scheme(predictions.info)
-    return count_spans(predictions.labels, predictions.gold, tags, scheme) if scheme else None
+    if scheme is None:
+        return None
+    parts = predictions.parts()
+    return SpanCounts.total(count_spans(part.labels, part.gold, tags, scheme) for part in parts)
