@@ -23,7 +23,7 @@ def setting_text(value: Any, digits: int = 6) -> str:
 
 def performance_column(table: pd.DataFrame) -> str:
     """The metric that stands for the performance in all the rows, or else `performance`."""
-    metrics = table["objective_metric"].unique() if "objective_metric" in table else ()
+    metrics = table["objective_metric"].unique() if "objective_metric" in table else []
     return metrics[0] if len(metrics) == 1 and metrics[0] in table else "performance"
 
 

@@ -6,14 +6,14 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tune_constraints.core import InputError
 
-Inputs = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
+Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 
 @contextmanager

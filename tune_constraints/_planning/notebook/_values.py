@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import pickle
+import pkgutil
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def literal(value: Any) -> str | None:
         parts.append(": ".join(map(str, halves)))
     if kind is set:
         return f"set([{', '.join(sorted(parts))}])"
-    opening, closing = repr(kind())
+    opening, closing = tuple(repr(kind()))
     return opening + "".join(f"{part}, " for part in parts) + closing
 
 
@@ -78,6 +79,8 @@ class _Pickler(pickle._Pickler):
                 self.names.add(value.__qualname__.partition(".")[0])
             else:
                 self.modules.add(value.__module__.partition(".")[0])
+        if value is torch.from_numpy:  # It would be saved under a private name.
+            return pkgutil.resolve_name, ("torch:from_numpy",)
         if type(value) in (set, frozenset):  # Their order differs between processes.
             return type(value), (sorted(value, key=repr),)
         if type(value) is torch.Tensor and not value.requires_grad:  # Torch saves its address.
