@@ -54,7 +54,8 @@ take_scratch() {
       flock --nonblock "$old/in-use" rm -rf "$old" || true
     fi
   done
-  (umask 077 && mkdir -p "$JOB_SCRATCH") && [[ -O $JOB_SCRATCH ]] || return
+  (umask 077 && mkdir -p "$JOB_SCRATCH") || return
+  [[ -O $JOB_SCRATCH && ! -L $JOB_SCRATCH ]] || return
   exec 9>"$JOB_SCRATCH/in-use"
   flock --shared 9 || true
 }
@@ -64,9 +65,11 @@ head_home=$(mktemp -d "$JOB_SCRATCH/home-XXXXXX")
 started=()
 # shellcheck disable=SC2317,SC2329 # Called by the trap.
 clean_up() {
+  local ended=$?
   if ((${#started[@]})); then kill -TERM "${started[@]}" 2>/dev/null || true; fi
   wait
-  rm -rf "$JOB_SCRATCH"
+  # After a failure, Ray's logs are left for the user to read.
+  if ((ended != 1)); then rm -rf "$JOB_SCRATCH"; fi
 }
 trap clean_up EXIT
 trap 'exit 130' TERM INT USR1

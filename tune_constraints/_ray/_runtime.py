@@ -115,13 +115,15 @@ class Runtime(ExitStack):
         return f"{cause}\n{self._how_to_resume()}"
 
     def _how_to_resume(self) -> str:
-        advice = "Everything recorded so far is kept. To continue, run the same command again"
         if self._folder is None:
-            return f"{advice}."
+            return "Run the same command again."
         command = ["tune-constraints", "run", str(self._folder), "--out", str(self._folder)]
         if not self.is_embedded:
             command += ["--address", self.address or "auto"]
-        return f"{advice}, or:\n  {shlex.join(command)}"
+        return (
+            "Everything recorded so far is kept. To continue, run the same command again, or:\n"
+            f"  {shlex.join(command)}"
+        )
 
     def _join_cluster(self) -> None:
         _check_reachable(str(self.address))

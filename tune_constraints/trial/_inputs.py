@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from tune_constraints._files import scratch_folder
 from tune_constraints.core import InputError
 
 Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
@@ -26,7 +26,7 @@ def as_file(inputs: Inputs) -> Iterator[Path]:
         yield path
         return
     rows = _rows_of(inputs) if isinstance(inputs, pd.DataFrame) else inputs
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         path = Path(scratch, "inputs.jsonl")
         path.write_text("".join(map(_json_line, rows)), encoding="utf-8")
         yield path
