@@ -41,7 +41,7 @@ class Adapted(nn.Module):
         self.head, self.tied = nn.Linear(600, 4), nn.Linear(600, 4)
         self.tied.weight = self.head.weight
         if unseeded:
-            self.drawn.bias += int.from_bytes(os.urandom(3)) / 2**24
+            self.drawn.weight += int.from_bytes(os.urandom(3)) / 2**24
 
     def forward(self, x):
         hidden = self.again(self.pretrained(self.norm(self.drawn(x))))
