@@ -11,4 +11,4 @@ space:
 objective: {beta: 1}
 search: {algorithm: optuna, trials: 24, seed: 0}
 scheduler: {name: asha, grace_epochs: 2, reduction_factor: 2}
-train: {epochs: 8, warmup_epochs: 1, batch_size: 64, clip_norm: 1}
+train: {epochs: 8, warmup_epochs: 1, select: best, batch_size: 64, clip_norm: 1}
