@@ -2,28 +2,30 @@
 
     python analysis/li_table.py [--spec analysis/reference/li.yaml] [--out sweeps/li]
 
-Each setting is one sweep: equal tuning on validation data, then fresh seeds, whose mean on test
-data is shown. Sweeps that have already run are only read.
+Each beta, number of labels and setting is one sweep: equal tuning on validation data, then fresh
+seeds, whose mean on test data is shown. Sweeps that have already run are only read.
 """
 
 import argparse
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 from tune_constraints import load_results
 
-LABELLED = (1600, 8000)
+BETAS, LABELLED = (1, 0.3), (1600, 8000)
 UNLABELLED, TRIPLES = "{log: [0.1, 1]}", "{log: [0.01, 0.1]}"
 SETTINGS = {"M": (0, 0), "M,U": (UNLABELLED, 0), "M,U,T": (UNLABELLED, TRIPLES)}
 COLUMNS = ["performance", "rho_symmetry", "tau_symmetry", "rho_transitivity", "tau_transitivity"]
 
 
-def confirmed(spec, out, labelled, setting):
+def confirmed(spec, out, beta, labelled, setting):
     """The confirm trials of one setting's sweep."""
     symmetry, transitivity = SETTINGS[setting]
-    folder = out / f"{labelled}-{setting.replace(',', '').lower()}"
+    folder = out / f"{beta}-{labelled}-{setting.replace(',', '').lower()}"
     command = [sys.executable, "-m", "tune_constraints", "run", spec, "--out", folder]
+    command += ["--set", f"objective.beta={beta}"]
     command += ["--set", f"task.data.train.limit={labelled}"]
     command += ["--set", f"space.group_weights.symmetry.unlabelled={symmetry}"]
     command += ["--set", f"space.group_weights.transitivity.unlabelled={transitivity}"]
@@ -31,10 +33,10 @@ def confirmed(spec, out, labelled, setting):
     return load_results(folder).query("stage == 'confirm'")
 
 
-def print_row(labelled, setting, trials):
+def print_row(beta, labelled, setting, trials):
     figures = [100 * trials[f"test_{column}"] for column in COLUMNS]
     cells = [f"{values.mean():.1f} ± {values.std():.1f}" for values in figures]
-    print(f"| {labelled:,} | {setting} | {' | '.join(cells)} |")
+    print(f"| {beta} | {labelled:,} | {setting} | {' | '.join(cells)} |")
 
 
 def main():
@@ -42,14 +44,13 @@ def main():
     parser.add_argument("--spec", type=Path, default=Path(__file__).parent / "reference/li.yaml")
     parser.add_argument("--out", type=Path, default=Path("sweeps/li"))
     options = parser.parse_args()
-    print("| Labelled pairs | Setting | Accuracy |", " | ".join(COLUMNS[1:]), "|")
-    print("| --- " * (2 + len(COLUMNS)) + "|")
-    for labelled in LABELLED:
-        for setting in SETTINGS:
-            trials = confirmed(options.spec, options.out, labelled, setting)
-            if setting == "M":  # Every setting's sweep has this same baseline.
-                print_row(labelled, "none", trials.query("loss == 'none'"))
-            print_row(labelled, setting, trials.query("loss != 'none'"))
+    print("| Beta | Labelled pairs | Setting | Accuracy |", " | ".join(COLUMNS[1:]), "|")
+    print("| --- " * (3 + len(COLUMNS)) + "|")
+    for beta, labelled, setting in product(BETAS, LABELLED, SETTINGS):
+        trials = confirmed(options.spec, options.out, beta, labelled, setting)
+        if setting == "M":  # Every setting's sweep has this same baseline.
+            print_row(beta, labelled, "none", trials.query("loss == 'none'"))
+        print_row(beta, labelled, setting, trials.query("loss != 'none'"))
 
 
 if __name__ == "__main__":

@@ -6,18 +6,27 @@ task:
   finetune: true
   rules: li
   data:
-    train: {path: data/nli/snli_train.jsonl.gz, limit: 6000}
-    validation: {path: data/nli/snli_dev.jsonl.gz, limit: 1000}
-    test: {path: data/nli/snli_test.jsonl.gz, limit: 1000}
+    train: {path: data/nli/snli_train.jsonl.gz, limit: 8000}
+    validation: {path: data/nli/snli_dev.jsonl.gz, limit: 3000}
+    test: {path: data/nli/snli_test.jsonl.gz, limit: 3000}
 space:
   loss: [none, soft]
   exploration: exhaustive
-  integration: [static, monotone, proj_both]
+  integration: static
   logic: product
   implication: residuum
   penalty: log
-  weight: 0.5
-  dual_lr: 0.01
-  lr: 5e-5
-search: {algorithm: grid}
-train: {epochs: 3, warmup_epochs: 2, warmup_lr: 3e-4, batch_size: 32, clip_norm: 1}
+  weight: {log: [0.03, 3]}
+  lr: {log: [3e-5, 3e-4]}
+objective: {beta: 0.3}
+search: {algorithm: grid, per_cell: 8, seed: 0}
+confirm: {seeds: 3}
+train:
+  epochs: 5
+  warmup_epochs: 3
+  warmup_lr: 3e-4
+  schedule: linear
+  schedule_warmup: 0.1
+  select: best
+  batch_size: 32
+  clip_norm: 1

@@ -22,4 +22,4 @@ space:
   lr: {log: [3e-4, 3e-3]}
 search: {algorithm: grid, per_cell: 8, seed: 0}
 confirm: {seeds: 3}
-train: {epochs: 8, warmup_epochs: 3, batch_size: 64}
+train: {epochs: 8, warmup_epochs: 3, batch_size: 64, select: best}
