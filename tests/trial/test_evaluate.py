@@ -116,6 +116,13 @@ def test_a_new_file_is_read_with_the_sweeps_columns_and_label_names(root, tmp_pa
         assert model.evaluate(given)["performance"] == model.test["performance"]
 
 
+def test_the_format_of_a_labelled_file_can_be_given(root):
+    words = ["evaluate", str(root / "exports/nli-lstm-cross"), str(root / "data/nli-test.jsonl")]
+    assert CliRunner().invoke(app, [*words, "--input-format", "jsonl"]).exit_code == 0
+    with pytest.raises(InputError, match="no column is named"):
+        CliRunner().invoke(app, [*words, "--input-format", "tsv"], catch_exceptions=False)
+
+
 def test_a_given_target_is_the_gold(root):
     model, sources = model_of(root, "ste"), generate("test", 8, 0)
     right = [{"source": source, "target": translate(source)} for source in sources]

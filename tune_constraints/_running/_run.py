@@ -19,7 +19,7 @@ from tune_constraints._records import (
     is_complete,
     score_of,
 )
-from tune_constraints._running._final import final_figures
+from tune_constraints._running._final import final_figures, reported_outputs
 from tune_constraints._running._kept import final_files
 from tune_constraints._running._packing import Packed
 from tune_constraints._running._state import TrialState
@@ -223,6 +223,7 @@ class TrialRun:
             report["enforced"] = enforced
         else:
             report["metrics"] |= enforced
+        report["outputs"] = reported_outputs(state.trainer)
         report["status"], report["checksums"] = "completed", checksums | self._keep_weights()
 
     def _keep_weights(self) -> dict[str, str]:

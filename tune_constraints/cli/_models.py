@@ -10,6 +10,13 @@ from tune_constraints.cli._analysis_options import Condition, Formats, Output, p
 from tune_constraints.cli._formats import choose_format, emit
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that export wrote.")]
+InputFormat = Annotated[
+    str | None,
+    typer.Option(
+        metavar="F",
+        help="If in doubt: text, csv, tsv, jsonl, json, parquet, xlsx, conll or conllu.",
+    ),
+]
 Enforce = Annotated[
     bool, typer.Option("--enforce", help="Take the most probable output that obeys the rules.")
 ]
@@ -37,6 +44,7 @@ def evaluate(
         typer.Option(metavar="FILE", help="More examples for violation, such as NLI's triples."),
     ] = None,
     beta: Annotated[float | None, typer.Option(metavar="B", help="Score at this beta.")] = None,
+    input_format: InputFormat = None,
     format: Formats = None,
     output: Output = None,
 ) -> None:
@@ -49,7 +57,7 @@ def evaluate(
 
     chosen = choose_format(format, output)
     with Display() as display:
-        context = LoadContext(progress=display.progress)
+        context = LoadContext(progress=display.progress, input_format=input_format)
         metrics = load_model(model).evaluate(
             file, unlabelled=unlabelled, enforce=enforce, beta=beta, context=context
         )
@@ -70,13 +78,7 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each failed rule, with the predictions it read.")
     ] = False,
-    input_format: Annotated[
-        str | None,
-        typer.Option(
-            metavar="F",
-            help="If in doubt: text, csv, tsv, jsonl, json, parquet, xlsx, conll or conllu.",
-        ),
-    ] = None,
+    input_format: InputFormat = None,
 ) -> None:
     """Run an exported model: one JSON line for each input."""
     from tune_constraints.cli._display import Display

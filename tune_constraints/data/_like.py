@@ -5,28 +5,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tune_constraints._files import Table, read_table
-from tune_constraints.core import InputError
+from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data._format import Accepted, decide_format
-from tune_constraints.data._source import Source
+from tune_constraints.data._source import Source, input_source
 
 logger = logging.getLogger(__name__)
 
 
-def source_like(path: Path, known: Sequence[Source]) -> Source:
+def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> Source:
     """A source for the whole of a new file, for `Task.read_labelled`.
 
     A file with the name of one of the `known` sources gets all that source's settings. Any other
     gets those `columns` of the first that it has, its `label_map`, and its `label_names` unless it
-    names its own.
+    names its own. `context` has the format that `--input-format` gave, if it did.
     """
+    format = input_source(path, context).format
     for source in sorted(known, key=lambda each: each.path != str(path.resolve())):
         if source.path is not None and Path(source.path).name == path.name:
             if source.limit is not None or source.fraction is not None:
                 logger.info("The sweep took a sample of %s, and this is all of it", path.name)
-            whole = source.model_copy(update={"path": str(path), "limit": None, "fraction": None})
+            given = {"path": str(path), "format": format or source.format}
+            whole = source.model_copy(update=given | {"limit": None, "fraction": None})
             whole._avoids = ()
             return whole
-    plain = Source.parse({"path": str(path)})
+    plain = Source.parse({"path": str(path), "format": format})
     if not known:
         return plain
     first = known[0]

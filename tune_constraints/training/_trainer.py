@@ -157,7 +157,7 @@ class Trainer:
     @keeping_generators()
     def item_outputs(self) -> TrialOutputs:
         """Each held-out item's output, for `errors`. It reuses this epoch's `evaluate`."""
-        found = {}
+        found: dict[str, Evaluated] = {}
         for split in ("validation", "test"):
             if split in self._batches:
                 if split not in self._evaluated or self._evaluated[split][0] != self.epoch:

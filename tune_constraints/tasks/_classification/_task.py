@@ -143,7 +143,7 @@ class Classification(NoCodeTask):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """A table like those of the sweep."""
-        multi_label, source = info["kind"] == "multi_label", self._labelled_source(path)
+        multi_label, source = info["kind"] == "multi_label", self._labelled_source(path, context)
         texts, names = read_labelled(self.options, source, info["labels"], multi_label)
         require_alike(texts, info["pairs"], "input")
         labels = known_labels(info["labels"], names, path)

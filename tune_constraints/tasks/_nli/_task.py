@@ -137,7 +137,7 @@ class NLI(Task):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         data = self.options.data
-        source = source_like(path, [*(data.test or ()), *data.validation, *data.train])
+        source = source_like(path, [*(data.test or ()), *data.validation, *data.train], context)
         return self._new_split(read_pairs([source], setting="input"), info, context, folder)
 
     def read_unlabelled(
@@ -145,7 +145,9 @@ class NLI(Task):
     ) -> tuple[Split, Mapping[str, Any]]:
         """Triples, as `test_triples` takes them, or pairs."""
         data = self.options.data
-        source = source_like(path, [*(data.test_triples or ()), *(data.validation_triples or ())])
+        source = source_like(
+            path, [*(data.test_triples or ()), *(data.validation_triples or ())], context
+        )
         examples = read_unlabelled([source], setting="unlabelled")
         if isinstance(examples, Triples) and not info["transitivity"]:
             raise InputError(f"{path} has triples, but the model's sweep had no rule for them")

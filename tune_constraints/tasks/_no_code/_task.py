@@ -70,11 +70,12 @@ class NoCodeTask(Task):
             return OutputNames(positions=info["labels"], multi_label=True)
         return OutputNames(labels=info["labels"], single=info["kind"] == "single_label")
 
-    def _labelled_source(self, path: Path) -> Source:
+    def _labelled_source(self, path: Path, context: LoadContext) -> Source:
         """A new labelled file, to be read as the sweep's held-out data was."""
         sources = self.options.sources(())
         splits = ("test", "validation", "train")
-        return source_like(path, [each for name in splits for each in sources.get(name, ())])
+        known = [each for name in splits for each in sources.get(name, ())]
+        return source_like(path, known, context)
 
     @cached_property
     def _trained_head(self) -> Any | None:

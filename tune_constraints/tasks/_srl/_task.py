@@ -55,7 +55,7 @@ class SRL(Task):
         train_rows = sum(map(len, table_starts(sentences["train"])))
         prepared = self._backbone().prepare(list(starts), context, train=slice(train_rows))
         digest = content_digest(list(starts), prepared.identity)
-        shown = {
+        shown: dict[str, list[list[str]]] = {
             name: [_marked(words, frame) for words, frame in frames_of(sentences[name])]
             for name in ("validation", "test")
             if name in sentences
@@ -122,7 +122,7 @@ class SRL(Task):
     ) -> tuple[Split, Mapping[str, Any]]:
         """CoNLL-2012."""
         data = self.options.data
-        source = source_like(path, [*(data.test or ()), *data.validation, *data.train])
+        source = source_like(path, [*(data.test or ()), *data.validation, *data.train], context)
         sentences = read_conll([source], setting="input")
         starts = table_starts(sentences)
         split = frame_split(sentences, starts, labelled=True)

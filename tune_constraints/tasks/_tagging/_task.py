@@ -124,7 +124,7 @@ class Tagging(NoCodeTask):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """A table or a CoNLL file like those of the sweep."""
-        read = read_tagged([self._labelled_source(path)], setting="input")
+        read = read_tagged([self._labelled_source(path, context)], setting="input")
         assert read.tags is not None
         gold = flat_tags(read.tags, known_labels(info["labels"], read.tags, path).index)
         split = _split(read.words, y=gold)
