@@ -122,7 +122,8 @@ def _sampled(
     if unknown := sum(sentence.tags.count(None) for sentence in with_gold):
         message = "%s: %s: %d words have no gold tag, and count in no loss and no score"
         logger.info(message, setting, describe(source), unknown)
-    if is_conll and "tags" in source.columns and all(set(s.tags) == {"O"} for s in with_gold):
+    is_numbered = decision.format == "conll" and "tags" in source.columns
+    if is_numbered and all(set(s.tags) == {"O"} for s in with_gold):
         column = source.columns["tags"]
         raise InputError(f"{describe(source)}: column {column} gives no tag but O, or is not there")
     return with_gold

@@ -85,15 +85,29 @@ class LabelSets:
         return [records.label(at, "label", name) for name in known]
 
     def _find_separator(self) -> str | None:
-        for mark in _SEPARATORS:
-            if any(len(self._split(cell, mark)) > 1 for cell in self._plain):
-                return mark
+        marks = [
+            mark
+            for mark in _SEPARATORS
+            if any(len(self._split(cell, mark)) > 1 for cell in self._plain)
+        ]
+        if marks:
+            return next(filter(self._occurs_between_names, marks), marks[0])
         alone = {cell.casefold() for cell in self._plain} | self._whole
         split = (self._split(cell, _HASH) for cell in self._plain)
         sets = [parts for parts in split if len(parts) > 1]
         if all(map(all, sets)) and any(p.casefold() in alone for parts in sets for p in parts):
             return _HASH
         return None
+
+    def _occurs_between_names(self, mark: str) -> bool:
+        names = sorted((name for name in self._whole if mark in name), key=len, reverse=True)
+        for cell in self._plain:
+            rest = cell.casefold()
+            for name in names:
+                rest = rest.replace(name, "")
+            if mark in rest:
+                return True
+        return False
 
     def _example(self, mark: str) -> str | None:
         for cell in self._plain:
