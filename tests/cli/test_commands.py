@@ -40,6 +40,7 @@ def cli(capsys, monkeypatch, tmp_path):
         (["top", FIXTURES / "sweep-v1"], ["torch", "ray"]),
         (["status", FIXTURES / "sweep-v1"], ["torch", "ray"]),
         (["run", "ste-quick", "--dry-run"], ["ray"]),
+        (["check", FIXTURES.parents[1] / "examples/tagging/sweep.yaml"], ["ray", "transformers"]),
     ],
 )
 def test_commands_import_only_what_they_need(arguments, absent):

@@ -18,7 +18,7 @@ from tune_constraints._seeding import GlobalGenerators, keeping_generators
 from tune_constraints._spec import SpecFile, task_label
 from tune_constraints.constraints import Group, group_constraints
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.training import Data, Trainer, check_task
+from tune_constraints.training import Data, DataSummary, Trainer, check_task, summarise_data
 
 logger = logging.getLogger(__name__)
 
@@ -80,16 +80,8 @@ class Plan:
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self._context = context
-        self.outline()
-        self.code.require_notebook_variables()
+        data, groups = self._read(context)
         with user_errors(f"the task {self.label} failed"):
-            self._generators.restore()
-            torch.manual_seed(0)
-            data = self.task.load(context)
-            if not isinstance(data, Data):
-                raise InputError(f"Task.load must return a Data, found {type(data).__name__}")
-            groups = group_constraints(self.task.constraints(data.info))
-            _require_measured_violation(data, groups)
             model = Trainer(self.task, data, device="cpu").model
             output = check_task(
                 self.task,
@@ -101,11 +93,32 @@ class Plan:
             assert output is not None  # A constraint applies to the validation data.
             space = self._reader.legalise(groups, output)
             check_names(self.recipe, self.task, data, model, groups, space)
+        data.texts.pop("train", None)  # Only the checks read them, and every worker gets the data.
         if "unlabelled" not in data.splits and any(
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
         ):
             logger.warning("space.group_weights names unlabelled data, but the task has none")
         return Loaded(data, space, groups)
+
+    @keeping_generators()
+    def summarise(self) -> DataSummary:
+        """Read the data without encoding it, count it, and warn of what looks wrong."""
+        data, _ = self._read(LoadContext(encodes=False))
+        with user_errors(f"the task {self.label} failed"):
+            return summarise_data(self.task, data)
+
+    def _read(self, context: LoadContext) -> tuple[Data, Sequence[Group]]:
+        self.outline()
+        self.code.require_notebook_variables()
+        with user_errors(f"the task {self.label} failed"):
+            self._generators.restore()
+            torch.manual_seed(0)
+            data = self.task.load(context)
+            if not isinstance(data, Data):
+                raise InputError(f"Task.load must return a Data, found {type(data).__name__}")
+            groups = group_constraints(self.task.constraints(data.info))
+            _require_measured_violation(data, groups)
+        return data, groups
 
     def untrained_metrics(self, data: Data) -> Metrics | None:
         """A pretrained model's validation metrics before training, through `load`'s context."""

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tune_constraints.cli import _analysis, _cache, _doctor, _models, _status, _sweeps
+from tune_constraints.cli import _analysis, _cache, _check, _doctor, _models, _status, _sweeps
 from tune_constraints.cli._steps import CommandsByStep
 from tune_constraints.cli._streams import OutputError, guard_streams, say
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for command in (_sweeps.run, _sweeps.train, _sweeps.prepare, _sweeps.presets, _status.status):
     app.command()(command)
+app.command()(_check.check)
 app.command()(_doctor.doctor)
 app.command()(_cache.cache)
 _analysis.register(app)

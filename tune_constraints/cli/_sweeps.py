@@ -110,13 +110,10 @@ def train(spec: Spec, settings: Sets = None) -> None:
     import torch
 
     from tune_constraints._running import Report, TrialRun
-    from tune_constraints._spec import condition_label
     from tune_constraints.core import SweepError
     from tune_constraints.training import Diverged
 
-    plan = _plans(spec, settings)[0]
-    if plan.file.values:
-        logger.info("In the condition %s", condition_label(plan.file.values))
+    plan = first_plan(spec, settings)
     device = _device(plan.spec.resources.gpus)
     loaded = _load(plan)
     plan.untrained_metrics(loaded.data)  # It logs them.
@@ -163,6 +160,16 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     for each, path in found.items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         typer.echo(f"{each:<{max(map(len, found))}}  {summary}")
+
+
+def first_plan(spec: str, settings: list[str] | None) -> "Plan":
+    """The plan of a sweep, or that of its first condition."""
+    from tune_constraints._spec import condition_label
+
+    plan = _plans(spec, settings)[0]
+    if plan.file.values:
+        logger.info("In the condition %s", condition_label(plan.file.values))
+    return plan
 
 
 def _plans(spec: str, settings: list[str] | None) -> list["Plan"]:

@@ -26,9 +26,12 @@ class LoadContext:
         input_format: For `Task.read_inputs`: the file's format, if `--input-format` gave it.
         found_inputs: For the readers of an `input_source`: called with the index in the table of
             each input's first row, so that `--id` can match them.
+        encodes: False under `check`, which builds no model. Encoders and backbones then return
+            placeholders at once, and `Task.load` may skip heavy work of its own.
     """
 
     map: MapFunction = map
     progress: Callable[[str, int, int], None] = _silent
     input_format: str | None = None
     found_inputs: Callable[[Sequence[int]], None] = _ignore
+    encodes: bool = True

@@ -96,6 +96,8 @@ class Encoder:
     def _features(
         self, kind: _Kind, texts: Sequence[Any], offsets: np.ndarray, context: LoadContext
     ) -> np.ndarray:
+        if not context.encodes:
+            return np.zeros((offsets[-1], self.width), np.float32)
         features = np.empty((offsets[-1], self.width), np.float32)
         missing: dict[bytes, list[int]] = {}
         for at, text in enumerate(texts):

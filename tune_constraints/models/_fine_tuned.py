@@ -66,6 +66,8 @@ class FineTunedBackbone:
             keep_head: If false, even a classifier of the right shape is drawn anew.
             config: Changes to the model's configuration, such as `num_labels` or `id2label`.
         """
+        if not context.encodes:
+            return Prepared(self._placeholder(inputs), {"max_length": self.max_length}, "")
         version, commit = pin(self.name, self.revision)
         tokeniser = Tokeniser(self.name, commit, self.max_length, self.words)
         has_head = self.auto_class != "AutoModel"
@@ -118,3 +120,12 @@ class FineTunedBackbone:
     ) -> dict[str, np.ndarray]:
         """The table of new inputs, for `Task.read_inputs`, by the tokenizer in an export."""
         return Tokeniser(str(folder), None, self.max_length, self.words).table(inputs, context)
+
+    def _placeholder(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
+        """A table in which each input is one token."""
+        rows = np.arange(len(inputs) + 1)
+        table = {"input_ids": np.zeros_like(rows), "offsets": rows}
+        if self.words:
+            windows = rows[:-1].repeat(list(map(len, inputs)))
+            table |= {"word_window": windows, "word_token": np.zeros_like(windows)}
+        return table

@@ -44,6 +44,9 @@ class FrozenBackbone:
 
         The result's `info["width"]` is D.
         """
+        if not context.encodes:
+            rows = sum(map(len, inputs)) if self.words else len(inputs)
+            return Prepared({"features": np.zeros((rows, 1), np.float32)}, {"width": 1}, "")
         encoder = self._encoder(self.revision)
         features = self._encode(encoder, inputs, context)
         standardiser = Standardiser.fit(features[train])

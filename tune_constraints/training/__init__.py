@@ -7,11 +7,13 @@ from tune_constraints.training._evaluation import Diverged, evaluate, predict
 from tune_constraints.training._failures import failed_rules
 from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
+from tune_constraints.training._summary import DataSummary, summarise_data
 from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
 
 __all__ = [
     "Data",
+    "DataSummary",
     "Diverged",
     "Info",
     "OutputNames",
@@ -25,4 +27,5 @@ __all__ = [
     "failed_rules",
     "iterate_batches",
     "predict",
+    "summarise_data",
 ]

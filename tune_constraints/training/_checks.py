@@ -18,6 +18,7 @@ from tune_constraints.constraints import (
 from tune_constraints.core import InputError
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, Split
+from tune_constraints.training._data_checks import check_data
 from tune_constraints.training._evaluation import predict
 from tune_constraints.training._performance import task_metrics
 from tune_constraints.training._rule_checks import check_rules
@@ -44,8 +45,9 @@ def check_task(
     """Make the checks of a task that a sweep makes before its first trial.
 
     They run the model, the loss and the constraints on the first rows of each split, refuse rules
-    that cannot all hold, and log a warning for each constraint that gold labels violate. An
-    `objective_metric` must exist, and be within its scale.
+    that cannot all hold, and log a warning for each constraint that gold labels violate. They
+    also warn of held-out examples that training has too, and of labels that training lacks or that
+    look alike. An `objective_metric` must exist, and be within its scale.
 
     Args:
         model: The task's model on the CPU, which is left in evaluation mode; by default a new one.
@@ -63,6 +65,7 @@ def check_task(
     warn_if_inexact(task, model.train(), accumulate)
     groups = group_constraints(task.constraints(data.info))
     outputs = _probe(task, data, model.eval(), groups, longest)
+    check_data(task, data)
     check_rules(task, data)
     if task.objective_metric is not None:
         _check_metric(task, data, model, groups)

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from tune_constraints.constraints import (
 )
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data
+from tune_constraints.training._data_checks import LABELLED
 from tune_constraints.training._task import Task
 
 logger = logging.getLogger(__name__)
@@ -27,7 +29,6 @@ logger = logging.getLogger(__name__)
 SAMPLE = 1024
 """The most examples of one split that are checked."""
 
-_LABELLED = ("train", "validation", "test")
 _BATCH = 256
 _MOST_WARNINGS = 20
 _ROWS_FOR_SHAPE = 8  # A model runs on so many, only to show the shape of its output.
@@ -49,7 +50,7 @@ def check_rules(task: Task, data: Data) -> None:
         rules = tuple(constraint for constraint in applying if isinstance(constraint, Rule))
         batches = Batches(task, split, data.shared, torch.device("cpu"))
         masks: dict[int, Tensor] = {}
-        for batch, gold in _gold_batches(task, batches, name, applying):
+        for batch, gold in _gold_batches(task, batches, name, applying, _sample(len(batches))):
             obeys_rules = torch.ones(len(gold), dtype=torch.bool)
             for constraint in applying:
                 known, violated = _judge(constraint, gold, batch)
@@ -64,16 +65,40 @@ def check_rules(task: Task, data: Data) -> None:
         if rules and rules not in settled:
             _refuse_if_impossible(task, data, rules, batches, list(masks.values()))
             settled.add(rules)
-    _warn(checked, Counter({each: count for each, count in violating.items() if count}))
+    _warn(checked, +violating)
+
+
+@torch.no_grad()
+def judge_all_gold(task: Task, data: Data) -> list[dict[str, Any]]:
+    """`DataSummary.rules`. It warns as `check_rules` does, but of every example."""
+    constraints = Group(task.constraints(data.info)).constraints
+    checked = {constraint: Counter[str]() for constraint in constraints}
+    violating = {constraint: Counter[str]() for constraint in constraints}
+    for name, split in data.splits.items():
+        applying = [constraint for constraint in constraints if split.has(constraint.group)]
+        batches = Batches(task, split, data.shared, torch.device("cpu"))
+        for batch, gold in _gold_batches(task, batches, name, applying, torch.arange(len(split))):
+            for constraint in applying:
+                known, violated = _judge(constraint, gold, batch)
+                checked[constraint][name] += int(known.sum())
+                violating[constraint][name] += int((known & violated).sum())
+    _warn(
+        Counter({each: own.total() for each, own in checked.items()}),
+        +Counter({each: own.total() for each, own in violating.items()}),
+    )
+    return [
+        {"name": c.name, "group": c.group, "checked": {**checked[c]}, "violating": {**violating[c]}}
+        for c in constraints
+    ]
 
 
 def _gold_batches(
-    task: Task, batches: Batches, split: str, applying: Sequence[Constraint]
+    task: Task, batches: Batches, split: str, applying: Sequence[Constraint], chosen: Tensor
 ) -> Iterator[tuple[Batch, Tensor]]:
-    """A sample of a split with its gold outputs; nothing if they are unknown or not needed."""
-    if split not in _LABELLED or not applying:
+    """Some rows of a split with their gold outputs; nothing if they are unknown or not needed."""
+    if split not in LABELLED or not applying:
         return
-    for rows in batches.in_parts(_sample(len(batches)), _BATCH):
+    for rows in batches.in_parts(chosen, _BATCH):
         batch = batches[rows]
         gold = task.gold_output(batch)
         if gold is None:

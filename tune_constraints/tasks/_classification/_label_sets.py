@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ _SEPARATORS = "|;,"
 # doccano's separator. Names such as C# and FOOD#PRICE have it too, so it needs more evidence.
 _HASH = "#"
 _BRACKETS = ("[]", "{}")
+_ANY_SEPARATOR = re.compile(r"\s*[|;,#/+&\s]\s*")
 _FLAGS = {"0", "1", "0.0", "1.0"}
 
 
@@ -57,6 +59,25 @@ class LabelSets:
         elif multi_label and not self._separator and (example := self._example(_HASH)):
             message = "Labels such as %r count as one; if '#' parts labels, set `separator: '#'`"
             logger.warning(message, example)
+
+    def report_unsplit(self, labels: Iterable[str], multi_label: bool) -> None:
+        """Warn of a label that consists of other labels, with a mark that `report` passed over."""
+        names = {label.casefold(): label for label in labels}
+        known = names.keys() | self._whole
+        for folded, label in sorted(names.items()):
+            if folded in self._whole or (not multi_label and self._separator in set(label)):
+                continue
+            parts = _ANY_SEPARATOR.split(folded)
+            if len(parts) > 1 and known.issuperset(parts):
+                mark = _ANY_SEPARATOR.findall(label)[0].strip() or " "
+                logger.warning(
+                    "The label %r looks like a set of labels, and counts as one. If %r parts "
+                    "labels, set `separator: %r`; if not, list the labels under `labels`",
+                    label,
+                    mark,
+                    mark,
+                )
+                return
 
     def labels(self, records: Records, at: int) -> list[str]:
         """The labels that apply to a record."""

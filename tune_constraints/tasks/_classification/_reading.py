@@ -43,9 +43,10 @@ def read_examples(
     multi_label = _is_multi_label(options, head, cells)
     renamed = _renamed(source for part in sources.values() for source in part)
     sets = LabelSets(cells, [*known, *renamed], options.separator)
-    if multi_label or options.multi_label is None:
-        sets.report(multi_label)
     names = {name: _names(part, options, multi_label, sets) for name, part in records.items()}
+    if (multi_label or options.multi_label is None) and not options.label_columns:
+        sets.report(multi_label)
+        sets.report_unsplit({x for rows in names.values() for r in rows for x in r}, multi_label)
     return Examples(texts, names, multi_label)
 
 

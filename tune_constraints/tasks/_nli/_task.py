@@ -68,7 +68,7 @@ class NLI(Task):
         shown = {
             name: list(zip(*_sentences(found), strict=True))
             for name, found in examples.items()
-            if name not in ("train", "unlabelled")
+            if name != "unlabelled"
         }
         return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)
 

@@ -120,7 +120,7 @@ class NoCodeTask(Task):
         stored = {**info, **prepared.info, "identity": prepared.identity}
         for key in ("encoder_identity", "max_length"):
             stored.pop(key, None)
-        shown = {name: texts[name] for name in ("validation", "test") if name in texts}
+        shown = {name: own for name, own in texts.items() if name != "unlabelled"}
         return Data(**splits, shared=prepared.shared, info=stored, digest=digest, texts=shown)
 
     def _table(

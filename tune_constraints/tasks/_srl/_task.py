@@ -57,7 +57,7 @@ class SRL(Task):
         digest = content_digest(list(starts), prepared.identity)
         shown: dict[str, list[list[str]]] = {
             name: [_marked(words, frame) for words, frame in frames_of(sentences[name])]
-            for name in ("validation", "test")
+            for name in ("train", "validation", "test")
             if name in sentences
         }
         info = prepared.info

@@ -17,13 +17,17 @@ def readable(split: Split, given: Sequence[Any] | None) -> list[str | list[str] 
     """Each example as one text, or as words. Without any `given`, from the columns of text."""
     if given is not None:
         return list(map(_as_text, given))
-    first = read_rows(split, {}, torch.zeros(1, dtype=torch.long))
-    names = [name for name, cells in first.items() if _is_text(cells[0])]
-    if not names:
+    if not (columns := text_columns(split)):
         return [None] * len(split)
+    return [_as_text(row[0] if len(row) == 1 else row) for row in zip(*columns, strict=True)]
+
+
+@keeping_generators()
+def text_columns(split: Split) -> list[Sequence[Any]]:
+    """The whole of each column that holds texts, or lists of words."""
+    first = read_rows(split, {}, torch.zeros(1, dtype=torch.long))
     columns = whole_columns(split)
-    rows = zip(*(columns[name] for name in names), strict=True)
-    return [_as_text(row[0] if len(row) == 1 else row) for row in rows]
+    return [columns[name] for name, cells in first.items() if _is_text(cells[0])]
 
 
 def _is_text(cell: Any) -> bool:

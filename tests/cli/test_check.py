@@ -1,0 +1,146 @@
+"""`check`, and the warnings about data that it shares with `train` and `run`."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from tests.cli.test_commands import cli  # noqa: F401
+from tests.sweeps import plan_and_load, toy_spec, write_spec
+from tests.tasks.no_code import write_rows
+from tests.tiny_encoder import make_tiny_encoder
+from tests.toy import Toy
+from tune_constraints.training import Data, OutputNames, summarise_data
+
+ABSENT = "nobody/no-such-model"
+TRAIN = [("a dog", "pet|dog"), ("a cat", "Pet"), ("the man", "caf\u00e9"), ("no dog", "dog")]
+HELD_OUT = [("a woman", "cafe\u0301"), ("a dog", "pet dog"), ("the cat", "pet")]
+
+
+@pytest.fixture
+def check(cli, tmp_path):  # noqa: F811
+    def check(task, *more):
+        path = write_spec(tmp_path, {"task": task})
+        return json.loads(cli("check", path, "--format", "json", *more).out)
+
+    return check
+
+
+def table(path, rows, header=("text", "label")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return str(path)
+
+
+def pets(folder, train=TRAIN, held_out=HELD_OUT, **options):
+    data = {"train": table(folder / "a.csv", train), "validation": table(folder / "b", held_out)}
+    task = {"name": "classification", "encoder": ABSENT, "multi_label": True}
+    return task | {"data": data, "rules": ["dog -> pet"], **options}
+
+
+def test_check_counts_what_was_read_without_opening_the_model(check, tmp_path):
+    found = check(pets(tmp_path))
+    assert found["splits"] == {"train": 4, "validation": 3}
+    assert found["labels"] == ["Pet", "cafe\u0301", "caf\u00e9", "dog", "pet", "pet dog"]
+    assert found["label_counts"]["dog"] == {"train": 2, "validation": 0}
+    assert found["example"] == {"input": "a dog", "gold": ["dog", "pet"]}
+    (rule,) = found["rules"]
+    assert (rule["checked"], rule["violating"]) == (found["splits"], {"train": 1, "validation": 0})
+    assert "a.csv as a table" in found["notes"][0]
+    unsplit, repeated, unseen, alike, violated = found["warnings"]
+    assert "'pet dog' looks like a set of labels" in unsplit and "`separator: ' '`" in unsplit
+    assert "1 of 3 validation examples also occur" in repeated and "example 2" in repeated
+    assert unseen.endswith("'cafe\u0301' (1), 'pet dog' (1)")
+    assert r"'Pet' and 'pet', 'cafe\u0301' and 'caf\xe9'" in alike
+    assert "'dog -> pet' in 14.3% of the examples checked (1 of 7)" in violated
+
+
+def test_train_gives_the_same_warnings_and_workers_get_no_training_texts(cli, tmp_path):  # noqa: F811
+    task = pets(tmp_path, encoder=make_tiny_encoder(tmp_path / "encoder"))
+    spec = {"task": task, "train": {"epochs": 1}}
+    path = write_spec(tmp_path, spec)
+    shown = cli("check", path)
+    warnings = [line for line in shown.err.splitlines() if line.startswith("warning")]
+    assert len(warnings) == 5 and shown.out.endswith("5 warnings, above.\n")
+    assert ["dog", "->", "pet", "1", "of", "4", "0", "of", "3"] in map(
+        str.split, shown.out.splitlines()
+    )
+    assert set(warnings) <= set(cli("train", path).err.splitlines())
+    assert list(plan_and_load(spec)[1].data.texts) == ["validation"]
+
+
+def test_samples_of_one_clean_file_give_no_warning(check, tmp_path):
+    rows = [(f"text {n}", ["pet", "dog|pet", "pet food|food"][n % 3]) for n in range(1500)]
+    task = pets(tmp_path, rows, labels=["pet", "dog", "food", "pet food", "unused"])
+    sizes = {"train": 1100, "validation": 200, "test": 200}
+    task["data"] = {name: {"path": "a.csv", "limit": size} for name, size in sizes.items()}
+    found = check(task)
+    assert (found["warnings"], found["rules"][0]["checked"]) == ([], sizes)
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "mark"),
+    [
+        ("pet;dog", {}, "';'"),
+        ("pet, dog", {"separator": "|"}, "','"),
+        ("pet/dog", {"multi_label": None}, "'/'"),
+    ],
+)
+def test_labels_that_look_like_unsplit_sets(check, tmp_path, cell, options, mark):
+    rows = [("a", "pet"), ("b", "dog"), ("c", cell)]
+    rows += [] if options else [("d", "pet|dog")]
+    task = pets(tmp_path, rows, [("e", "pet")], **options) | {"rules": ["pet or not pet"]}
+    (warning,) = check(task)["warnings"]
+    assert f"{cell!r} looks like a set" in warning and f"`separator: {mark}`" in warning
+
+
+@pytest.mark.parametrize("backbone", [{"encoder": ABSENT}, {"model": ABSENT, "keep_head": False}])
+def test_tagging_counts_words_and_judges_sentences(check, tmp_path, backbone):
+    rows = [{"words": "a dog runs", "tags": "B-X I-X O"}, {"words": "no cat", "tags": "B-X -1"}]
+    train = write_rows(tmp_path / "a.jsonl", [*rows, {"words": "the cat", "tags": "O I-X"}])
+    data = {"train": train, "validation": write_rows(tmp_path / "b.jsonl", rows[:1])}
+    found = check({"name": "tagging", "data": data, "rules": ["bio"], **backbone})
+    assert found["label_counts"]["I-X"] == {"train": 2, "validation": 1}
+    assert found["example"] == {"input": ["a", "dog", "runs"], "gold": ["B-X", "I-X", "O"]}
+    assert found["rules"][0]["violating"] == {"train": 1, "validation": 0}
+    assert any("1 of 1 validation examples also occur" in each for each in found["warnings"])
+
+
+def test_nli_compares_whole_pairs(check, tmp_path):
+    header = "premise", "hypothesis", "label"
+    train = table(tmp_path / "a", [("a", "b", "neutral"), ("c", "d", "entailment")], header)
+    test = table(tmp_path / "b", [("a", "d", "neutral"), ("c", "d", "contradiction")], header)
+    validation = table(tmp_path / "c", [("b", "a", "neutral")], header)
+    data = {"train": train, "validation": validation, "test": test}
+    repeated, unseen = check({"name": "nli", "encoder": ABSENT, "data": data})["warnings"]
+    assert repeated.startswith("1 of 2 test examples") and "'contradiction' (1)" in unseen
+
+
+def test_a_users_task_in_the_first_condition(cli, tmp_path):  # noqa: F811
+    path = write_spec(tmp_path, toy_spec(ablate={"task.size": [5, 9]}))
+    shown = cli("check", path)
+    assert "Examples: train 5, validation 5, test 5" in shown.out
+    assert "x: float32 [1, 2]: " in shown.out and "task.size" in shown.err
+
+
+@pytest.mark.parametrize(
+    ("column", "is_compared"),
+    [(np.eye(4), True), (["a", "b", "c", "d"], True), (np.arange(4), False)],
+)
+def test_a_users_rows_are_compared_unless_they_may_be_indices(caplog, column, is_compared):
+    y = np.zeros((4, 2), int)
+    train, validation = ({"x": column[at], "y": y[at]} for at in (slice(3), slice(2, 4)))
+    summarise_data(Toy(), Data(train, validation))
+    assert ("1 of 2 validation examples also occur" in caplog.text) is is_compared
+
+
+def test_generated_text_has_no_labels_to_count(caplog):
+    class Writing(Toy):
+        def name_outputs(self, info):
+            return OutputNames(decode=str)
+
+    data = Data({"x": [0], "y": [[0, 1]]}, {"x": [1], "y": [[0, 7]]})
+    assert summarise_data(Writing(), data).label_counts == {} and not caplog.text
+    summarise_data(Toy(), data)
+    assert "lacks, so training cannot teach them: '7' (1)" in caplog.text

@@ -1,0 +1,139 @@
+"""Warnings about data that trains without an error, and gives figures that mislead."""
+
+import hashlib
+import logging
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tune_constraints.training._data import Data
+from tune_constraints.training._gold import gold_labels
+from tune_constraints.training._output_names import OutputNames
+from tune_constraints.training._task import Task
+from tune_constraints.training.splits._packed import PackedRows
+from tune_constraints.training.splits._split import stored_arrays
+from tune_constraints.training.splits._texts import text_columns
+
+logger = logging.getLogger(__name__)
+
+HELD_OUT = ("validation", "test")
+LABELLED = ("train", *HELD_OUT)
+
+_MOST_SHOWN = 10
+_COUNTED_AT_ONCE = 4096
+
+LabelCounts = dict[str, dict[str, int]]
+"""For each label, how often the gold of each labelled split has it."""
+
+
+def check_data(task: Task, data: Data) -> None:
+    """Warn of held-out examples that training has too, and of labels that look like mistakes."""
+    counts = count_labels(task.name_outputs(data.info), data)
+    _warn_of_repeats(data)
+    _warn_of_unseen_labels(counts)
+    _warn_of_alike_labels(counts)
+
+
+def count_labels(names: OutputNames, data: Data) -> LabelCounts:
+    """The named labels in order, then any others. Empty if the gold is text or real numbers."""
+    gold = {k: stored_arrays(data.splits[k])["y"] for k in LABELLED if k in data.splits}
+    if names.decode is not None or gold["train"].dtype.kind == "f":
+        return {}
+    found = {split: _count(names, own) for split, own in gold.items()}
+    declared = (names.positions if names.multi_label else names.labels) or ()
+    others = set[str]().union(*found.values()).difference(declared)
+    labels = [*declared, *sorted(others, key=lambda name: (len(name), name))]
+    return {label: {split: own[label] for split, own in found.items()} for label in labels}
+
+
+def _count(names: OutputNames, gold: np.ndarray | PackedRows) -> Counter[str]:
+    if isinstance(gold, PackedRows):
+        gold = gold.values_of(slice(None))
+    counts = Counter[str]()
+    for start in range(0, len(gold), _COUNTED_AT_ONCE):
+        part = torch.from_numpy(gold[start : start + _COUNTED_AT_ONCE].astype(np.int64))
+        counts.update(names.count(gold_labels(part)))
+    return counts
+
+
+def _warn_of_repeats(data: Data) -> None:
+    trained = set(_inputs(data, "train"))
+    for split in HELD_OUT:
+        if not trained or split not in data.splits:
+            continue
+        repeats = [at for at, each in enumerate(_inputs(data, split), 1) if each in trained]
+        if repeats:
+            logger.warning(
+                "%d of %d %s examples also occur in the training data (the first is example %d), "
+                "which may flatter the figures",
+                len(repeats),
+                len(data.splits[split]),
+                split,
+                repeats[0],
+            )
+
+
+def _inputs(data: Data, name: str) -> Iterator[Any]:
+    """A key for each example's input: its texts, or else its arrays if any has real numbers.
+
+    Integers alone give none. They may index `shared`, or take so few values that rows must repeat.
+    """
+    split = data.splits[name]
+    arrays = [array for column, array in sorted(split.arrays.items()) if column != "y"]
+    if name in data.texts:
+        yield from map(_hashable, data.texts[name])
+    elif columns := text_columns(split):
+        yield from map(_hashable, zip(*columns, strict=True))
+    elif any(array.dtype.kind == "f" and array.ndim > 1 for array in arrays):
+        real = [array for array in arrays if array.dtype.kind == "f"]
+        for rows in zip(*real, strict=True):
+            yield hashlib.sha256(b"".join(row.tobytes() for row in rows)).digest()
+
+
+def _hashable(text: Any) -> Any:
+    return tuple(map(_hashable, text)) if isinstance(text, list | tuple) else str(text)
+
+
+def _warn_of_unseen_labels(counts: LabelCounts) -> None:
+    unseen = {label: own for label, own in counts.items() if not own["train"]}
+    for split in HELD_OUT:
+        if found := {label: own[split] for label, own in unseen.items() if own.get(split)}:
+            commonest = sorted(found, key=lambda label: -found[label])
+            logger.warning(
+                "The %s data has labels that the training data lacks, so training cannot teach "
+                "them: %s",
+                split,
+                _listed([f"{label!r:.60} ({found[label]})" for label in commonest]),
+            )
+
+
+def _warn_of_alike_labels(labels: Mapping[str, object]) -> None:
+    alike: dict[str, list[str]] = {}
+    for label in labels:
+        alike.setdefault(_as_seen(label).casefold(), []).append(label)
+    if groups := [group for group in alike.values() if len(group) > 1]:
+        logger.warning(
+            "Some labels differ only in case, spacing or Unicode form, and each counts as its own: "
+            "%s. If they are one label, merge them with `label_map`",
+            _listed([" and ".join(_told_apart(group)) for group in groups]),
+        )
+
+
+def _as_seen(label: str) -> str:
+    """A label without the differences that do not show on a screen."""
+    visible = (c for c in unicodedata.normalize("NFKC", label) if unicodedata.category(c) != "Cf")
+    return " ".join("".join(visible).split())
+
+
+def _told_apart(labels: Sequence[str]) -> Iterable[str]:
+    look_the_same = len(set(map(_as_seen, labels))) < len(labels)
+    return map(ascii if look_the_same else repr, labels)
+
+
+def _listed(items: Sequence[str]) -> str:
+    shown, more = ", ".join(items[:_MOST_SHOWN]), len(items) - _MOST_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown
