@@ -146,6 +146,22 @@ def test_the_sweep_stops_when_its_only_gpu_goes_bad(tmp_path):
     assert len(gone_wrong(records)) > 5
 
 
+def test_a_suspect_returns_when_no_other_node_is_left_and_a_broken_gpu_does_not(tmp_path):
+    suspect, other, broken = (Place(name, name, "0") for name in "abc")
+    places = {suspect, other, broken}
+    with Rota(SweepFolder(tmp_path)) as rota:
+        opened(rota, spec_of(1))
+        rota.triage.slots_without = lambda benched: len(places - set(benched))
+        rota.triage.rule_out({broken})
+        _, record = rota.next_trial(2)
+        rota.report("", record.trial, failure(ECC), lambda: suspect)
+        assert rota.next_trial(2)[1] is record
+        assert rota.triage.benched == {suspect, broken}
+        places.remove(other)
+        rota.next_trial(1)
+        assert rota.triage.benched == {broken}
+
+
 def test_the_time_limit_counts_recorded_epochs_and_slowness_is_judged_by_peers(tmp_path):
     def run_epoch(seconds):
         _, record = rota.next_trial(9)

@@ -1,18 +1,27 @@
-"""News of long epochs, from workers to the driver. Tune itself carries only whole epochs."""
+"""News from workers to the driver that Tune does not carry: where they are, and long epochs."""
 
 import json
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import ray
 
-from tune_constraints._ray._internals import delete_note, put_note, read_notes
+from tune_constraints._ray._internals import delete_note, get_note, put_note, read_notes
+from tune_constraints._search import Place
 from tune_constraints._store import EpochProgress
 
 EVERY_SECONDS = 2.0
 """How often a worker posts and the driver looks. A shorter epoch posts nothing."""
+
+
+class Whereabouts(NamedTuple):
+    """Where a trial runs, and the path there of its worker's `StackFile`."""
+
+    place: Place
+    stack_file: str
 
 
 class Board:
@@ -20,6 +29,25 @@ class Board:
 
     def __init__(self) -> None:
         self._prefix = f"{uuid.uuid4().hex}/"
+
+    def check_in(self, tune_id: str, whereabouts: Whereabouts) -> None:
+        """Say where a trial of Tune's runs, before anything there can kill its worker."""
+        with suppress(ray.exceptions.RayError):
+            put_note(f"at/{self._prefix}{tune_id}", json.dumps(whereabouts))
+
+    def whereabouts(self, tune_id: str) -> Whereabouts | None:
+        """None if its worker has not checked in."""
+        note = get_note(f"at/{self._prefix}{tune_id}")
+        if note is None:
+            return None
+        place, stack_file = json.loads(note)
+        return Whereabouts(Place(*place), stack_file)
+
+    def take_whereabouts(self, tune_id: str) -> Whereabouts | None:
+        """Like `whereabouts`, for a trial that is over: the note is removed."""
+        found = self.whereabouts(tune_id)
+        delete_note(f"at/{self._prefix}{tune_id}")
+        return found
 
     @contextmanager
     def posting(self, trial: str) -> Iterator[Callable[[int, int, int], None]]:

@@ -22,6 +22,7 @@ from tune_constraints._ray._signals import Interrupts
 from tune_constraints._ray._tensorboard import TensorBoard
 from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
+from tune_constraints._ray._workers import Workers
 from tune_constraints._running import small_trial_bytes
 from tune_constraints._search import Observer, Rota, seconds_left
 from tune_constraints._store import Progress, SweepFolder
@@ -74,8 +75,11 @@ def drive(
             callbacks = [*callbacks, TensorBoard(folder.path / "tensorboard")]
         modules = list(dict.fromkeys(name for plan in plans for name in plan.code.installed))
         store = next(iter(supplies.values())).store  # The conditions' stores lie side by side.
-        nodes = NodeWatch(demand, store, modules, check=not runtime.is_embedded)
-
+        nodes = NodeWatch(
+            demand, store, modules, check=not runtime.is_embedded, benched=rota.triage.benched
+        )
+        rota.triage.slots_without = nodes.slots_without
+        rota.triage.rule_out(gpus.broken)
         requests = Requests(demand.bundle())
         may_grow = bool(spec.resources.wait_for_nodes) or may_have_autoscaler()
 
@@ -91,6 +95,7 @@ def drive(
             rota.check_in_place()
             nodes.poll()
             gpus.poll()
+            rota.triage.rule_out(gpus.broken)
             observer.running(rota)
             if time.monotonic() - looked >= EVERY_SECONDS:
                 runtime.check()
@@ -105,9 +110,10 @@ def drive(
             if time.monotonic() > deadline and not rota.done:
                 raise _TimeIsUp
 
+        bridge = Bridge(rota, Workers(rota, board), room, tick)
         try:
             with nodes, requests, interrupts.deferred():
-                run_tuner(trainable, Bridge(rota, room, tick), callbacks, logs)
+                run_tuner(trainable, bridge, callbacks, logs)
         except _TimeIsUp:
             logger.warning("search.time_limit was reached. Run the same command to continue.")
         rota.close_finished()

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tune_constraints._devices import Gpu, Survey, survey
 from tune_constraints._ray._cluster import Demand, live_nodes, wait_for_room
 from tune_constraints._running import trials_to_a_gpu
+from tune_constraints._search import Place
 from tune_constraints._spec import Resources
 from tune_constraints.core import InputError
 
@@ -51,11 +52,13 @@ class GpuWatch:
 
     Attributes:
         surveys: What was found, by node id.
+        broken: The GPUs that cannot be used.
     """
 
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
         self.surveys: dict[str, Survey] = {}
+        self.broken: set[Place] = set()
         self._nodes: dict[str, Node] = {}
         self._asked: dict[ray.ObjectRef, Node] = {}
         self._demand: Demand | None = None
@@ -155,6 +158,11 @@ class GpuWatch:
             if (found := _survey_in(answer, node)) is None:
                 continue
             self.surveys[node["NodeID"]] = found
+            self.broken.update(
+                Place(node["NodeID"], name_of(node), found.id_of(gpu))
+                for gpu in found.gpus
+                if gpu.problem is not None
+            )
             answered.append(node)
             if found.usable:
                 logger.info("The node %s has %s", name_of(node), found.usable_text())

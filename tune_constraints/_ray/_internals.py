@@ -69,6 +69,11 @@ def put_note(key: str, text: str) -> None:
     internal_kv._internal_kv_put(key, text, namespace=_NOTES)
 
 
+def get_note(key: str) -> str | None:
+    text = internal_kv._internal_kv_get(key, namespace=_NOTES)
+    return text.decode() if text else None
+
+
 def delete_note(key: str) -> None:
     internal_kv._internal_kv_del(key, namespace=_NOTES)
 

@@ -7,6 +7,7 @@ from ray import tune
 
 from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._trainable import HALT, report_of
+from tune_constraints._ray._workers import error_of
 from tune_constraints._records import Report, Text
 from tune_constraints._search import close_sweep, forget_training_states
 from tune_constraints._store import ItemFiles, Ledger, Manifest, SweepFolder
@@ -66,9 +67,9 @@ class LedgerCallback(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self.on_trial_start(iteration, trials, trial)
-        cause = trial.get_error()
+        error = "its worker died"
         self._end(
-            trial, {"status": "failed", "error": type(cause).__name__, "traceback": str(cause)}
+            trial, {"status": "failed", "error": error, "traceback": error_of(trial) or error}
         )
 
     def on_experiment_end(self, trials: Any, **info: Any) -> None:

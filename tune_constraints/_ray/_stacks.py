@@ -29,14 +29,16 @@ class StackFile:
             faulthandler.dump_traceback_later(max(seconds, 0.1), file=self._file)
 
 
-def fetch_stacks(node_id: str, path: str) -> str:
-    """The text of a `StackFile`; empty if nothing was written or its node does not answer."""
-    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-    task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there)(_reader())
+def fetch_stacks(node_id: str, path: str) -> str | None:
+    """The text of a `StackFile`, which may be empty; None if it cannot be had."""
     try:
+        if node_id == ray.get_runtime_context().get_node_id():
+            return _reader()(path)  # A task would wait for a new worker to start.
+        there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        task = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there)(_reader())
         return str(ray.get(task.remote(path), timeout=_FETCH_SECONDS))
-    except ray.exceptions.RayError:
-        return ""
+    except (ray.exceptions.RayError, OSError):
+        return None
 
 
 def fatal_signal(stacks: str) -> str | None:

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,12 @@ from ray import tune
 
 from tune_constraints._devices import gpus_are_logical, set_gpu_share
 from tune_constraints._planning import Recipe
-from tune_constraints._ray._board import Board
-from tune_constraints._ray._place import device_name, node_name
+from tune_constraints._ray._board import Board, Whereabouts
+from tune_constraints._ray._place import device_name, node_name, this_place
+from tune_constraints._ray._stacks import StackFile
 from tune_constraints._records import Report, score_of
 from tune_constraints._running import TrialRun
+from tune_constraints._search import Place
 from tune_constraints._store import CheckpointStore, trial_name
 from tune_constraints.core import SweepError
 from tune_constraints.training import Data
@@ -32,7 +35,13 @@ CHECKSUMS = "ledger_checksums"
 CONDITION = "ledger_condition"
 """The key of a config that holds the name of its condition, if the sweep has `ablate`."""
 
-_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS, CONDITION)
+ORDERS = "ledger_orders"
+"""The key of a config that holds its `Orders`, as JSON. Only a sweep's driver gives any."""
+
+DECLINED = "ledger_declined"
+"""The key of a result that holds the benched `Place`, as JSON, in which the trial was not run."""
+
+_NOT_PARAMS = ("trial", "seed", "first_epoch", CHECKSUMS, CONDITION, ORDERS)
 _SNAPSHOT = "trial.safetensors"
 
 
@@ -44,6 +53,13 @@ class Supplies(NamedTuple):
     store: CheckpointStore
 
 
+class Orders(NamedTuple):
+    """Where a trial must not run, and for how many more seconds it may; None is for ever."""
+
+    benched: list[Place]
+    seconds: float | None
+
+
 class TrialActor(tune.Trainable):
     """Runs the trials that Tune gives it, one after another.
 
@@ -53,19 +69,21 @@ class TrialActor(tune.Trainable):
 
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         self._shared = shared
-        self._gpu_is_broken = False
+        self._gpu_is_broken = self._declines = False
+        self._stack_file: StackFile | None = None
+        self._take_orders(config)
         torch.set_num_threads(shared["cpus"])
         # On a GPU that torch cannot use, a trial fails. It does not run on one CPU thread instead.
         self._device = "cuda" if ray.get_gpu_ids() and not gpus_are_logical() else "cpu"
         if self._device == "cuda":
             set_gpu_share(self.trial_resources.required_resources["GPU"])
         self._held: tuple[ray.ObjectRef, Data] | None = None
-        self._where: Report = {"node": node_name(), "device": device_name(self._device)}
         self._run = self._new_run(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._gpu_is_broken:
             os._exit(1)  # The driver takes it for a lost worker, and starts the trial on a new one.
+        self._take_orders(new_config)
         self._run = self._new_run(new_config)
         if self._device == "cuda":
             gc.collect()
@@ -73,13 +91,16 @@ class TrialActor(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._declines:
+            return self._result({}) | {DECLINED: json.dumps(this_place())}
+        where = self._where
         try:
             report = self._next_report()
         except SweepError as error:
             return {HALT: str(error), "score": 0.0, "done": True}
         if report.get("status") == "failed" and self._device == "cuda":
             self._gpu_is_broken = not _gpu_works()
-        return self._result(report | self._where)
+        return self._result(report | where)
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         """Only schedulers that pause trials use Tune's own checkpoints."""
@@ -90,6 +111,21 @@ class TrialActor(tune.Trainable):
     def load_checkpoint(self, checkpoint_dir: str) -> None:
         if Path(checkpoint_dir, _SNAPSHOT).exists():
             self._run.resume(Path(checkpoint_dir, _SNAPSHOT).read_bytes(), self.iteration)
+
+    @cached_property
+    def _where(self) -> Report:
+        """Not found in `setup`: a bad GPU may hang here, and only a step has a time limit."""
+        return {"node": node_name(), "device": device_name(self._device)}
+
+    def _take_orders(self, config: dict[str, Any]) -> None:
+        if ORDERS not in config:
+            return
+        benched, seconds = json.loads(config[ORDERS])
+        self._declines = list(this_place()) in benched
+        self._stack_file = self._stack_file or StackFile(self.logdir)
+        self._stack_file.begin_trial(seconds)
+        board: Board = self._shared["board"]
+        board.check_in(self.trial_id, Whereabouts(this_place(), str(self._stack_file.path)))
 
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}

@@ -1,19 +1,18 @@
 """A fresh `Tuner` that carries out a rota's decisions."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from tune_constraints._files import scratch_folder
 from tune_constraints._ray._internals import kill_actor_of
-from tune_constraints._ray._trainable import CHECKSUMS, CONDITION, HALT, report_of
-from tune_constraints._running import MAX_TRACEBACK
+from tune_constraints._ray._trainable import HALT
+from tune_constraints._ray._workers import Workers, identity
 from tune_constraints._search import Rota
 from tune_constraints.core import SweepError
 
@@ -29,10 +28,11 @@ class Bridge:
         tick: Called at each turn of Tune's loop. It stops the run by raising.
     """
 
-    def __init__(self, rota: Rota, room: Callable[[], int], tick: Callable[[], None]):
-        self.rota, self.room, self.tick = rota, room, tick
+    def __init__(
+        self, rota: Rota, workers: Workers, room: Callable[[], int], tick: Callable[[], None]
+    ):
+        self.rota, self.workers, self.room, self.tick = rota, workers, room, tick
         self.error: BaseException | None = None
-        self.live: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Tune pickles its parts for `Tuner.restore`, which the ledger replaces.
@@ -59,11 +59,7 @@ class _Searcher(Searcher):
         if found is None:
             # While any trial runs, it may yet be lost and need a new start.
             return Searcher.FINISHED if bridge.error or not bridge.rota.running else None
-        sweep, record = found
-        identity = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
-        if sweep.name:
-            identity[CONDITION] = sweep.name
-        return record.params | identity | {CHECKSUMS: json.dumps(sweep.conductor.checksums(record))}
+        return bridge.workers.config_for(*found)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -81,13 +77,19 @@ class _Scheduler(FIFOScheduler):
         self._bridge = bridge
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._bridge.live[trial.trial_id] = trial
+        self._bridge.workers.added(trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
+        parked = self._bridge.workers.is_parked(trial.trial_id)
+        return TrialScheduler.NOOP if parked else TrialScheduler.CONTINUE
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        for trial in self._bridge.workers.unpark():
+            tune_controller.stop_trial(trial)
         # The newest trial takes a freed actor. Giving it to an older one, as Tune does, would
         # cancel the actor that is starting for that one, and short trials would never spread out.
         return next(
-            (t for t in reversed(self._bridge.live.values()) if t.status == "PENDING"), None
+            (t for t in reversed(self._bridge.workers.trials) if t.status == "PENDING"), None
         )
 
 
@@ -97,18 +99,12 @@ class _Recorder(tune.Callback):
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self._bridge.guarded(self._bridge.tick)
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._bridge.live.pop(trial.trial_id, None)
+        self._bridge.guarded(self._bridge.workers.look)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        bridge, (name, ours) = self._bridge, _identity(trial)
-        running = bridge.rota.sweeps[name].conductor.running
-        if bridge.live.pop(trial.trial_id, None) and ours in running:
-            bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
-            bridge.guarded(
-                bridge.rota.worker_died, name, ours, str(trial.get_error())[-MAX_TRACEBACK:]
-            )
+        bridge = self._bridge
+        bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
+        bridge.guarded(bridge.workers.died, trial)
 
 
 class _Stopper(tune.Stopper):
@@ -128,13 +124,12 @@ class _Stopper(tune.Stopper):
                 f"{result[HALT]}. Everything recorded so far is kept; mend that and run the same "
                 "command again."
             )
-        name, ours = _identity(self._bridge.live[trial_id])
-        return self._bridge.rota.report(name, ours, report_of(result))
+        return self._bridge.workers.heard(trial_id, result)
 
     def stop_all(self) -> bool:
         if self._bridge.error is None:
             return False
-        for trial in self._bridge.live.values():
+        for trial in self._bridge.workers.trials:
             kill_actor_of(trial)  # Tune would wait for its epoch to end.
         return True
 
@@ -173,13 +168,8 @@ def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Pa
         raise bridge.error
 
 
-def _identity(trial: Any) -> tuple[str, str]:
-    """The name of a Tune trial's sweep, and its id there."""
-    return trial.config.get(CONDITION, ""), trial.config["trial"]
-
-
 def _name(trial: Any) -> str:
-    return "-".join(filter(None, _identity(trial)))
+    return "-".join(filter(None, identity(trial)))
 
 
 def _folder_name(trial: Any) -> str:

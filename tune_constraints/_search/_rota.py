@@ -108,6 +108,7 @@ class Rota(ExitStack):
         Each search thus sees as many of its results as it can before it proposes again, and no
         more conditions' data is in use than there are trials under way.
         """
+        self.triage.recall_if_needed()
         free = room - len(self.running)
         for sweep in sorted(self.sweeps.values(), key=lambda each: len(each.conductor.running)):
             if record := sweep.conductor.next_trial(len(sweep.conductor.running) + free):
@@ -149,10 +150,6 @@ class Rota(ExitStack):
         if ended:
             self.triage.ended_well(whole_name, place())
         return ended
-
-    def worker_died(self, name: str, trial: str, cause: str) -> None:
-        if failure := self.sweeps[name].conductor.worker_died(trial, "killed", cause):
-            self.report(name, trial, failure)
 
     def check_in_place(self) -> None:
         """Raise `SweepError` if a folder with trials under way was deleted, moved or replaced."""

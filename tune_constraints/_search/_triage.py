@@ -120,6 +120,16 @@ class Triage:
                     self._uphold(other, case.held.pop(other))
         self._close(trial, ended_well=True)
 
+    def rule_out(self, places: Collection[Place]) -> None:
+        """Bench places that are known to be broken, with no need of a failure."""
+        self._broken.update(places)
+        self.benched.update(places)
+
+    def recall_if_needed(self) -> None:
+        """If the nodes that were to give a second opinion have gone, use the suspects again."""
+        if self.benched and not self.slots_without(self.benched):
+            self.benched.intersection_update(self._broken)
+
     def refer_held(self) -> bool:
         """Stop waiting for evidence, as there is nothing else to run. Says if any was awaited."""
         places = [place for place, case in self._cases.items() if case.held]
