@@ -107,6 +107,33 @@ def test_tagging_counts_words_and_judges_sentences(check, tmp_path, backbone):
     assert any("1 of 1 validation examples also occur" in each for each in found["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("tags", "warning"),
+    [
+        ("B I O", "['B', 'I'] seem to mark spans"),
+        ("X_B X_I O", "seem to mark spans"),
+        ("B-X L-X S-X O", "seem to mark spans"),
+        ("B-X I-X - O", "['-'] mark no span"),
+        ("B-X I-X O", None),
+        ("DET NOUN O", None),
+    ],
+)
+def test_tags_that_are_not_scored_as_they_look(check, tmp_path, tags, warning):
+    data = {
+        split: write_rows(tmp_path / split, [{"words": [split] * len(tags.split()), "tags": tags}])
+        for split in ("train", "validation")
+    }
+    found = check({"name": "tagging", "encoder": ABSENT, "data": data, "rules": ["O or not O"]})
+    assert [warning in each for each in found["warnings"]] == ([True] if warning else [])
+
+
+def test_a_hierarchy_that_spells_a_label_otherwise(check, tmp_path):
+    tree = table(tmp_path / "tree.csv", [("pet", "dog"), ("pet", "Cat")], ("parent", "child"))
+    task = pets(tmp_path, [("a", "pet|dog"), ("b", "cat")], [("c", "pet")])
+    (warning,) = check(task | {"rules": [{"hierarchy": tree}]})["warnings"]
+    assert "'Cat' is passed over, and differs from the label 'cat'" in warning
+
+
 def test_nli_compares_whole_pairs(check, tmp_path):
     header = "premise", "hypothesis", "label"
     train = table(tmp_path / "a", [("a", "b", "neutral"), ("c", "d", "entailment")], header)

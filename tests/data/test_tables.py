@@ -51,6 +51,20 @@ def test_columns_by_number(tmp_path, text, settings):
     assert read(tmp_path / "data", **{"columns": NUMBERS, **settings}).values == VALUES
 
 
+def test_the_first_row_may_have_a_line_break(tmp_path):
+    (tmp_path / "a.csv").write_text('"Two; ""long""\n\nlines",x\n5" disk,y\n')
+    found = read(tmp_path / "a.csv", columns=NUMBERS).values
+    assert found == {"text": ['Two; "long"\n\nlines', '5" disk'], "label": ["x", "y"]}
+
+
+@pytest.mark.parametrize(("first", "warns"), [("stars", True), ("bad", False), ("7", False)])
+def test_a_header_with_unusual_names_is_warned_of(tmp_path, caplog, first, warns):
+    (tmp_path / "a.csv").write_text(f"review,{first}\n" + "Hi,good\nNo,bad\n" * 2)
+    source = Source(path=str(tmp_path / "a.csv"), columns=NUMBERS)
+    read_records([source], FIELDS, setting="train", gold=["label"])
+    assert ("`header: true`" in caplog.text) is warns
+
+
 def test_a_literal_quotation_mark_may_open_the_first_row(tmp_path):
     (tmp_path / "a.tsv").write_text('"Open\tx\nshut\ty\n')
     assert read(tmp_path / "a.tsv", columns=NUMBERS).values["text"] == ['"Open', "shut"]
@@ -95,6 +109,8 @@ def test_sheets(tmp_path, caplog):
         assert read(path).values["text"] == ["Hi"]
     assert "skipped 1 other sheet: 'dev'" in caplog.text
     assert read(path, sheet="dev", columns=NUMBERS).values == {"text": ["Yo"], "label": ["y"]}
+    with pytest.raises(InputError, match="on another sheet, set `sheet`"):
+        read(path, columns={"text": "body"})
     with pytest.raises(InputError, match=r"unknown sheet 'Dev'\. Did you mean 'dev'"):
         read(path, sheet="Dev")
     path.write_bytes(path.read_bytes()[:-300])

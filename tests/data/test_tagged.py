@@ -56,7 +56,19 @@ LAYOUTS = {
     "blank lines": ("a.tsv", by_word("words\ttags\n", "{word}\t{tag}\n", "\n"), {}),
     "json": ("a", by_word("", '{{"sentence_id": {n}, "word": "{word}", "tag": "{tag}"}}\n'), {}),
     "tabs": ("a.txt", by_word("# any note\n", "{word}\t{tag}\n", "\n"), {}),
+    "comments with tabs": ("a", by_word("# id 7\tarea=x\n", "{word}\t_\t{tag}\n", "\n"), {}),
+    "empty cells": (
+        "a.conll",
+        by_word("", "{word}\t{first}\t{tag}\tx\n", "\n"),
+        {"columns": {"tags": 2}},
+    ),
+    "aligned with tabs": (
+        "a.conll",
+        by_word("", "{word}\t\t{tag}\n", "\n"),
+        {"columns": {"tags": 1}},
+    ),
     "conllu": ("a.txt", CONLLU, {}),
+    "conllu given as conll": ("a.txt", CONLLU, {"format": "conll"}),
     "conllu by number": ("a.conllu", CONLLU, {"columns": {"words": 1, "tags": 3}}),
 }
 
@@ -72,6 +84,28 @@ def test_every_layout_of_a_word_to_a_line_gives_the_same_sentences(read, layout)
 
 def test_conllu_columns_have_names(read):
     assert read("a.conllu", CONLLU, columns={"tags": "xpos"}).tags == [["X"] * 5, ["X"]]
+
+
+def test_spaces_may_part_the_columns(read):
+    text = "# the first one\n# O\n1 B-X\n\n1 O\n2 O\n3 O\n"
+    assert read("a.conll", text).words == [["#", "1"], ["1", "2", "3"]]
+    assert read("a.conllu", "1-2 ab _ _\n1 a _ X\n2 b _ Y\n").tags == [["X", "Y"]]
+
+
+def test_a_sentence_of_numbers_is_no_column_of_numbers(read):
+    assert read("a.conll", "Won V O\n\n1 CD O\n2 CD O\n3 CD O\n").words[1] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("a.conll", "a O\n" * 101, "all its 101 words are one sentence"),
+        ("a.csv", "sentence_id,word,tag\n1,a,O\n2,b,O\n1,c,O\n", "the id of an earlier one"),
+    ],
+)
+def test_doubtful_sentence_ends_are_warned_of(read, caplog, name, text, warning):
+    read(name, text)
+    assert warning in caplog.text
 
 
 def test_a_sentence_to_a_row_with_no_header(read):
@@ -106,6 +140,7 @@ TOOLS = {
         "tokens": [{"text": "Ada", "start": 1, "end": 4, "id": 0}],
         "spans": [{"start": s, "end": e, "label": k} for s, e, k in SPANS],
     },
+    "typed": {"entities": [{"start": s, "end": e, "type": k} for s, e, k in SPANS]},
     "Label Studio": {
         "label": [{"start": s, "end": e, "text": TEXT[s:e], "labels": [k]} for s, e, k in SPANS]
     },
@@ -137,6 +172,13 @@ def test_character_spans_become_tags(read, tool, write_cell):
     assert found.raw_text
 
 
+def test_what_an_annotator_turned_down_has_no_gold(read, caplog):
+    answers = {"accept": "PER", "reject": "BAD", "ignore": "ODD"}
+    text = "".join(span_rows(spans=[[1, 4, k]], answer=a) for a, k in answers.items())
+    assert [tags[0] for tags in read("a.jsonl", text).tags] == ["B-PER"]
+    assert "dropped 2 of the rows" in caplog.text
+
+
 def test_new_text_is_split_as_raw_training_text_was(tmp_path):
     (tmp_path / "new.txt").write_text("Lane, too.")
     found = read_sentences([Source(path=str(tmp_path / "new.txt"))], setting="x", raw_text=True)
@@ -155,6 +197,8 @@ def test_spans_that_fit_no_tags_are_counted(read, caplog):
     [
         ("a.csv", "doc,word,tag\n1,a,O\n1,b,O\n", "one word in each row.*sentence_id: NAME"),
         ("a.csv", "sentence_id,word,tag\n1,a,O\n1,b,\n", "line 3: the tag is empty"),
+        ("a.tsv", "7\ta\tO\n7\tb\tO\n8\tc\tO\n", "add `sentence_id: 0`"),
+        ("a.json", '[{"data": {"text": "a"}, "annotations": []}]', "export JSON-MIN"),
         ("a.tsv", "a cat\tO B-X\n", "expected one tag.*`format: tsv`"),
         ("a.jsonl", span_rows(label=[[20, 99, "X"]]), "line 1: the span from character 20 to 99"),
         ("a.jsonl", span_rows(label=[["PER", 1, 4]]), "expected character spans such as"),

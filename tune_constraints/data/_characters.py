@@ -13,6 +13,7 @@ from tune_constraints.data._cells import as_literal
 
 # Kana and Han characters, which are written with no spaces between words.
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_LABEL_KEYS = ("label", "labels", "type", "entity")
 _SPAN_FORMS = '[start, end, label] or {"start": 0, "end": 6, "label": "PER"}'
 
 
@@ -105,7 +106,8 @@ def _span(text: str, item: Any, name: Callable[[Any], str]) -> _Span:
     elif isinstance(item, dict):
         start = item.get("start", item.get("start_offset"))
         end = item.get("end", item.get("end_offset"))
-        label, quoted = item.get("label", item.get("labels")), item.get("text")
+        label = next((item[key] for key in _LABEL_KEYS if key in item), None)
+        quoted = item.get("text")
         if isinstance(label, list) and len(label) == 1:
             (label,) = label
     if type(start) is not int or type(end) is not int or not isinstance(label, str | int):

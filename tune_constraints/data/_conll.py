@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,11 +34,16 @@ class Bracketed(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """The lines of one sentence, and their `numbers` in `path`."""
+    """The lines of one sentence, and their `numbers` in `path`.
+
+    Attributes:
+        has_empty_cells: Whether two tabs in a row enclose a cell, and do not just align columns.
+    """
 
     path: Path
     numbers: list[int]
     lines: list[str]
+    has_empty_cells: bool = False
 
     def error(self, word: int, message: str) -> InputError:
         """An error that names the file and the line of a word."""
@@ -45,7 +51,7 @@ class Block:
 
     def rows(self) -> list[list[str]]:
         """Each word's cells, which must be equally many."""
-        rows = [cells_of(line) for line in self.lines]
+        rows = [cells_of(line, self.has_empty_cells) for line in self.lines]
         widths = [len(row) for row in rows]
         usual = max(dict.fromkeys(widths), key=widths.count)
         for at, row in enumerate(rows):
@@ -84,7 +90,12 @@ def read_blocks(source: Source, conllu: bool = False) -> list[Block]:
     """Every sentence in a file or a folder tree. Those of CoNLL-U keep only their words."""
     assert source.path is not None
     paths = conll_files(Path(source.path))
-    blocks = [block for path in paths for block in _blocks(path, source.encoding, conllu)]
+    blocks: list[Block] = []
+    for path in paths:
+        found = list(_blocks(path, source.encoding, conllu))
+        if _has_empty_cells([line for block in found for line in block.lines]):
+            found = [replace(block, has_empty_cells=True) for block in found]
+        blocks += found
     return [block for block in map(_words_only, blocks) if block.lines] if conllu else blocks
 
 
@@ -130,10 +141,10 @@ def to_bio(spans: Sequence[Bracketed], length: int) -> list[str]:
     return tags
 
 
-def cells_of(line: str) -> list[str]:
+def cells_of(line: str, keep_empty: bool = False) -> list[str]:
     """A line's cells: split at tabs alone if it has any, and otherwise at spaces."""
     if "\t" in line.lstrip():
-        return [cell.strip(" ") for cell in line.split("\t") if cell]
+        return [cell.strip(" ") for cell in line.split("\t") if cell or keep_empty]
     # Not str.split(), which would also cut a word at a no-break space.
     return [cell for cell in line.replace("\t", " ").split(" ") if cell]
 
@@ -171,14 +182,30 @@ def _blocks(path: Path, encoding: str | None, conllu: bool) -> Iterator[Block]:
         yield _without_comments(block)
 
 
+def _has_empty_cells(lines: Sequence[str]) -> bool:
+    """Whether the tabs make a grid, in which some column is filled on one line and not another."""
+    if not any("\t\t" in line for line in lines):
+        return False
+    shapes = {tuple(map(bool, line.split("\t")[1:])) for line in lines}
+    return len(shapes) > 1 and len(set(map(len, shapes))) == 1
+
+
 def _without_comments(block: Block) -> Block:
-    """Above a tab-separated sentence, a line that starts with # and has no tab is a comment."""
-    for at, line in enumerate(block.lines):
-        if "\t" in line:
-            return Block(block.path, block.numbers[at:], block.lines[at:]) if at else block
+    """Above a sentence, a line that starts with # is a comment unless it has a word's columns."""
+    if not block.lines[0].startswith("#"):
+        return block
+    word = next((line for line in block.lines if not line.startswith("#")), block.lines[-1])
+
+    def is_comment(line: str) -> bool:
         if not line.startswith("#"):
-            break
-    return block
+            return False
+        if "\t" in word and "\t" not in line:
+            return True
+        widths = {len(cells_of(word)), len(cells_of(word, keep_empty=True))}
+        return line[1:2].isspace() and len(cells_of(line)) not in widths
+
+    start = len(list(takewhile(is_comment, block.lines)))
+    return Block(block.path, block.numbers[start:], block.lines[start:])
 
 
 def _words_only(block: Block) -> Block:
@@ -186,7 +213,7 @@ def _words_only(block: Block) -> Block:
     from conllu.exceptions import ParseException
     from conllu.parser import parse_id_value
 
-    words = Block(block.path, [], [])
+    words = replace(block, numbers=[], lines=[])
     for at, line in enumerate(block.lines):
         try:
             identifier = parse_id_value(cells_of(line)[0])

@@ -107,7 +107,10 @@ def decide_format(source: Source, accepted: Accepted, *, setting: str = "") -> D
         start = _Start(conll_files(Path(source.path))[0], source, accepted, setting)
         decision = Decision(name, source.format or start.conll_kind(), "it is a folder")
     elif source.format is not None:
-        decision = Decision(name, source.format, f"{_option(setting, source.format)} is set")
+        given = source.format
+        if given == "conll" and accepted.conll:  # CoNLL-U is a kind of it.
+            given = _Start(Path(source.path), source, accepted, setting).conll_kind()
+        decision = Decision(name, given, f"{_option(setting, source.format)} is set")
     elif (signed := detect_format(source.path, source.encoding)) != "csv":
         decision = Decision(name, signed)
     elif not (accepted.text or accepted.conll):
@@ -177,7 +180,8 @@ class _Start:
         return self._as_numbered_table() or ("conll", "it has no header")
 
     def conll_kind(self) -> FileFormat:
-        rows = [line.split("\t") for line in self._word_lines[:MAX_TITLE_LINES]]
+        split = cells_of if self._name.endswith("conllu") else lambda line: line.split("\t")
+        rows = list(map(split, self._word_lines[:MAX_TITLE_LINES]))
         if not rows or not all(len(row) > 1 and _WORD_ID.fullmatch(row[0]) for row in rows):
             return "conll"
         is_declared = self._name.endswith("conllu") or self._filled[0].startswith("# global.col")

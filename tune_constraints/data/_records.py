@@ -154,6 +154,8 @@ def read_records(
             file, rows = read(source, decision)
             filled = _filled(rows)
             note_table(setting, file.places, sorted(set(range(len(rows))).difference(filled)))
+            if labelled and source.header is None and not file.places.has_header:
+                _warn_of_a_header(setting, file, rows, gold)
             usable = with_gold(file, rows) if labelled else filled
             note_lack_of_gold(setting, source, len(filled) - len(usable), len(filled))
             chosen = sample(source, usable, taken)
@@ -193,6 +195,25 @@ def note_lack_of_gold(setting: str, source: Source, dropped: int, total: int) ->
     else:
         advice = ". If -1 is a class, name it, as in `label_map: {-1: negative}`"
         logger.warning(message + advice, setting, dropped, describe(source))
+
+
+def _warn_of_a_header(
+    setting: str, file: File, rows: list[dict[str, Any]], gold: Collection[str]
+) -> None:
+    """Where labels repeat, a word that only the first row has is probably its column's name."""
+    for field in gold:
+        first, *rest = (str(row[field]) for row in rows)
+        others = set(rest)
+        is_word = re.fullmatch(r"[^\W\d][\w ]*", first)
+        if is_word and 0 < 2 * len(others) <= len(rest) and not any(first in x for x in others):
+            logger.warning(
+                "%s: %s: only the first row has the label %r. If that row is a header, set "
+                "`header: true`; if not, `header: false`",
+                setting,
+                file.places.name,
+                first,
+            )
+            return
 
 
 def _filled(rows: list[dict[str, Any]]) -> list[int]:

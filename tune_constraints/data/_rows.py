@@ -110,4 +110,8 @@ def _advice(decision: Decision, needed: Sequence[str], setting: str) -> str:
     advice = f"Rename the column, or name yours in the sweep file with `columns: {{{example}}}`"
     if decision.format in _WITH_POSITIONS:
         advice += ". If the table has no header row, give each column's number from 0 instead"
+    if decision.format == "xlsx":
+        advice += ". If the table is on another sheet, set `sheet`"
+    if decision.format in ("json", "jsonl"):
+        advice += ". Nested keys are not read: from Label Studio, export JSON-MIN or CSV"
     return advice

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tune_constraints.core import InputError
 from tune_constraints.data._characters import split_raw_text
+from tune_constraints.data._conll import FIRST_PREDICATE
 from tune_constraints.data._format import Accepted, Decision, decide_format
 from tune_constraints.data._plain import read_lines
 from tune_constraints.data._records import naming, note_lack_of_gold
@@ -17,6 +18,9 @@ from tune_constraints.data._tagged_table import FIELDS, TaggedTable
 from tune_constraints.models import content_digest
 
 logger = logging.getLogger(__name__)
+
+# A file that is one sentence of more words than this has probably lost its blank lines.
+_LONGEST_USUAL = 100
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,7 @@ def _sampled(
     after: Sequence[Source],
     split: Callable[[str], list[str]] | None = None,
 ) -> list[TaggedSentence]:
-    is_conll = decision.format in ("conll", "conllu")
-    if is_conll:
+    if decision.format in ("conll", "conllu"):
         found = conll_sentences(source, decision.format == "conllu", labelled)
     else:
         table = TaggedTable(source, decision, setting, labelled, split)
@@ -115,6 +118,10 @@ def _sampled(
     chosen = sample(source, rows, taken_by(after, source, lambda _: rows))
     sentences = [sentence for at in chosen if (sentence := found[at]()).words]
     _note_changes(setting, describe(source), sentences)
+    is_unparted = decision.format == "conll" and len(found) == len(sentences) == 1
+    if is_unparted and len(sentences[0].words) > _LONGEST_USUAL:
+        message = "%s: %s: all its %d words are one sentence. A blank line must follow each"
+        logger.warning(message, setting, describe(source), len(sentences[0].words))
     if not labelled:
         return sentences
     with_gold = [each for each in sentences if any(tag is not None for tag in each.tags)]
@@ -122,9 +129,9 @@ def _sampled(
     if unknown := sum(sentence.tags.count(None) for sentence in with_gold):
         message = "%s: %s: %d words have no gold tag, and count in no loss and no score"
         logger.info(message, setting, describe(source), unknown)
-    is_numbered = decision.format == "conll" and "tags" in source.columns
-    if is_numbered and all(set(s.tags) == {"O"} for s in with_gold):
-        column = source.columns["tags"]
+    column = source.columns.get("tags")
+    may_be_absent = decision.format == "conll" and int(column or 0) >= FIRST_PREDICATE
+    if may_be_absent and all(set(s.tags) == {"O"} for s in with_gold):
         raise InputError(f"{describe(source)}: column {column} gives no tag but O, or is not there")
     return with_gold
 

@@ -1,8 +1,9 @@
 """Tagged sentences from the columns of CoNLL and CoNLL-U files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
@@ -11,6 +12,7 @@ from tune_constraints.data._conll import (
     FIRST_PREDICATE,
     HEADER,
     Block,
+    cells_of,
     is_conll_2012,
     is_span_tag,
     predicate_columns,
@@ -24,6 +26,7 @@ from tune_constraints.data._source import Source
 from tune_constraints.data._tagged_sentence import BLANK_WORD, TaggedSentence, Unread, named_tags
 
 _CONLLU_DEFAULTS = {"words": "form", "tags": "upos"}
+_LINES_SEEN = 200
 
 
 def conll_sentences(source: Source, conllu: bool, labelled: bool) -> list[Unread]:
@@ -41,8 +44,16 @@ def conll_sentences(source: Source, conllu: bool, labelled: bool) -> list[Unread
         if isinstance(trained, int) and blocks and _has_words(blocks[0], trained):
             columns["words"] = trained
     spelling = Spelling(source.label_names, source.label_map or {})
-    reader = _Reader(columns, spelling, conllu, labelled)
+    reader = _Reader(columns, spelling, conllu, labelled, _starts_with_numbers(blocks))
     return [partial(reader.read, block) for block in blocks]
+
+
+def _starts_with_numbers(blocks: Sequence[Block]) -> bool:
+    """Whether the first of three or more columns numbers the words or the sentences."""
+    lines = islice((line for block in blocks for line in block.lines), _LINES_SEEN)
+    rows = [cells_of(line) for line in lines]
+    numbered = sum(len(row) > 2 and row[0].isdecimal() for row in rows)
+    return numbered >= max(3, 0.9 * len(rows))
 
 
 def _conllu_column(column: str | int) -> int:
@@ -67,6 +78,7 @@ class _Reader:
     spelling: Spelling
     conllu: bool
     labelled: bool
+    is_numbered: bool
 
     def read(self, block: Block) -> TaggedSentence:
         if block.numbers[0] == 1 and HEADER.match(block.lines[0]):
@@ -85,9 +97,12 @@ class _Reader:
         return TaggedSentence([word or BLANK_WORD for word in words], tags)
 
     def _of_columns(self, block: Block, rows: list[list[str]]) -> tuple[list[str], list[str]]:
-        is_numbered = _column(block, rows, 0)[:3] in (list("012"), list("123"))
-        if "words" not in self.columns and len(rows[0]) > 2 and is_numbered:
-            raise block.error(0, "starts with word numbers; set `columns: {words: 1, tags: N}`")
+        if "words" not in self.columns and self.is_numbered:
+            raise block.error(
+                0,
+                "starts with word numbers; set `columns: {words: 1, tags: N}`. If they number "
+                "the sentences, add `sentence_id: 0`",
+            )
         if not self.labelled:
             return _column(block, rows, self.columns.get("words", 0)), []
         if len(rows[0]) == 1:
@@ -95,6 +110,8 @@ class _Reader:
         words = _column(block, rows, self.columns.get("words", 0))
         tags = _column(block, rows, self.columns.get("tags", -1))
         for at, (word, tag) in enumerate(zip(words, tags, strict=True)):
+            if not tag:
+                raise block.error(at, "the tag is empty; write O, or -1 if it has no gold tag")
             if " " in tag and word.count(" ") == tag.count(" "):
                 raise block.error(
                     at,

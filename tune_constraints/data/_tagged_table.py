@@ -22,8 +22,10 @@ FIELDS = {
     "tags": ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "entities", "spans"),
     "sentence_id": ("sentence_id", "sent_id", "sentence_idx", "sentence #", "sentence"),
 }
-# Prodigy exports `tokens` beside the text that its spans count the characters of.
-_RAW_TEXT = {"text": ("text",)}
+# Prodigy exports `tokens` beside the text that its spans count the characters of, and also the
+# examples that its annotator turned down.
+_OF_PRODIGY = {"text": ("text",), "answer": ("answer",)}
+_TURNED_DOWN = ("reject", "ignore")
 _NAMES_OF_SENTENCES = ("sentence", "text")
 
 
@@ -43,8 +45,9 @@ class TaggedTable:
         labelled: bool,
         split: Callable[[str], list[str]] | None = None,
     ) -> None:
-        optional = {"sentence_id", "text"} | (set() if labelled else {"tags"})
-        self._file, self._rows = read_rows(source, decision, FIELDS | _RAW_TEXT, optional, setting)
+        optional = {"sentence_id", *_OF_PRODIGY} | (set() if labelled else {"tags"})
+        fields = FIELDS | _OF_PRODIGY
+        self._file, self._rows = read_rows(source, decision, fields, optional, setting)
         self._setting, self._labelled, self._split = setting, labelled, split or str.split
         self._filled = [
             at
@@ -110,6 +113,8 @@ class TaggedTable:
             return None
         runs = self._runs_by_id() if self._has_ids else self._runs_between_blank_rows()
         if len(runs) < len(words) and (self._has_ids or len(runs) > 1):
+            return runs
+        if self._has_ids and len(set(map(_identifier, self._cells("sentence_id")))) < len(words):
             return runs
         if self._has_ids or len(words) == 1 or any(map(_has_spaces, words)):
             return None
@@ -178,7 +183,7 @@ class TaggedTable:
             return TaggedSentence(split_raw_text(text), [], from_characters=True)
         cell, spelling = row["tags"], self._file.spellings["tags"]
         spans = as_spans(cell) or []
-        if not spans and spelling.lacks_gold(cell):
+        if row["answer"] in _TURNED_DOWN or (not spans and spelling.lacks_gold(cell)):
             words = split_raw_text(text)
             return TaggedSentence(words, [None] * len(words), from_characters=True)
         if not spans and not is_empty(cell) and cell not in ([], "[]"):

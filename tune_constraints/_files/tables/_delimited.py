@@ -15,6 +15,7 @@ from tune_constraints.core import InputError
 
 DELIMITERS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(^|[,;|]) *"([^"]|"")*+$')
 
 
 def _own_csv_parser() -> ModuleType:
@@ -50,6 +51,7 @@ def read_delimited(
                 first[number] = line
     by_number = bool(request.positions) and not request.wanted
     if by_number and first:
+        first = _with_line_breaks(first)
         delimiter = delimiter or _delimiter_of_every_line(path, list(first.values()))
     readings = (_readings(*each, delimiter or DELIMITERS) for each in first.items())
     if by_number and delimiter == "\t":  # A quotation mark in data may be literal, and left open.
@@ -80,6 +82,18 @@ def _stripped(cells: Sequence[str]) -> list[str]:
 def _readings(number: int, line: str, delimiters: str) -> list[Row]:
     rows = [Row(number, split_line(line, mark), mark) for mark in delimiters]
     return sorted(rows, key=lambda row: -len(row.cells))
+
+
+def _with_line_breaks(lines: dict[int, str]) -> dict[int, str]:
+    """Join the lines of each row that has a line break in a quoted cell, as data may."""
+    rows: dict[int, str] = {}
+    start = None
+    for number, line in lines.items():
+        start = start or number
+        row = rows[start] = rows.get(start, "") + line
+        if "\t" in row or row.count('"') % 2 == 0 or not _OPEN_CELL.search(row):
+            start = None
+    return rows
 
 
 def _delimiter_of_every_line(path: Path, lines: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,6 +68,13 @@ def edges_among(parents: Parents, known: Labels, setting: str) -> list[tuple[str
     if unused := [name for name in parents if name not in labels]:
         message = "%s: %d of its %d names, such as %r, are not labels and are passed over"
         logger.info(message, setting, len(unused), len(parents), unused[0])
+    spellings = {_folded(label): label for label in labels if label not in parents}
+    if alike := [name for name in unused if _folded(name) in spellings]:
+        message = (
+            "%s: %a is passed over, and differs from the label %a only in case or Unicode form. "
+            "If they are one, rename it with `label_map`"
+        )
+        logger.warning(message, setting, alike[0], spellings[_folded(alike[0])])
     if several := [name for name in parents if name in labels and len(nearest[name]) > 1]:
         message = "%s: %r has several parents, so the dynamic programme for trees does not apply"
         logger.info(message, setting, several[0])
@@ -96,6 +104,10 @@ def check_early(rules: Sequence[Rule], lengths: Iterable[int], classes: int) -> 
         refuse_conflicts(rules, masks, classes)
     if reason := why_not_exact(Group(rules), Factorised(torch.zeros(1, len(masks[-1]), classes))):
         logger.info("These rules can be trained on, but not enforced by decoding: %s", reason)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _build(entry: RuleEntry, info: Info, edges: Any) -> Rule:

@@ -1,6 +1,7 @@
 """Every split's sentences and tags, the model's tags, and the scheme in which they mark spans."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -13,6 +14,9 @@ from tune_constraints.tasks._no_code._labels import Labels, choose_labels
 from tune_constraints.tasks._tagging._options import TaggingOptions
 
 logger = logging.getLogger(__name__)
+
+_SPAN_TAG = re.compile(r"[BIMESLU]-.+")
+_LIKE_A_SPAN_TAG = re.compile(r"O|[BIMESLU]([-_:].+)?|.+[-_:][BIMESLU]", re.IGNORECASE)
 
 Tags = Sequence[Sequence[str | None]]
 
@@ -82,11 +86,31 @@ def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags
         raise InputError(f"task.scheme: is {given}, but the tags {labels.names[:8]} {shown}")
     if given in ("bioes", "bilou") and not has_ends:
         raise InputError(f"task.scheme: is {given}, but no tag in {labels.names[:8]} ends a span")
+    _warn_of_odd_tags(labels.names, has_spans=by_name is not None)
     if by_name is None:
+        logger.info("task.data: the tags mark no spans, and are scored word by word")
         return None
     scheme = by_name if has_ends else _iob1_or_iob2(given, labels, tags)
     logger.info("task.data: the tags are %s, and are scored by spans", scheme.upper())
     return scheme
+
+
+def _warn_of_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
+    """Warn of tags that spans pass over, or that seem to mark spans in no scheme that is known."""
+    others = [tag for tag in tags if tag != "O"]
+    if has_spans and (odd := [tag for tag in others if not _SPAN_TAG.fullmatch(tag)]):
+        logger.warning(
+            "task.data: the tags %s mark no span, so spans are scored as if they were O. "
+            "`label_map` can rename them, or make them -1 for no gold tag",
+            odd[:8],
+        )
+    elif not has_spans and len(others) > 1 and all(map(_LIKE_A_SPAN_TAG.fullmatch, tags)):
+        logger.warning(
+            "task.data: the tags %s seem to mark spans, but not as IOB1, IOB2, BIOES or BILOU "
+            "does, so `performance` is accuracy and `bio` does not apply. Rename them with "
+            "`label_map`, to tags such as O, B-PER and I-PER",
+            others[:8],
+        )
 
 
 def _iob1_or_iob2(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme:
