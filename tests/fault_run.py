@@ -21,6 +21,7 @@ import psutil
 
 from tests.sweeps import (
     command,
+    kept_checkpoints,
     plan_and_load,
     results_of,
     run_alone,
@@ -31,7 +32,6 @@ from tests.sweeps import (
     write_spec,
 )
 from tune_constraints import load_results
-from tune_constraints._store._checkpoints import model_checkpoint
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT)
 WORKERS = 2
@@ -74,8 +74,7 @@ def fault_run(folder, kills, seed):
     plan, loaded = plan_and_load(toy_spec())
     for record in records:
         assert results_of(record) == results_of(run_alone(plan, loaded.data, record)), record.trial
-    weights = {model_checkpoint(record.config, record.seed) for record in completed}
-    assert {path.name for path in (out / "checkpoints").iterdir()} == weights
+    assert {path.name for path in (out / "checkpoints").iterdir()} == set(kept_checkpoints(records))
     return {
         "kills": kills,
         "trials": count,

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from tune_constraints._spec._file import SpecFile, read_spec
+from tune_constraints._store import epoch_checkpoint, model_checkpoint
 from tune_constraints._store._folder import SweepFolder
 from tune_constraints.core import LoadContext
 
@@ -87,6 +88,13 @@ def results_of(record):
     return [{key: value for key, value in part.items() if key not in varies} for part in parts]
 
 
+def kept_checkpoints(records):
+    """The names that a finished sweep of small models leaves: completed trials' last epochs."""
+    completed = [record for record in records if record.status == "completed"]
+    names = [model_checkpoint(record.config, record.seed) for record in completed]
+    return sorted(names + [epoch_checkpoint(r.config, r.seed, r.epochs) for r in completed])
+
+
 def run_alone(plan, data, record):
     """The record's configuration trained in this process, for as many epochs."""
     from tune_constraints._records._record import TrialRecord
@@ -100,7 +108,7 @@ def run_alone(plan, data, record):
     )
 
 
-def sweep_in_process(folder, spec, *, accept_changes=False, epochs=math.inf):
+def sweep_in_process(folder, spec, *, accept_changes=False, rescore=False, epochs=math.inf):
     """A whole sweep by the real conductors and trials, one after another with no Ray.
 
     `spec` may be a `SpecFile`. The sweep is interrupted once it has recorded `epochs` epochs.
@@ -110,7 +118,7 @@ def sweep_in_process(folder, spec, *, accept_changes=False, epochs=math.inf):
     from tune_constraints._search import Rota
 
     plans = plan_conditions(spec if isinstance(spec, SpecFile) else read_spec(spec))
-    with Rota(SweepFolder(folder), accept_changes=accept_changes) as rota:
+    with Rota(SweepFolder(folder), accept_changes=accept_changes, rescore=rescore) as rota:
         data = dict(rota.open(plans, LoadContext()))
         while found := rota.next_trial(1):
             sweep, record = found

@@ -118,7 +118,7 @@ def test_a_sweep_spreads_over_nodes_shares_gpus_and_outlives_a_node(tmp_path, s3
         "0"
     }
     folder = SweepFolder(out)
-    assert len(folder.checkpoints(folder.manifest()).names()) == count
+    assert len(folder.checkpoints(folder.manifest()).names()) == 2 * count  # Weights and state.
     assert not (out / "checkpoints").exists()
     assert load_model(export_model(out, tmp_path / "model")).test["performance"] > 0.5
 

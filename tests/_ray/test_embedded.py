@@ -13,6 +13,7 @@ import pytest
 
 from tests.sweeps import (
     command,
+    kept_checkpoints,
     plan_and_load,
     results_of,
     run_alone,
@@ -24,7 +25,6 @@ from tests.sweeps import (
 )
 from tune_constraints import load_results
 from tune_constraints._ray._embedded import LOOPBACK_ONLY, ray_home
-from tune_constraints._store._checkpoints import model_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -122,9 +122,7 @@ def test_a_trial_in_a_reused_actor_equals_the_same_trial_alone(watched):
 
 
 def test_only_completed_trials_keep_a_checkpoint(watched):
-    kept = {
-        model_checkpoint(r.config, r.seed) for r in trials(watched[1]) if r.status == "completed"
-    }
+    kept = set(kept_checkpoints(trials(watched[1])))
     assert {path.name for path in (watched[1] / "checkpoints").iterdir()} == kept
 
 

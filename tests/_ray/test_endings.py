@@ -17,6 +17,7 @@ from tests.local_cluster import local_cluster
 from tests.object_stores import gated_s3
 from tests.sweeps import (
     COMMAND,
+    kept_checkpoints,
     plan_and_load,
     results_of,
     run_alone,
@@ -26,7 +27,7 @@ from tests.sweeps import (
     wait_until,
     write_spec,
 )
-from tune_constraints._store import SweepFolder, model_checkpoint
+from tune_constraints._store import SweepFolder
 
 pytestmark = pytest.mark.slow
 
@@ -50,8 +51,7 @@ def assert_whole(out):
     for record in records:
         assert results_of(record) == results_of(run_alone(plan, loaded.data, record))
     folder = SweepFolder(out)
-    weights = sorted(model_checkpoint(record.config, record.seed) for record in records)
-    assert folder.checkpoints(folder.manifest()).names() == weights
+    assert folder.checkpoints(folder.manifest()).names() == kept_checkpoints(records)
 
 
 @pytest.fixture

@@ -260,7 +260,7 @@ def test_storage_keeps_the_conditions_weights_apart(tmp_path):
     spec = small({"task.size": [32, 48]}, storage="weights")
     sweep_in_process(tmp_path / "out", write_spec(tmp_path, spec))
     sweep_in_process(tmp_path / "out", read_spec_or_folder(str(tmp_path / "out")))
-    assert [len(list(own.iterdir())) for own in (tmp_path / "weights").iterdir()] == [2, 2]
+    assert [len(list(own.iterdir())) for own in (tmp_path / "weights").iterdir()] == [4, 4]
 
 
 def test_the_commands_that_take_a_sweep_file_see_the_conditions(finished):

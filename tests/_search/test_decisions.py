@@ -191,7 +191,7 @@ def test_more_trials_and_more_choices_extend_a_sweep(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"train": {"epochs": 5, "batch_size": 32}}, "train.epochs was 4 and is now 5"),
+        ({"train": {"epochs": 3, "batch_size": 32}}, "train.epochs was 4 and is now 3"),
         ({"task": {"size": 32}}, "task.size was 64 and is now 32"),
         ({"search": {"seed": 1}}, "search.seed"),
         ({"storage": "elsewhere"}, "`storage` is now"),

@@ -5,7 +5,7 @@ from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._recipe import Recipe
 from tune_constraints._planning._space import Space
-from tune_constraints._planning._user_code import user_errors
+from tune_constraints._planning._user_code import UserCode, user_errors
 from tune_constraints._planning.comparability._changes import (
     changed_settings,
     changes,
@@ -18,18 +18,22 @@ from tune_constraints._planning.comparability._manifests import (
     new_manifest,
     with_history,
 )
+from tune_constraints._planning.comparability._mending import MEASURING, changes_to_training
 from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
 from tune_constraints._records import Params
 
 __all__ = [
+    "MEASURING",
     "Domain",
     "Loaded",
     "Params",
     "Plan",
     "Recipe",
     "Space",
+    "UserCode",
     "changed_settings",
     "changes",
+    "changes_to_training",
     "corrections_lacking",
     "library_versions",
     "new_manifest",

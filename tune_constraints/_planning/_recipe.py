@@ -106,7 +106,11 @@ class Recipe:
             return "Task.build_scheduler may fit the learning rate to the number of steps"
         if options.has_schedule:
             key = "schedule_warmup" if options.schedule == "constant" else "schedule"
-            return f"{key} {getattr(options, key)} fits the learning rate to the number of steps"
+            return f"`{key}: {getattr(options, key)}` fits the learning rate to the number of steps"
+        if cls.build_optimizer is not Task.build_optimizer:
+            code = [*self.files.values(), *self.installed_code.values()]
+            if any(".epochs" in text for text in code):
+                return "Task.build_optimizer may read options.epochs"
         return None
 
     def stage_key(self, params: Mapping[str, Any], seed: int) -> str | None:
@@ -117,5 +121,5 @@ class Recipe:
         cls = task_class(self.spec.task["name"], self._code)
         model = {key: params[key] for key in cls.model_options if key in params}
         shared = options.comparable()
-        del shared["lr"], shared["unlabelled_batch_size"]
+        del shared["epochs"], shared["lr"], shared["unlabelled_batch_size"]
         return digest([seed, model, shared])

@@ -33,6 +33,8 @@ class UserCode:
         installed: The text of the installed modules that define the classes or their bases, and of
             those in the same packages that they import. They are not sent anywhere.
         classes: The text of the file of each class that was loaded, by the name it has in results.
+        origins: The path of each named file, which is its `__file__`. A copy that is given them
+            finds the data that lies beside the original.
     """
 
     def __init__(self, base: Path, flat: bool = False) -> None:
@@ -40,11 +42,14 @@ class UserCode:
         self.files: dict[str, str] = {}
         self.installed: dict[str, str] = {}
         self.classes: dict[str, str] = {}
+        self.origins: dict[str, str] = {}
         self._modules: dict[str, ModuleType] = {}
         self._not_lent: list[str] = []
 
     @classmethod
-    def unpack(cls, files: Mapping[str, str]) -> "UserCode":
+    def unpack(
+        cls, files: Mapping[str, str], origins: Mapping[str, str] | None = None
+    ) -> "UserCode":
         """The code of another machine or an earlier run, from its `files`."""
         if not files:
             return cls(_PACKAGE / "no-user-code", flat=True)
@@ -55,7 +60,9 @@ class UserCode:
                 raise InputError(f"the stored code names a file outside its folder: {name!r}")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
-        return cls(folder, flat=True)
+        code = cls(folder, flat=True)
+        code.origins = dict(origins or {})
+        return code
 
     def load(self, reference: str, parent: type, setting: str) -> Any:
         """The subclass of `parent` that `reference` names."""
@@ -133,6 +140,8 @@ class UserCode:
 
     def _import_file(self, where: str, setting: str) -> ModuleType:
         path = self.base / (Path(where).name if self._flat else Path(where).expanduser())
+        if not self._flat:
+            self.origins[path.resolve().name] = str(path.resolve())
         return self._execute(path, where, setting)
 
     def _execute(self, path: Path, where: str, setting: str) -> ModuleType:
@@ -143,7 +152,7 @@ class UserCode:
             self._collect(path, path.parent)
             mark = hashlib.sha256(str(path).encode()).hexdigest()[:8]
             module = ModuleType(f"_user_{mark}_{path.stem}")
-            module.__file__ = str(path)
+            module.__file__ = self.origins.get(path.name, str(path))
             sys.modules[module.__name__] = module
             exec(compile(self.files[path.name], str(path), "exec"), vars(module))
         return module

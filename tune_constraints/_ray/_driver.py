@@ -12,7 +12,7 @@ from ray import tune
 from tune_constraints._planning import Plan
 from tune_constraints._ray._autoscaler import Requests, may_have_autoscaler
 from tune_constraints._ray._board import EVERY_SECONDS, Board
-from tune_constraints._ray._by_value import put_data
+from tune_constraints._ray._by_value import put_data, send_classes_by_value
 from tune_constraints._ray._cluster import Demand
 from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
@@ -43,6 +43,7 @@ def drive(
     callbacks: Sequence[Any] = (),
     retry_failed: bool = False,
     accept_changes: bool = False,
+    rescore: bool = False,
     observer: Observer | None = None,
 ) -> bool:
     """Run or resume the sweep, given a plan for each condition.
@@ -52,7 +53,7 @@ def drive(
     observer = observer or Observer()
     spec = plans[0].spec  # Only for the settings that all conditions share.
     deadline = time.monotonic() + (spec.search.time_limit or math.inf)
-    rota = Rota(folder, retry_failed, accept_changes)
+    rota = Rota(folder, retry_failed, accept_changes, rescore)
     with Interrupts() as interrupts, rota, Runtime(address, folder.path) as runtime:
         gpus = GpuWatch(spec.resources)
         context = LoadContext(ClusterMap(runtime, gpus), observer.progress)
@@ -135,6 +136,8 @@ def _open(
 ) -> dict[str, Supplies]:
     """Open every sweep, and move the data of those with work to do into Ray's object store."""
     supplies = {}
+    for plan in plans:  # Opening may measure a model on another node's GPU.
+        send_classes_by_value(plan.recipe)
     for sweep, data in rota.open(plans, context):
         if not sweep.conductor.done:
             runtime.connect()

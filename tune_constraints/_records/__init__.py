@@ -31,7 +31,13 @@ from tune_constraints._records._schema import (
 )
 from tune_constraints._records._selection import is_complete, selected_epoch
 from tune_constraints._records._standings import Outcome, Standing, standings, unconfirmed_leader
-from tune_constraints._records._values import Measured, Metrics, Params, ParamValue
+from tune_constraints._records._values import (
+    Measured,
+    Metrics,
+    Params,
+    ParamValue,
+    without_enforced,
+)
 
 __all__ = [
     "AXES",
@@ -78,4 +84,5 @@ __all__ = [
     "selected_epoch",
     "standings",
     "unconfirmed_leader",
+    "without_enforced",
 ]

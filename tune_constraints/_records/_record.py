@@ -58,6 +58,8 @@ class TrialRecord:
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
         selections: For each epoch after which an earlier one stood for the trial, that one.
+        rescored: Whether a metric was mended after it ended. If it completed, its selected epoch
+            was measured again. All its other epochs have their old figures.
     """
 
     trial: str
@@ -75,6 +77,7 @@ class TrialRecord:
     provenance: int = 0
     checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
     selections: dict[int, int] = field(default_factory=dict)
+    rescored: bool = False
 
     @property
     def cell(self) -> Cell:
@@ -101,6 +104,11 @@ class TrialRecord:
     @property
     def finished(self) -> bool:
         return self.status != "unfinished"
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was pruned on figures of a metric that has since been mended."""
+        return self.rescored and self.status == "pruned"
 
     def warmup_epochs(self, default: int) -> int:
         """The trial's own `warmup_epochs` if the space gave it one, or else `default`."""

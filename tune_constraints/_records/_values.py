@@ -30,3 +30,9 @@ class Measured(NamedTuple):
             cast(bool, metrics["collapsed"]),
             cast(int, metrics["items"]),
         )
+
+
+def without_enforced(metrics: Metrics) -> Metrics:
+    """An epoch's metrics, less those that were added when it became a trial's final one."""
+    added = {f"enforced_{name}" for name in metrics}
+    return {name: value for name, value in metrics.items() if name not in added}

@@ -1,7 +1,6 @@
 """What is measured only once, on a trial's selected weights."""
 
 import logging
-from contextlib import suppress
 from typing import Literal
 
 from tune_constraints._records import Metrics
@@ -17,15 +16,23 @@ def final_figures(trainer: Trainer) -> tuple[Metrics, Metrics]:
 
     Enforced figures are left out where the rules cannot be enforced.
     """
-    measured: dict[Literal["validation", "test"], Metrics] = {"validation": {}}
-    if "test" in trainer.data.splits:
-        measured["test"] = trainer.evaluate("test")
-    with suppress(CannotEnforce):
-        for split, metrics in measured.items():
-            enforced = trainer.evaluate(split, enforce=True)
-            names = filter(None, ("performance", "violation", trainer.task.objective_metric))
-            metrics |= {f"enforced_{name}": enforced[name] for name in names}
-    return measured["validation"], measured.get("test", {})
+    return _enforced(trainer, "validation"), figures_on_test(trainer)
+
+
+def figures_on_test(trainer: Trainer) -> Metrics:
+    """Plain and enforced; none if the task has no test data."""
+    if "test" not in trainer.data.splits:
+        return {}
+    return trainer.evaluate("test") | _enforced(trainer, "test")
+
+
+def _enforced(trainer: Trainer, split: Literal["validation", "test"]) -> Metrics:
+    try:
+        metrics = trainer.evaluate(split, enforce=True)
+    except CannotEnforce:
+        return {}
+    names = filter(None, ("performance", "violation", trainer.task.objective_metric))
+    return {f"enforced_{name}": metrics[name] for name in names}
 
 
 def reported_outputs(trainer: Trainer) -> str:

@@ -11,11 +11,13 @@ from typing import Any
 from safetensors import SafetensorError
 from torch import Tensor
 
+from tune_constraints._planning import Recipe
 from tune_constraints._records import TrialRecord
 from tune_constraints._running._packing import Packed, unpack
 from tune_constraints._running._weights import Weights
 from tune_constraints._store import CheckpointStore, checksum, frozen_checkpoint, model_checkpoint
 from tune_constraints.core import InputError
+from tune_constraints.training import Data, Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,19 @@ def read_weights(store: CheckpointStore, record: TrialRecord) -> dict[str, Tenso
     for shard in notes["frozen"]:
         state |= _read(store, record, frozen_checkpoint(shard), shard)[0]
     return state | {alias: state[first] for alias, first in notes["ties"].items()}
+
+
+def with_final_weights(
+    recipe: Recipe, data: Data, store: CheckpointStore, record: TrialRecord
+) -> Trainer:
+    """A trainer that evaluates as the completed trial's did at its selected epoch."""
+    options = recipe.train_options(record.params)
+    device = "cpu" if recipe.spec.resources.gpus == 0 else None
+    task = recipe.task(record.params)
+    trainer = Trainer(task, data, None, options, seed=record.seed, device=device)
+    trainer.model.load_state_dict(read_weights(store, record))
+    trainer.epoch = record.selected_epoch
+    return trainer
 
 
 def _read(

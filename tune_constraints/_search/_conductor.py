@@ -12,6 +12,7 @@ from tune_constraints._search._pruning import Pruner
 from tune_constraints._search._search import Search
 from tune_constraints._store import (
     CheckpointStore,
+    FinalStates,
     Ledger,
     delete_epochs,
     epoch_checkpoint,
@@ -44,6 +45,7 @@ class Conductor:
         self._recipe, self._search, self._ledger, self._store = recipe, search, ledger, store
         records = list(ledger.trials.values())
         self._pruner = Pruner(recipe.spec, records)
+        self._final_states = FinalStates(store, recipe.spec.objective, records)
         self._waiting = deque(record for record in records if not record.finished)
         self._held: dict[str, TrialRecord] = {}
         self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
@@ -185,6 +187,7 @@ class Conductor:
             self._search.learn(record)
         with suppress(OSError):  # What is left is deleted when the sweep ends.
             delete_epochs(self._store, record)
+            self._final_states.add(record)
         self.on_finish(record)
         self._stop_if_all_fail_alike(record)
 

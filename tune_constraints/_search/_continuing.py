@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from tune_constraints._planning import (
+    MEASURING,
     Loaded,
     Plan,
     changed_settings,
@@ -15,6 +16,7 @@ from tune_constraints._planning import (
     with_history,
 )
 from tune_constraints._records import TrialRecord
+from tune_constraints._search._lengthening import unless_only_longer
 from tune_constraints._store import (
     CheckpointStore,
     Ledger,
@@ -28,15 +30,23 @@ logger = logging.getLogger(__name__)
 
 
 def check_resumable(
-    plan: Plan, folder: SweepFolder, records: Iterable[TrialRecord], accept_changes: bool = False
+    plan: Plan,
+    folder: SweepFolder,
+    records: Sequence[TrialRecord],
+    accept_changes: bool = False,
+    rescore: bool = False,
 ) -> bool:
     """Refuse the changes that show without the data. Returns whether the folder has results."""
     if not folder.exists() or not _has_results(records):
         return False
     manifest = folder.manifest()
     refuse_other_storage(manifest, plan.spec.storage, folder.path)
+    if rescore:
+        found = changed_settings(manifest, plan, besides=MEASURING)
+    else:
+        found = unless_only_longer(changed_settings(manifest, plan), manifest, plan, records)
     if not accept_changes:
-        refuse_changes(changed_settings(manifest, plan), folder.path)
+        refuse_changes(found, folder.path)
     return True
 
 
@@ -48,8 +58,13 @@ def continued_manifest(
     *,
     accept_changes: bool,
     adds_trials: Callable[[], bool] = lambda: True,
+    reopens_trials: bool = False,
 ) -> tuple[Manifest, list[str]]:
-    """The manifest that continues the folder's, and the changes that had to be accepted for it."""
+    """The manifest that continues the folder's, and the changes that had to be accepted for it.
+
+    Args:
+        reopens_trials: Whether the caller will let completed trials go on for more epochs.
+    """
     old = folder.manifest()
     refuse_other_storage(old, plan.spec.storage, folder.path)
     manifest = new_manifest(plan, loaded, old)
@@ -61,6 +76,8 @@ def continued_manifest(
         manifest.corrections, manifest.comparable = old.corrections, old.comparable
     else:
         found += lacking
+    if reopens_trials:
+        found = unless_only_longer(found, old, plan, records)
     if not accept_changes:
         refuse_changes(found, folder.path)
     if found and old.untrained:

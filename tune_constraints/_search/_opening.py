@@ -21,6 +21,8 @@ from tune_constraints._search._continuing import (
     continued_manifest,
     forget_training_states,
 )
+from tune_constraints._search._lengthening import reopen_cut_short
+from tune_constraints._search._rescoring import rescored_manifest
 from tune_constraints._search._search import Search
 from tune_constraints._search._withdrawn import end_withdrawn, why_withdrawn
 from tune_constraints._store import (
@@ -45,6 +47,7 @@ def open_sweep(
     context: LoadContext,
     retry_failed: bool,
     accept_changes: bool = False,
+    rescore: bool = False,
 ) -> tuple[Loaded, Search, CheckpointStore]:
     """Load the data, bring the manifest up to date, and rebuild the search from the ledger.
 
@@ -53,11 +56,13 @@ def open_sweep(
     """
     old = folder.manifest() if folder.exists() else None
     records = list(ledger.trials.values())
-    has_results = check_resumable(plan, folder, records, accept_changes)
+    has_results = check_resumable(plan, folder, records, accept_changes, rescore)
     loaded = plan.load(context)
     ledger.check_in_place()
     accepted: list[str] = []
-    if has_results:
+    if has_results and rescore:
+        manifest = rescored_manifest(plan, loaded, folder, ledger, context, accept_changes)
+    elif has_results:
         manifest, accepted = continued_manifest(
             plan,
             loaded,
@@ -65,6 +70,7 @@ def open_sweep(
             records,
             accept_changes=accept_changes,
             adds_trials=lambda: _has_work(plan, loaded, records, retry_failed),
+            reopens_trials=True,
         )
     else:
         manifest = _manifest_without_results(plan, loaded, folder, ledger, old)
@@ -72,6 +78,9 @@ def open_sweep(
     ledger.provenance = len(manifest.earlier)
     if accepted:
         forget_training_states(ledger, store)
+    if old and manifest.epochs != old.epochs:
+        folder.write_manifest(manifest)  # Before the events that only make sense with it.
+    reopen_cut_short(plan, loaded.space, manifest, ledger, store)
     records = list(ledger.trials.values())
     if retry_failed:
         for record in records:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tune_constraints._planning import Plan, changed_settings, refuse_changes
 from tune_constraints._search._continuing import check_resumable
+from tune_constraints._search._lengthening import is_lengthened
 from tune_constraints._spec import in_condition, value_at
 from tune_constraints._store import Ablation, Condition, SweepFolder
 
@@ -31,15 +32,19 @@ def is_ablation(plans: Sequence[Plan], folder: SweepFolder) -> bool:
     return bool(plans[0].file.values) or folder.ablation() is not None
 
 
-def check_folder(plans: Sequence[Plan], folder: SweepFolder, accept_changes: bool) -> None:
+def check_folder(
+    plans: Sequence[Plan], folder: SweepFolder, accept_changes: bool, rescore: bool = False
+) -> None:
     """Refuse the changes that show without the data, and write nothing."""
     if is_ablation(plans, folder):
-        place(plans, folder, accept_changes)
+        place(plans, folder, accept_changes, rescore)
     else:
-        _check(plans[0], folder, accept_changes)
+        _check(plans[0], folder, accept_changes, rescore)
 
 
-def place(plans: Sequence[Plan], root: SweepFolder, accept_changes: bool) -> Placement:
+def place(
+    plans: Sequence[Plan], root: SweepFolder, accept_changes: bool, rescore: bool
+) -> Placement:
     """Match the plans with the folder's conditions, and refuse changes that show without data."""
     file = plans[0].file
     before, folders = _so_far(root, list(file.values))
@@ -49,7 +54,7 @@ def place(plans: Sequence[Plan], root: SweepFolder, accept_changes: bool) -> Pla
         Condition(name=c.name, values=_values(keys, c.values, specs[c.name]), dropped=True)
         for c in (before.conditions if before else ())
     ]
-    conditions, placed = {c.name: c for c in old}, []
+    conditions, placed, revised = {c.name: c for c in old}, [], False
     for plan in plans:
         spec = plan.spec.model_dump(mode="json")
         values = _values(keys, plan.file.values, spec)
@@ -58,12 +63,19 @@ def place(plans: Sequence[Plan], root: SweepFolder, accept_changes: bool) -> Pla
         name = next(same, f"c{len(conditions)}")
         if name in folders:
             with in_condition(values):
-                _check(plan, folders[name], accept_changes)
+                if _check(plan, folders[name], accept_changes, rescore):
+                    revised |= rescore or is_lengthened(folders[name].manifest(), plan)
         conditions[name] = Condition(name=name, values=values)
         placed.append(conditions[name])
     accepted = []
     if not any(condition.name in folders for condition in placed):
         accepted = _changes_besides(keys, plans[0], list(folders.values()))
+    elif revised:
+        accepted = [
+            f"the condition {condition} is not in `ablate`, and would keep its old figures"
+            for condition in conditions.values()
+            if condition.dropped and folders[condition.name].exists()
+        ]
     if not accept_changes:
         refuse_changes(accepted, root.path)
     code = dict(before.code) if before else {}
@@ -98,8 +110,9 @@ def _so_far(root: SweepFolder, keys: list[str]) -> tuple[Ablation | None, dict[s
     return ablation, {only.name: root}
 
 
-def _check(plan: Plan, folder: SweepFolder, accept_changes: bool) -> None:
-    check_resumable(plan, folder, folder.trials() if folder.exists() else (), accept_changes)
+def _check(plan: Plan, folder: SweepFolder, accept_changes: bool, rescore: bool) -> bool:
+    records = folder.trials() if folder.exists() else []
+    return check_resumable(plan, folder, records, accept_changes, rescore)
 
 
 def _values(keys: list[str], ablated: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:

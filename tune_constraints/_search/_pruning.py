@@ -36,8 +36,15 @@ class Pruner:
         self._survivors: dict[tuple[int, str, str], list[tuple[float, TrialRecord]]]
         self._survivors = defaultdict(list)
         for record in records:
+            self.replay(record)
+
+    def replay(self, record: TrialRecord) -> bool:
+        """Enter all of a trial's epochs in the rungs, and say whether it should end at the last."""
+        lags = False
+        if not record.rescored:  # Or new trials would be compared with scores of the old metric.
             for epoch in range(1, record.epochs + 1):
-                self.should_stop(record, epoch, record.validation_after(epoch))
+                lags = self.should_stop(record, epoch, record.validation_after(epoch))
+        return lags
 
     def should_stop(self, record: TrialRecord, epoch: int, metrics: Metrics) -> bool:
         """Enter a trial's epoch in the rungs, and say whether it should end there.

@@ -15,7 +15,7 @@ from tune_constraints._search._search import Search
 from tune_constraints._search._triage import Place, Triage
 from tune_constraints._spec import in_condition
 from tune_constraints._store import CheckpointStore, Condition, Ledger, SweepFolder, trial_name
-from tune_constraints.core import LoadContext
+from tune_constraints.core import InputError, LoadContext
 from tune_constraints.training import Data
 
 
@@ -66,10 +66,15 @@ class Rota(ExitStack):
     """
 
     def __init__(
-        self, folder: SweepFolder, retry_failed: bool = False, accept_changes: bool = False
+        self,
+        folder: SweepFolder,
+        retry_failed: bool = False,
+        accept_changes: bool = False,
+        rescore: bool = False,
     ) -> None:
         super().__init__()
         self._root, self._retry_failed, self._accept_changes = folder, retry_failed, accept_changes
+        self._rescore = rescore
         self.sweeps: dict[str, OpenSweep] = {}
         self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
         self.triage = Triage(self._record_held, self._requeue_held)
@@ -79,11 +84,13 @@ class Rota(ExitStack):
     def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
         """Open each sweep in turn, so that the caller need not hold all their data at once."""
         root = self._root
+        if self._rescore and not root.exists():
+            raise InputError(f"{root.path} has no sweep to rescore; name its folder with --out")
         if not is_ablation(plans, root):
             yield self._open(plans[0], None, context)
             return
         self.enter_context(root.drive_conditions())
-        placement = place(plans, root, self._accept_changes)
+        placement = place(plans, root, self._accept_changes, self._rescore)
         if placement.before:
             root.move_into_first_condition(placement.before)
         # Old conditions come first, so that a refusal of theirs leaves no new folder behind.
@@ -181,7 +188,13 @@ class Rota(ExitStack):
         with in_condition(values):
             ledger = self.enter_context(folder.drive())
             loaded, search, store = open_sweep(
-                plan, folder, ledger, context, self._retry_failed, self._accept_changes
+                plan,
+                folder,
+                ledger,
+                context,
+                self._retry_failed,
+                self._accept_changes,
+                self._rescore,
             )
         conductor = Conductor(plan.recipe, search, ledger, store)
         bound = confirm_bound(plan.spec, loaded.space)

@@ -51,7 +51,7 @@ class Search:
         self._random = random.Random(seed)
         self._cells = [cell for cell in space.cells if not cell.is_baseline] or space.cells
         self._sampler = Sampler(spec, space, self._cells, seed, self._is_new)
-        self._sampler.learn(record for record in past if record.finished)
+        self._sampler.learn(record for record in past if record.finished and not record.is_outdated)
         given = {space.identity(params): params for params in space.start_with}
         first = list(filter(self._is_new, given.values()))
         if spec.search.algorithm == "grid":

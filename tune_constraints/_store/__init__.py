@@ -13,6 +13,7 @@ from tune_constraints._store._checkpoints import (
 from tune_constraints._store._choosing import choose_folder, named_trial
 from tune_constraints._store._cleanup import delete_all, delete_epochs, delete_spare
 from tune_constraints._store._confirm_advice import ConfirmAdvice, lead_text
+from tune_constraints._store._final_states import FinalStates, final_state
 from tune_constraints._store._fingerprints import (
     code_fingerprint,
     exact_info,
@@ -42,6 +43,7 @@ __all__ = [
     "Condition",
     "ConfirmAdvice",
     "EpochProgress",
+    "FinalStates",
     "ItemFiles",
     "Ledger",
     "Manifest",
@@ -62,6 +64,7 @@ __all__ = [
     "epoch_checkpoint",
     "exact_info",
     "figures_of",
+    "final_state",
     "frozen_checkpoint",
     "lead_text",
     "model_checkpoint",

@@ -103,7 +103,11 @@ class CheckpointStore:
             self._delete(name)
 
     def names(self) -> list[str]:
-        return self._patiently(self._names)
+        return sorted(self.sizes())
+
+    def sizes(self) -> dict[str, int]:
+        """Each file's length in bytes, by name."""
+        return self._patiently(self._sizes)
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -143,12 +147,12 @@ class CheckpointStore:
         with suppress(FileNotFoundError):
             filesystem.delete_file(f"{root}/{name}")
 
-    def _names(self) -> list[str]:
+    def _sizes(self) -> dict[str, int]:
         from pyarrow import fs
 
         filesystem, root = self._root
         found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
-        return sorted(entry.base_name for entry in found if entry.is_file)
+        return {entry.base_name: entry.size for entry in found if entry.is_file}
 
     def _check_claim(self) -> None:
         if self._claim is not None:

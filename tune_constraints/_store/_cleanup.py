@@ -6,29 +6,38 @@ from pathlib import Path
 
 from tune_constraints._files import is_being_written
 from tune_constraints._records import TrialRecord
-from tune_constraints._store._checkpoints import CheckpointStore, epoch_checkpoint
+from tune_constraints._store._checkpoints import (
+    CheckpointStore,
+    epoch_checkpoint,
+    model_checkpoint,
+)
+from tune_constraints._store._final_states import final_state
 
 
 def delete_epochs(store: CheckpointStore, record: TrialRecord) -> None:
-    """Delete the training state of a trial that has just ended. Two epochs' may be left."""
+    """Delete the training states of a trial that has just ended, but for its `final_state`."""
     for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
-        store.discard(epoch_checkpoint(record.config, record.seed, epoch))
+        name = epoch_checkpoint(record.config, record.seed, epoch)
+        if name != final_state(record):
+            store.discard(name)
 
 
 def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None:
     """Delete every trial's training state but the last recorded one of those that are unfinished.
 
-    Final weights and shared first stages stay. So do the files of trials that are not in `records`,
-    which may belong to a copy of the sweep.
+    Completed trials' weights and final states stay, as do shared first stages. So do the files of
+    trials that are not in `records`, which may belong to a copy of the sweep.
     """
-    known, needed = set(), set()
+    known, needed, outdated = set(), set(), set()
     for record in records:
         known.add(f"{record.config}-{record.seed}")
-        if not record.finished:
+        if not record.finished or final_state(record):
             needed.add(epoch_checkpoint(record.config, record.seed, record.epochs))
+        if record.status == "pruned" and store.is_claimed:  # It may have completed a shorter run.
+            outdated.add(model_checkpoint(record.config, record.seed))
     for name in store.names():
         is_epoch = name.partition(".epoch")[0] in known and name.endswith(".safetensors")
-        if (is_epoch and name not in needed) or _is_left_over(store, name):
+        if (is_epoch and name not in needed) or name in outdated or _is_left_over(store, name):
             store.delete(name)
 
 

@@ -1,6 +1,6 @@
 """The ledger: an append-only JSON Lines file that is the record of a sweep.
 
-Every line starts with the CRC-32 of its remainder, and is one of three events:
+Every line starts with the CRC-32 of its remainder, and is one of these events:
 
 - `start`: a trial's id, configuration, seed and stage.
 - `report`: an epoch's metrics, or the trial's final status, or both, so that neither can be
@@ -8,6 +8,8 @@ Every line starts with the CRC-32 of its remainder, and is one of three events:
   the checksum of any checkpoint that the epoch wrote, and names the selected epoch if that is an
   earlier one.
 - `retry`: a trial begins afresh.
+- `reopen`: `train.epochs` was raised, so a completed trial is unfinished or pruned after all.
+- `rescore`: a metric was mended. It has a completed trial's new figures, for its selected epoch.
 
 An event has a `provenance` only when the trial's changes. Every trial's is 0 until then.
 """
@@ -22,7 +24,7 @@ from typing import Literal, NotRequired, TypedDict, Unpack, cast
 from pydantic_core import from_json  # Reads a long ledger in half the time of `json`.
 
 from tune_constraints._files import write_atomically
-from tune_constraints._records import Params, Report, Stage, TrialRecord, digest
+from tune_constraints._records import Params, Report, Stage, TrialRecord, digest, without_enforced
 from tune_constraints._store._claim import folder_is_gone
 from tune_constraints._store._item_files import ItemFiles
 from tune_constraints.core import InputError, SweepError
@@ -52,7 +54,16 @@ class _RetryEvent(_AnyEvent):
     event: Literal["retry"]
 
 
-_Event = _StartEvent | _ReportEvent | _RetryEvent
+class _ReopenEvent(_AnyEvent):
+    event: Literal["reopen"]
+    status: Literal["unfinished", "pruned"]
+
+
+class _RescoreEvent(_AnyEvent, Report):
+    event: Literal["rescore"]
+
+
+_Event = _StartEvent | _ReportEvent | _RetryEvent | _ReopenEvent | _RescoreEvent
 
 
 def read_ledger(path: Path) -> dict[str, TrialRecord]:
@@ -90,14 +101,17 @@ class Ledger:
     def report(self, trial: str, **fields: Unpack[Report]) -> None:
         """Record the fields of a `Report`, leaving out any that are None."""
         given = cast(Report, {key: value for key, value in fields.items() if value is not None})
-        if outputs := given.pop("outputs", None):
-            self.check_in_place()
-            written = ItemFiles(self.path.parent).write_outputs(self.trials[trial], outputs)
-            given["checksums"] = given.get("checksums", {}) | written
-        self._append({"event": "report", "trial": trial, **given})
+        self._append({"event": "report", "trial": trial, **self._with_outputs_filed(trial, given)})
 
     def retry(self, trial: str) -> None:
         self._append({"event": "retry", "trial": trial})
+
+    def reopen(self, trial: str, status: Literal["unfinished", "pruned"]) -> None:
+        self._append({"event": "reopen", "trial": trial, "status": status})
+
+    def rescore(self, trial: str, new: Report) -> None:
+        """Record a completed trial's new `metrics`, `test` and `outputs`; nothing for any other."""
+        self._append({"event": "rescore", "trial": trial, **self._with_outputs_filed(trial, new)})
 
     def restart(self) -> Path:
         """Empty the ledger, and return the path of a copy of what it held."""
@@ -125,6 +139,15 @@ class Ledger:
 
     def close(self) -> None:
         self._file.close()
+
+    def _with_outputs_filed(self, trial: str, report: Report) -> Report:
+        """The report with the checksum of its outputs' file in their place."""
+        report = report.copy()
+        if outputs := report.pop("outputs", None):
+            self.check_in_place()
+            written = ItemFiles(self.path.parent).write_outputs(self.trials[trial], outputs)
+            report["checksums"] = report.get("checksums", {}) | written
+        return report
 
     def _append(self, event: _Event) -> None:
         self.check_in_place()
@@ -181,10 +204,23 @@ def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
     if event["event"] == "retry":
         record.status, record.history, record.test = "unfinished", [], {}
         record.error = record.traceback = record.checksums = None
-        record.selections = {}
+        record.selections, record.rescored = {}, False
+    elif event["event"] == "reopen":
+        record.history[record.selected_epoch - 1] = without_enforced(record.validation)
+        record.status, record.test = event["status"], {}
+    elif event["event"] == "rescore":
+        _apply_rescore(record, event)
     elif event["event"] == "report":
         _apply_report(record, event)
     record.provenance = event.get("provenance", record.provenance)
+
+
+def _apply_rescore(record: TrialRecord, new: Report) -> None:
+    record.rescored = True
+    if "metrics" in new:
+        record.history[record.selected_epoch - 1], record.test = new["metrics"], new["test"]
+    if "checksums" in new:
+        record.checksums = (record.checksums or {}) | new["checksums"]
 
 
 def _apply_report(record: TrialRecord, report: Report) -> None:

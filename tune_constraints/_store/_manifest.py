@@ -18,6 +18,7 @@ MIXED_FORMAT_VERSION = 2
 """The version of a sweep that would mislead a reader of version 1.
 
 With accepted changes it would export the wrong code, and with `select: best` show the wrong epoch.
+It would also pass over the ledger's events for trials that were reopened or rescored.
 """
 
 
@@ -35,6 +36,7 @@ class Provenance(BaseModel):
         applies: The groups that apply to each split. The first release stored none.
         corrections: The names of the corrections that the trials had, or did not need.
         accepted: The changes from the provenance before that the user overruled.
+        rescored: Whether it began with `--rescore`.
         code: The text of the user's Python files, by relative path. Reading never runs it.
         info: What the task needs, besides its options, to build its model and constraints.
         untrained: The validation metrics of a pretrained model before any training.
@@ -48,6 +50,7 @@ class Provenance(BaseModel):
     applies: dict[str, list[str]] = {}
     corrections: list[str] = []
     accepted: list[str] = []
+    rescored: bool = False
     versions: dict[str, str] = {}
     code: dict[str, str] = {}
     info: dict[str, Any] = {}
@@ -57,6 +60,10 @@ class Provenance(BaseModel):
     def objective(self) -> Objective:
         return Objective.parse(self.spec.get("objective", {}), "objective")
 
+    @property
+    def epochs(self) -> int:
+        return self.spec.get("train", {}).get("epochs", TrainOptions.model_fields["epochs"].default)
+
     def notes_since(self, before: "Provenance") -> list[str]:
         """A sentence for each difference from `before` that a reader of the results should know."""
         notes = []
@@ -64,6 +71,13 @@ class Provenance(BaseModel):
             notes.append(
                 "Changes were accepted, so trials that may not compare are ranked together: "
                 f"{'; '.join(self.accepted)}."
+            )
+        elif self.epochs != before.epochs:
+            notes.append(f"train.epochs was raised from {before.epochs} to {self.epochs}.")
+        if self.rescored:
+            notes.append(
+                "The completed trials were measured again, with --rescore. Pruned trials, and "
+                "epochs other than the selected one, have no weights and keep their old figures."
             )
         if self.objective != before.objective:
             old, new = before.objective, self.objective
@@ -92,6 +106,7 @@ class Manifest(Provenance):
         task: The task's name in results tables.
         planned: How many search trials were asked for.
         finished: Whether the last run had nothing left to do when it ended.
+        origins: Where the user's named files last lay, for a task that reads data beside them.
         earlier: The provenances before this one, oldest first.
     """
 
@@ -102,6 +117,7 @@ class Manifest(Provenance):
     created: str
     planned: int = 0
     finished: bool = False
+    origins: dict[str, str] = {}
     earlier: list[Provenance] = []
 
     @property
@@ -115,13 +131,17 @@ class Manifest(Provenance):
             return self.earlier[record.provenance]
         return self.provenance
 
+    def accepted_since(self, record: TrialRecord) -> bool:
+        """Whether a change was accepted after the trial's last epoch."""
+        return any(later.accepted for later in [*self.earlier, self][record.provenance + 1 :])
+
     def continues(self, other: "Manifest") -> bool:
         """Whether this is the same sweep as `other`, and has forgotten none of its history."""
         history, theirs = [*self.earlier, self.provenance], [*other.earlier, other.provenance]
         return self.id == other.id and history[: len(theirs)] == theirs
 
     def notes(self) -> list[str]:
-        """Dated sentences on accepted changes, and on changes of objective or library version."""
+        """Dated sentences on all that has changed along the way."""
         return [
             f"{after.since[:10]}: {note}"
             for before, after in pairwise([*self.earlier, self])

@@ -21,6 +21,8 @@ def forecasts(records: Sequence[TrialRecord]) -> dict[str, tuple[float, float]]:
     completed: dict[ParamValue, list[TrialRecord]] = defaultdict(list)
     pruned = []
     for record in records:
+        if record.rescored:  # Its curve is that of another metric.
+            continue
         integration = record.params.get("integration")  # A baseline has none, and is not modelled.
         if integration and record.history and record.status == "completed":
             completed[integration].append(record)

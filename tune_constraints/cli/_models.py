@@ -28,11 +28,25 @@ def export(
     trial: Annotated[str | None, typer.Option(metavar="ID", help="Instead of the best.")] = None,
     beta: Annotated[float | None, typer.Option(metavar="B", help="Choose at this beta.")] = None,
     condition: Condition = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Train it again on training and validation data.")
+    ] = False,
 ) -> None:
     """Write the best trial's model to a folder."""
+    from tune_constraints.cli._display import Display
+    from tune_constraints.core import LoadContext
     from tune_constraints.trial import export_model
 
-    export_model(folder, output, trial=trial, beta=beta, condition=parse_condition(condition or []))
+    with Display() as display:
+        export_model(
+            folder,
+            output,
+            trial=trial,
+            beta=beta,
+            condition=parse_condition(condition or []),
+            refit=refit,
+            context=LoadContext(progress=display.progress),
+        )
 
 
 def evaluate(

@@ -48,6 +48,12 @@ def run(
             "--accept-changes", help="Continue although old and new trials may not compare."
         ),
     ] = False,
+    rescore: Annotated[
+        bool,
+        typer.Option(
+            "--rescore", help="First measure completed trials again, after mending a metric."
+        ),
+    ] = False,
 ) -> None:
     """Run a sweep, or resume it."""
     from rich.console import Console
@@ -63,7 +69,7 @@ def run(
         from tune_constraints.cli._dry_run import describe
         from tune_constraints.cli._estimate import describe_costs, time_sweep
 
-        check_folder(plans, folder, accept_changes)
+        check_folder(plans, folder, accept_changes, rescore)
         if estimate:
             timed = [time_sweep(plan, _load(plan)) for plan in plans]
             typer.echo(describe(plans, [each.space for each in timed]))
@@ -82,6 +88,7 @@ def run(
                 address=address,
                 retry_failed=retry_failed,
                 accept_changes=accept_changes,
+                rescore=rescore,
                 observer=display,
             )
     except KeyboardInterrupt:

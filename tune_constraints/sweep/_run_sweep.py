@@ -22,6 +22,7 @@ def run_sweep(
     callbacks: Sequence[Any] = (),
     retry_failed: bool = False,
     accept_changes: bool = False,
+    rescore: bool = False,
 ) -> pd.DataFrame:
     """Run a sweep, or resume the one in `out`, and return its results, one row per trial.
 
@@ -36,6 +37,7 @@ def run_sweep(
         retry_failed: Run the folder's failed trials again.
         accept_changes: Continue the folder although its trials may not compare with new ones.
             The folder records what changed.
+        rescore: First measure the folder's completed trials again, after a metric was mended.
 
     Raises:
         InputError: For bad input, before any trial.
@@ -50,5 +52,6 @@ def run_sweep(
         callbacks=callbacks,
         retry_failed=retry_failed,
         accept_changes=accept_changes,
+        rescore=rescore,
     )
     return load_results(folder.path)

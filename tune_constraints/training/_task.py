@@ -18,6 +18,7 @@ from tune_constraints.training._data import RAGGED, Data, Split
 from tune_constraints.training._gold import gold_labels
 from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
+from tune_constraints.training.splits._joining import joined
 
 OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
 
@@ -215,6 +216,13 @@ class Task(ABC, Generic[OptionsT]):
 
     def export(self, model: nn.Module, info: Info, folder: Path) -> None:
         """Add files to an export, such as a Hugging Face model and its tokenizer."""
+
+    def join_splits(self, train: Split, validation: Split) -> Split:
+        """The split on which `export --refit` trains: by default, one after the other.
+
+        Write it if the task pads a column other than `y` to the longest row of each split.
+        """
+        return joined(train, validation)
 
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path

@@ -21,13 +21,16 @@ from tune_constraints._store import (
     SweepFolder,
     code_fingerprint,
 )
-from tune_constraints.core import InputError, Objective
+from tune_constraints.core import InputError, LoadContext, Objective
 from tune_constraints.trial._choice import choose_folder, choose_trial
+from tune_constraints.trial._refit import Refitted, refitted
+from tune_constraints.trial._stored_data import recipe_and_data
 
 logger = logging.getLogger(__name__)
 
 EXPORT_VERSION = 1
 DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
+_COLLAPSED = "Its predictions have collapsed: it obeys the rules by avoiding them."
 
 
 @keeping_generators()
@@ -38,6 +41,8 @@ def export_model(
     trial: str | int | None = None,
     beta: float | None = None,
     condition: str | Mapping[str, Any] | None = None,
+    refit: bool = False,
+    context: LoadContext | None = None,
 ) -> Path:
     """Write the model of a sweep's best trial, or of `trial`, to the new folder `out`.
 
@@ -46,6 +51,10 @@ def export_model(
 
     A sweep with `ablate` needs a `condition`: its name, such as "c2", or enough of its values to
     tell it from the others, such as `{"task.rules": "li"}`.
+
+    With `refit`, the trial's configuration is trained again in this process, on the training and
+    validation data together, and `context` hears of its progress. That model has test figures of
+    its own, and no validation figures.
     """
     folder, out = choose_folder(SweepFolder(sweep), condition), Path(out).expanduser().absolute()
     manifest = folder.manifest()
@@ -57,9 +66,16 @@ def export_model(
     recipe = Recipe(SweepSpec.parse(spec), measured.code)
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
-    model = task.model(measured.info)
-    state = read_weights(folder.checkpoints(manifest), record)
-    model.load_state_dict(state)
+    refit_result = None
+    if refit:
+        context = context or LoadContext()
+        whole, data = recipe_and_data(measured.spec | spec, manifest, measured, context)
+        refit_result = refitted(whole, data, record, measured.objective, context)
+        model, state = refit_result.model, refit_result.model.state_dict()
+    else:
+        model = task.model(measured.info)
+        state = read_weights(folder.checkpoints(manifest), record)
+        model.load_state_dict(state)
     weights = Packed(state)
     description = {
         "format_version": EXPORT_VERSION,
@@ -78,6 +94,9 @@ def export_model(
         "applies": measured.applies,
         "code": measured.code,
     }
+    if refit_result:
+        description |= {"refit": True, "validation": {}, "test": refit_result.test}
+        description["trained_with"] = description["versions"]
     try:
         with atomic_path(out) as partial:
             partial.mkdir(parents=True)
@@ -89,7 +108,10 @@ def export_model(
                 shutil.copymode(partial / DESCRIPTION, written)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror or error}") from None
-    _describe(record, objective, out)
+    if refit_result:
+        _describe_refit(record, refit_result, objective, out)
+    else:
+        _describe(record, objective, out)
     return out
 
 
@@ -148,4 +170,20 @@ def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
         100 * objective.confidence,
     )
     if metrics.collapsed:
-        logger.warning("Its predictions have collapsed: it obeys the rules by avoiding them.")
+        logger.warning(_COLLAPSED)
+
+
+def _describe_refit(record: TrialRecord, new: Refitted, objective: Objective, out: Path) -> None:
+    logger.info(
+        "Refitted trial %s (%s) for %d epochs on %d examples, and exported it to %s. It has no "
+        "validation figures, since it trained on that data.",
+        record.trial,
+        record.cell,
+        record.selected_epoch,
+        new.examples,
+        out,
+    )
+    if new.test:
+        logger.info("Test %s %.4f.", objective.shown_as, new.test[objective.shown_as])
+    if new.test.get("collapsed"):
+        logger.warning(_COLLAPSED)

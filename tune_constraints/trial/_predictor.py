@@ -33,7 +33,8 @@ class ExportedModel:
     Attributes:
         model: The torch module.
         params: The configuration that trained it, as `Algorithm.from_params` takes it.
-        validation, test: Its trial's metrics.
+        validation, test: Its trial's metrics. A refitted model has its own `test`, and an empty
+            `validation`.
     """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
@@ -52,6 +53,7 @@ class ExportedModel:
         except (KeyError, OSError, SafetensorError) as error:
             raise InputError(f"the export {folder} is damaged: {error!r}") from None
         self._folder, self._objective = folder, recipe.spec.objective
+        self._is_refitted = stored.get("refit", False)
         self._applies: dict[str, list[str]] = stored.get("applies", {})
         self._batch_size = recipe.spec.train.eval_batch_size
         self._task = recipe.task(self.params)
@@ -130,6 +132,8 @@ class ExportedModel:
         """
         objective = self._objective if beta is None else self._objective.at_beta(beta)
         task, reading = self._task, (self._info, context or LoadContext(), self._folder)
+        if self._is_refitted:
+            logger.info("The model was refitted, so its sweep's validation data is no test of it")
         rest, rest_shared = None, None
         if unlabelled is not None:
             with as_file(unlabelled) as path, user_errors(f"{path} could not be read"):

@@ -8,7 +8,7 @@ from tune_constraints._planning._plan import Plan
 from tune_constraints._planning.comparability._manifests import code_texts, comparable_settings
 from tune_constraints._records import digest
 from tune_constraints._spec import overlaps
-from tune_constraints._store import Manifest, exact_info
+from tune_constraints._store import Manifest, Provenance, exact_info
 from tune_constraints.core import InputError, TrainOptions
 
 _COMPARED_ELSEWHERE = {"info", "corrections", "accepted changes"}
@@ -21,9 +21,9 @@ def changed_settings(old: Manifest, plan: Plan, besides: Sequence[str] = ()) -> 
     return _changed_keys(old, settings, plan, besides)
 
 
-def changes(old: Manifest, new: Manifest, plan: Plan) -> list[str]:
+def changes(old: Provenance, new: Manifest, plan: Plan, besides: Sequence[str] = ()) -> list[str]:
     """A clause for each change of the settings, the code, the data or the rules."""
-    found = _changed_keys(old, new.comparable, plan)
+    found = _changed_keys(old, new.comparable, plan, besides)
     if old.comparable.get("info") != new.comparable.get("info"):
         keys = _differing(exact_info(old.info), exact_info(new.info))
         found.append(f"Data.info is different, in {keys}")
@@ -42,8 +42,12 @@ def changes(old: Manifest, new: Manifest, plan: Plan) -> list[str]:
 
 def refuse_changes(found: Sequence[str], folder: Path) -> None:
     if found:
+        mended = ""
+        if all(clause.startswith(("the code in ", "objective.metric ")) for clause in found):
+            mended = "If only a metric has changed, add --rescore to measure the trials again. "
         raise InputError(
             f"{folder} holds a sweep that this one would not compare with: {'; '.join(found)}. "
+            f"{mended}"
             "Choose another folder with --out, or undo what you changed. To rank old and new "
             "trials together all the same, add --accept-changes (in Python, accept_changes=True). "
             "To go on under the settings and code that the folder last ran with, as when a preset "
@@ -60,7 +64,7 @@ def refuse_other_storage(old: Manifest, storage: str | None, folder: Path) -> No
 
 
 def _changed_keys(
-    old: Manifest, now: Mapping[str, Any], plan: Plan, besides: Sequence[str] = ()
+    old: Provenance, now: Mapping[str, Any], plan: Plan, besides: Sequence[str] = ()
 ) -> list[str]:
     """A key that only one side has is no change: a new file of code, say, or a newer option."""
     found, texts = [], code_texts(plan)

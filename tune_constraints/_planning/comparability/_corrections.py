@@ -74,12 +74,14 @@ class Correction:
     Attributes:
         every_trial: Whether it touches all of a sweep's trials or none, as the data alone tells.
             Sweeps from before and after it then have different `setup` ids.
+        only_measures: Whether it leaves training as it was, so that `--rescore` applies it.
     """
 
     name: str
     description: str
     touches: Callable[[Stored], bool]
     every_trial: bool = False
+    only_measures: bool = False
 
 
 def _has_items_without_rules(stored: Stored) -> bool:
@@ -156,6 +158,7 @@ CORRECTIONS = (
         "`violation` leaves out the items to which no rule applies",
         _has_items_without_rules,
         every_trial=True,
+        only_measures=True,
     ),
     Correction(
         "exact-accumulate",
@@ -181,6 +184,7 @@ CORRECTIONS = (
         "minus-100",
         "metrics leave out the positions whose gold label is -100",
         _scored_minus_100,
+        only_measures=True,
     ),
     Correction(
         "span-schemes",
@@ -192,15 +196,24 @@ CORRECTIONS = (
 
 
 def corrections_lacking(
-    old: Manifest, records: Iterable[TrialRecord], plan: Plan, loaded: Loaded
+    old: Manifest,
+    records: Iterable[TrialRecord],
+    plan: Plan,
+    loaded: Loaded,
+    to_training: bool = False,
 ) -> list[str]:
-    """A clause for each correction that would have changed the results of `records`."""
+    """A clause for each correction that would have changed the results of `records`.
+
+    Args:
+        to_training: Whether to leave out those that only change what is measured.
+    """
+    wanted = [each for each in CORRECTIONS if not (to_training and each.only_measures)]
     measured = [record for record in records if record.history or record.status == "diverged"]
     stored = Stored(plan, loaded, [*old.earlier, old], measured)
     with user_errors(f"the task {plan.label} failed"), keeping_generators():
         return [
             f"its trials ran before the correction {each.name} ({each.description})"
-            for each in CORRECTIONS
+            for each in wanted
             if each.name not in old.corrections and each.touches(stored)
         ]
 

@@ -25,6 +25,7 @@ from tune_constraints._store import (
 )
 
 _LIBRARIES = ("tune-constraints", "torch", "ray", "optuna", "transformers", "datasets", "numpy")
+_HOW_IT_BEGAN = {"since", "accepted", "rescored"}
 
 
 def code_texts(plan: Plan) -> dict[str, str]:
@@ -76,12 +77,15 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
         corrections=[correction.name for correction in CORRECTIONS],
         versions={"python": platform.python_version(), **library_versions()},
         code=(old.code if old else {}) | plan.code.files,
+        origins=(old.origins if old else {}) | plan.code.origins,
         info=data.info,
         untrained=untrained or plan.untrained_metrics(data),
     )
 
 
-def with_history(manifest: Manifest, old: Manifest, accepted: Sequence[str]) -> Manifest:
+def with_history(
+    manifest: Manifest, old: Manifest, accepted: Sequence[str], rescored: bool = False
+) -> Manifest:
     """`manifest`, remembering all that the trials of the folder's `old` one were measured under."""
     update: dict[str, Any] = {"earlier": [*old.earlier, old.provenance], "accepted": [*accepted]}
     mixed = [change for each in update["earlier"] for change in each.accepted] + [*accepted]
@@ -92,8 +96,12 @@ def with_history(manifest: Manifest, old: Manifest, accepted: Sequence[str]) -> 
                 "comparable": manifest.comparable | {"accepted changes": digest(mixed)},
             }
         )
-    if not accepted and _substance(manifest) == _substance(old):
-        update = {"earlier": old.earlier, "accepted": old.accepted, "since": old.since}
+    if not accepted and not rescored and _substance(manifest) == _substance(old):
+        update = {name: getattr(old, name) for name in ("earlier", *_HOW_IT_BEGAN)}
+    if rescored:
+        update["rescored"] = True
+    if rescored or manifest.epochs != old.epochs or old.format_version == MIXED_FORMAT_VERSION:
+        update["format_version"] = MIXED_FORMAT_VERSION
     return manifest.model_copy(update=update)
 
 
@@ -106,7 +114,7 @@ def library_versions() -> dict[str, str]:
 
 
 def _substance(provenance: Provenance) -> dict[str, Any]:
-    return provenance.model_dump(include=Provenance.model_fields.keys() - {"since", "accepted"})
+    return provenance.model_dump(include=Provenance.model_fields.keys() - _HOW_IT_BEGAN)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -56,8 +56,7 @@ def sweep_file_of(ranking: Ranking, choice: Choice, folders: Folders) -> str | N
     # From the ledger, because a table's column cannot keep 64 apart from 64.0.
     record = next(record for record in folder.trials() if record.trial == row["trial"])
     manifest = folder.manifest()
-    later = [*manifest.earlier, manifest][record.provenance + 1 :]
-    if any(provenance.accepted for provenance in later):  # The last run trained differently.
+    if manifest.accepted_since(record):  # The last run trained differently.
         own = manifest.provenance_of(record)
         manifest = manifest.model_copy(update={"spec": own.spec, "code": own.code})
     return sweep_file_for(manifest, record.params)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -93,6 +94,18 @@ class STE(Task):
             "long_performance": float(right[gold != PADDING].double().mean()),
             "long_violation": float(predictions.violated[long].double().mean()),
         }
+
+    def join_splits(self, train: Split, validation: Split) -> Split:
+        width = max(split.arrays["x"].shape[1] for split in (train, validation))
+
+        def widened(split: Split) -> Split:
+            sources = split.arrays["x"]
+            on_the_left = [(0, 0), (width - sources.shape[1], 0)]
+            return Split(
+                split.arrays | {"x": np.pad(sources, on_the_left, constant_values=PADDING)}
+            )
+
+        return super().join_splits(widened(train), widened(validation))
 
     def read_inputs(
         self, path: Path, info: Info, context: LoadContext, folder: Path

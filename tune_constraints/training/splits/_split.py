@@ -53,7 +53,7 @@ class Split:
         self.groups = None if groups is None else tuple(groups)
         source = open_source(arrays)
         self._uneven = lengths if lengths is not None and is_wasteful(lengths) else None
-        self._packed = None
+        self._lengths, self._packed = lengths, None
         if lengths is not None and isinstance(source, Mapping) and "y" in source:
             gold = _packed_gold(source["y"], lengths)
             if self._uneven is None:
@@ -107,6 +107,17 @@ def uneven_lengths(split: Split) -> np.ndarray | None:
 
 def packed_gold(split: Split) -> PackedRows | None:
     return split._packed
+
+
+def gold_end_to_end(split: Split) -> tuple[np.ndarray, np.ndarray] | None:
+    """The `y` and the `lengths` that a labelled split was given, if it was given `lengths`."""
+    lengths = split._lengths
+    if lengths is None:
+        return None
+    if split._packed is not None:
+        return split._packed.values_of(slice(None)), lengths
+    gold = split.arrays["y"]
+    return gold[np.arange(gold.shape[1]) < lengths[:, None]], lengths
 
 
 def examples_digest(split: Split) -> str:
