@@ -33,7 +33,7 @@ class ConfirmAdvice:
     def _records(self) -> list[TrialRecord]:
         return self._folder.trials()
 
-    def how(self, config: str, objective: Objective) -> str:
+    def how(self, config: str, objective: Objective, subject: str = "it") -> str:
         """A sentence on confirming `config`, and after a line break the command, if one can."""
         search = [record for record in self._records if record.stage == "search"]
         order = [entry.best for entry in rank(search, objective)]
@@ -56,7 +56,7 @@ class ConfirmAdvice:
             words += ["--set", setting]
         if any(r.config == config and r.status == "failed" for r in self._records):
             words.append("--retry-failed")
-        return f"To confirm it, run:\n{shlex.join(words)}"
+        return f"To confirm {subject}, run:\n{shlex.join(words)}"
 
     def _folder_to_run(self, settings: list[str]) -> SweepFolder:
         """A condition is confirmed by itself, unless that would part its objective from others'."""

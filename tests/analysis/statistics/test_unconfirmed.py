@@ -54,6 +54,18 @@ def test_an_ordinary_confirmed_sweep_draws_no_warning(tmp_path, caplog):
     assert not exporting(folder, None, caplog)
 
 
+@pytest.mark.parametrize(("fresh", "lucky"), [(0.3, True), (0.85, False)])
+def test_a_winner_that_fails_on_fresh_seeds_gives_way_to_the_runners_up(tmp_path, fresh, lucky):
+    trials = SEARCH + seeds(BASELINE, 0.6, [0.4, 0.4]) + seeds(ACCURATE, fresh, [0.3, 0.3])
+    folder = write_sweep(tmp_path / "s", trials, spec=CONFIRM)
+    (answer,) = verdict(load_results(folder), sources=[folder])
+    notes = [note for note in answer.notes if "was lucky in the search" in note]
+    assert len(notes) == lucky
+    if lucky:
+        assert "0.8686 there and 0.4200 on fresh seeds" in notes[0]
+        assert confirms(commands(notes[0])[0], folder) == [OBEDIENT, OBEDIENT]
+
+
 def test_a_tie_with_a_confirmed_configuration_is_no_lead(tmp_path, caplog):
     trials = [*ORDINARY, trial(params("binary"), 0.95, 0.2)]
     assert not exporting(write_sweep(tmp_path / "s", trials, spec=CONFIRM), None, caplog)

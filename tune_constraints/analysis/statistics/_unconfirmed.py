@@ -1,4 +1,4 @@
-"""The note that an unconfirmed configuration leads."""
+"""The notes that a configuration which was never confirmed may be the best."""
 
 import os
 from collections.abc import Iterable
@@ -6,10 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from tune_constraints._presentation import one_line
-from tune_constraints._records import TrialOutputs, TrialRecord
+from tune_constraints._records import BASELINE, TrialOutputs, TrialRecord
 from tune_constraints._store import ConfirmAdvice, ItemFiles, SweepFolder, lead_text
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._ranking import Ranking
+
+_FLUKE = 0.8
+"""A configuration was lucky in the search if fresh seeds give less than this share of its score."""
+
+_RUNNERS_UP = 3
 
 
 class Folder(SweepFolder):
@@ -79,6 +84,32 @@ def lead_note(ranking: Ranking, folders: Folders) -> str | None:
     if folder is None:
         return f"{text} `best`, given the sweep's folder, prints the command that confirms it."
     return f"{text} {folder.confirming.how(config, objective)}"
+
+
+def fluke_note(ranking: Ranking, folders: Folders) -> str | None:
+    """Says that every confirmed constrained configuration failed to repeat its search score.
+
+    The baseline may then win by default. A second line has the command that confirms the next few.
+    """
+    constrained = ranking.configs[ranking.configs["loss"] != BASELINE]
+    confirmed = constrained[constrained["confirmed"]].sort_values("score", ascending=False)
+    waiting = constrained[~constrained["confirmed"] & constrained["usable"]].head(_RUNNERS_UP)
+    if confirmed.empty or waiting.empty:
+        return None
+    search = ranking.trials[ranking.trials["stage"] == "search"]
+    searched = search.groupby("config")["score"].max().reindex(confirmed.index)
+    if not (confirmed["score"] < _FLUKE * searched).all():
+        return None
+    row = confirmed.iloc[0]
+    text = one_line(
+        f"{row['cell']} was lucky in the search: it scored {searched.iloc[0]:.4f} there and "
+        f"{row['score']:.4f} on fresh seeds. A runner-up may do better."
+    )
+    folder = folders.get(ranking.rows(waiting.index[-1])["sweep"].iloc[0])
+    if folder is None:
+        return f"{text} A higher `confirm.top` reruns them."
+    how = folder.confirming.how(waiting.index[-1], ranking.objective, subject="the next best")
+    return f"{text} {how}"
 
 
 def enforced_lead_note(enforced: Ranking, plain: Ranking) -> str | None:

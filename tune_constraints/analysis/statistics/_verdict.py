@@ -24,6 +24,7 @@ from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._unconfirmed import (
     Folders,
     enforced_lead_note,
+    fluke_note,
     folders_of,
     lead_note,
 )
@@ -129,7 +130,8 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
             differences[metric] = difference(ranking.sample(best.config, metric), other).widened(
                 difference(fair[metric], other) if metric in fair else None
             )
-    notes = _notes(ranking, best, baseline, lead_note(ranking, folders))
+    lead = lead_note(ranking, folders) or fluke_note(ranking, folders)
+    notes = _notes(ranking, best, baseline, lead)
     answer = Verdict(
         ranking.task,
         ranking.objective,
