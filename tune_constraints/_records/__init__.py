@@ -1,6 +1,7 @@
 """A cell, a trial's record, the rule that ranks records, and the schema of their columns."""
 
 from tune_constraints._records._cell import AXES, BASELINE, Cell
+from tune_constraints._records._collapse import explain_collapse
 from tune_constraints._records._items import (
     Failure,
     ItemTexts,
@@ -75,6 +76,7 @@ __all__ = [
     "TrialOutputs",
     "TrialRecord",
     "digest",
+    "explain_collapse",
     "is_complete",
     "is_ranked",
     "is_same_figure",

@@ -30,6 +30,7 @@ class Report(TypedDict, total=False):
     status: Status
     test: Metrics
     outputs: str
+    collapse_reason: str
     error: str
     traceback: str
     node: str
@@ -52,6 +53,7 @@ class TrialRecord:
         history: The validation metrics and training logs of each epoch, from the first. Each has
             `performance`, `violation`, `collapsed`, `items` and its own `seconds`.
         test: The test metrics of the selected epoch, once the trial has completed.
+        collapse_reason: If it completed and collapsed, the labels that show it.
         node: The Ray node that last reported on it.
         device: What it last trained on there, such as `cpu` or `cuda:3 (NVIDIA A10G)`.
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
@@ -70,6 +72,7 @@ class TrialRecord:
     status: Status = "unfinished"
     history: list[Metrics] = field(default_factory=list)
     test: Metrics = field(default_factory=dict)
+    collapse_reason: str | None = None
     error: str | None = None
     traceback: str | None = None
     node: str | None = None

@@ -3,7 +3,7 @@
 import logging
 from typing import Literal
 
-from tune_constraints._records import Metrics
+from tune_constraints._records import Metrics, Report, explain_collapse
 from tune_constraints._store import as_report
 from tune_constraints.constraints import CannotEnforce
 from tune_constraints.training import Trainer
@@ -35,14 +35,18 @@ def _enforced(trainer: Trainer, split: Literal["validation", "test"]) -> Metrics
     return {f"enforced_{name}": metrics[name] for name in names}
 
 
-def reported_outputs(trainer: Trainer) -> str:
-    """Each item's output, for a trial's last report; empty if that cannot be had.
+def reported_outputs(trainer: Trainer, collapsed: bool) -> Report:
+    """For a trial's last report: each item's output, and which labels `collapsed`, if any did.
 
     A fault in the hooks that show outputs is not worth a trained model. `errors` meets it again
     when it computes them from the weights, and reports it.
     """
     try:
-        return as_report(trainer.item_outputs())
+        outputs = trainer.item_outputs()
+        report: Report = {"outputs": as_report(outputs)}
+        if collapsed and trainer.task.name_outputs(trainer.data.info).decode is None:
+            report["collapse_reason"] = explain_collapse(outputs.splits["validation"])
+        return report
     except Exception:
         logger.warning("The trial's outputs on each item could not be kept", exc_info=True)
-        return ""
+        return {"outputs": ""}

@@ -24,7 +24,8 @@ class MeasureAgain(GpuJob):
             trainer = with_final_weights(self._recipe, self._data, self._store, record)
             metrics = trainer.evaluate() | _training_logs(record.validation)
             enforced, test = final_figures(trainer)
-        return {"metrics": metrics | enforced, "test": test, "outputs": reported_outputs(trainer)}
+        outputs = reported_outputs(trainer, bool(metrics["collapsed"]))
+        return {**outputs, "metrics": metrics | enforced, "test": test}
 
 
 def _training_logs(metrics: Metrics) -> Metrics:

@@ -223,7 +223,7 @@ class TrialRun:
             report["enforced"] = enforced
         else:
             report["metrics"] |= enforced
-        report["outputs"] = reported_outputs(state.trainer)
+        report.update(reported_outputs(state.trainer, bool(self.validation["collapsed"])))
         report["status"], report["checksums"] = "completed", checksums | self._keep_weights()
 
     def _keep_weights(self) -> dict[str, str]:

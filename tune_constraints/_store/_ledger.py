@@ -207,7 +207,7 @@ def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
         record.selections, record.rescored = {}, False
     elif event["event"] == "reopen":
         record.history[record.selected_epoch - 1] = without_enforced(record.validation)
-        record.status, record.test = event["status"], {}
+        record.status, record.test, record.collapse_reason = event["status"], {}, None
     elif event["event"] == "rescore":
         _apply_rescore(record, event)
     elif event["event"] == "report":
@@ -219,6 +219,7 @@ def _apply_rescore(record: TrialRecord, new: Report) -> None:
     record.rescored = True
     if "metrics" in new:
         record.history[record.selected_epoch - 1], record.test = new["metrics"], new["test"]
+        record.collapse_reason = new.get("collapse_reason")
     if "checksums" in new:
         record.checksums = (record.checksums or {}) | new["checksums"]
 
@@ -238,6 +239,7 @@ def _apply_report(record: TrialRecord, report: Report) -> None:
     if "enforced" in report:
         record.validation.update(report["enforced"])
     record.status = report.get("status", record.status)
+    record.collapse_reason = report.get("collapse_reason")
     record.test = report.get("test", record.test)
     record.error = report.get("error", record.error)
     record.traceback = report.get("traceback", record.traceback)

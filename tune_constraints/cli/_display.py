@@ -95,6 +95,8 @@ class Display(Observer):
             line += f" at epoch {record.epochs}, score {_score(sweep, record):.4f}"
             if record.selected_epoch != record.epochs:
                 line += f" (of epoch {record.selected_epoch})"
+            if record.collapse_reason:
+                line += f" (collapsed: {record.collapse_reason})"
         if leaders := self._leaders[sweep]:
             line += f"; best {_score(sweep, leaders[0]):.4f} ({sweep.name_of(leaders[0])})"
         if self._outlook.seconds_left is not None and self._counts.total() < self._total:

@@ -64,6 +64,8 @@ def _details(sweep: "SweepFolder", condition: str, progress: "Progress") -> list
             )
     if collapsed := sum(r.status == "completed" and not is_ranked(r) for r in records):
         lines.append(f"  {collapsed} of the completed trials collapsed")
+        explained = [record for record in records if record.collapse_reason]
+        lines += [f"    {r.trial}: {r.collapse_reason}" for r in explained[:_FAILURES_SHOWN]]
     epochs = manifest.spec["train"]["epochs"]
     for record in unfinished[:_UNFINISHED_SHOWN]:
         so_far = progress.of_trial(trial_name(condition, record.trial), record.epochs, epochs)

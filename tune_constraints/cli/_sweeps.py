@@ -140,6 +140,8 @@ def train(spec: Spec, settings: Sets = None) -> None:
             line["selected_epoch"] = report.get("selected_epoch", report["epoch"])
         line |= {f"test_{key}": value for key, value in report.get("test", {}).items()}
         typer.echo(json.dumps(line))
+    if reason := report.get("collapse_reason"):
+        logger.warning("The trial collapsed: %s", reason)
 
 
 def prepare(spec: Spec, settings: Sets = None) -> None:

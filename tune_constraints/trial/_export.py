@@ -171,6 +171,8 @@ def _describe(record: TrialRecord, objective: Objective, out: Path) -> None:
     )
     if metrics.collapsed:
         logger.warning(_COLLAPSED)
+    if record.collapse_reason:
+        logger.warning("On validation data, %s.", record.collapse_reason)
 
 
 def _describe_refit(record: TrialRecord, new: Refitted, objective: Objective, out: Path) -> None:

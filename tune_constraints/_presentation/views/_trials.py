@@ -44,9 +44,12 @@ def trouble_view(trials: pd.DataFrame) -> pd.DataFrame:
     """Collapsed, diverged and failed trials, with those that ended alike on one row."""
     ended = trials["status"].isin(["diverged", "failed"])
     collapsed = ("collapsed, " + trials["status"]).replace("collapsed, completed", "collapsed")
+    messages = trials["error"]
+    if "collapse_reason" in trials:
+        messages = messages.fillna(trials["collapse_reason"].astype("str"))
     rows = trials.assign(
         outcome=trials["status"].where(ended, collapsed),
-        message=trials["error"].fillna("").str.slice(0, 2000),
+        message=messages.fillna("").str.slice(0, 2000),
     )[ended | trials["collapsed"]]
     groups = rows.groupby(["outcome", "cell", "message"], as_index=False)["trial"]
     view = groups.agg(count="size", trials=" ".join)

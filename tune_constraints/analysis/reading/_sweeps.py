@@ -75,6 +75,8 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
             if finals := forecasts(records):
                 identity[list(FORECASTS)] = [finals.get(r.trial, (nan, nan)) for r in records]
         places = pd.DataFrame([(r.device, r.node) for r, _ in rows], columns=_PLACE, dtype="str")
+        if not history and any(record.collapse_reason for record in records):
+            places["collapse_reason"] = [record.collapse_reason or None for record in records]
         del records, rows
     # The first release let names clash. Each part gives way to those before it.
     where = folder.path
@@ -84,7 +86,7 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
     taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
     metrics = _without_impossible(set_apart(metrics, taken, "logged_", where), where)
     frame = pd.concat([identity, params, metrics, test], axis="columns")
-    # These two are not reserved, so a setting or a metric of the same name keeps its column.
+    # These are not reserved, so a setting or a metric of the same name keeps its column.
     frame = frame.join(places.drop(columns=frame.columns, errors="ignore"))
     frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
     objective = manifest.objective

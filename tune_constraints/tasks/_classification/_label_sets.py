@@ -86,7 +86,7 @@ class LabelSets:
         if isinstance(cell, str) and cell.casefold() in self._whole:
             items = [cell]
         elif items is None and isinstance(cell, str):
-            items = [None] if _is_markup(cell) else self._split(cell, self._separator)
+            items = [None] if _is_markup(cell) else [*self._split(cell, self._separator)]
         elif items is None:
             items = [] if cell is None or cell != cell else [cell]
         if not all(isinstance(item, str | int | float) for item in items):

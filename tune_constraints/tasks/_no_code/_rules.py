@@ -35,7 +35,7 @@ _FIELDS = {"parent": ("parent",), "child": ("child",)}
 
 def read_hierarchies(entries: Sequence[RuleEntry]) -> dict[int, Parents]:
     """For each entry that is a hierarchy, each label's parents, with every label after its own."""
-    hierarchies = {}
+    hierarchies: dict[int, Parents] = {}
     for at, entry in enumerate(entries):
         if entry.hierarchy is None:
             continue
