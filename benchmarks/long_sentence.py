@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 SHORT, SHORT_WORDS, LONG_WORDS = 10_000, 8, 20_000
-WORDS = "the a dog cat house river runs sees old new near under".split()
+WORDS = ["the", "a", "dog", "cat", "house", "river", "runs", "sees", "old", "new", "near", "under"]
 
 
 def sentence(generator, length):
