@@ -1,6 +1,7 @@
 """`export --refit`, against a trial whose training data held the validation data all along."""
 
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 from tests._planning.comparability.own_task import small_spec, write_task
 from tests.sweeps import TOY, sweep_in_process
 from tune_constraints import InputError, export_model, load_model
+from tune_constraints._store import read_spec_or_folder
 from tune_constraints.cli._app import app
 from tune_constraints.tasks import built_in_task
 from tune_constraints.training import Split, Task, iterate_batches
@@ -68,12 +70,28 @@ def test_it_finds_data_beside_the_tasks_file_and_refuses_other_data(tmp_path):
         return Toy(Toy.Options(size=size)).load(context)"""
     (tmp_path / "size.txt").write_text("16")
     sweep_in_process(tmp_path / "out", small_spec(write_task(tmp_path, body)))
-    (tmp_path / "mine.py").unlink()
+    write_task(tmp_path, "    load = None")
+    again = read_spec_or_folder(str(tmp_path / "out"), ["search.trials=2"])
+    assert len(sweep_in_process(tmp_path / "out", again)) == 2
     assert load_model(export_model(tmp_path / "out", tmp_path / "first", refit=True)).test
     (tmp_path / "size.txt").write_text("17")
     with pytest.raises(InputError, match="the data has changed since the trial ran"):
         export_model(tmp_path / "out", tmp_path / "second", refit=True)
     assert not (tmp_path / "second").exists()
+
+
+def test_a_changed_module_is_not_passed_off_as_the_stored_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    body = """
+    import sys
+    sys.path.insert(0, str(Path(__file__).parent))
+    import refit_part"""
+    (tmp_path / "refit_part.py").write_text("WIDTH = 8")
+    sweep_in_process(tmp_path / "out", small_spec(write_task(tmp_path, body)))
+    export_model(tmp_path / "out", tmp_path / "first", refit=True)
+    (tmp_path / "refit_part.py").write_text("WIDTH = 16")
+    with pytest.raises(InputError, match=r"refit_part\.py, which has changed"):
+        export_model(tmp_path / "out", tmp_path / "second", refit=True)
 
 
 class Plain(Task):

@@ -49,7 +49,7 @@ class Plan:
     def __init__(self, file: SpecFile) -> None:
         self.file = file
         self.name, self.label = file.name, task_label(file.spec.task["name"])
-        self.code = UserCode.unpack(file.code) if file.code else UserCode(file.base)
+        self.code = UserCode.unpack(file.code, file.origins) if file.code else UserCode(file.base)
         cls = task_class(file.spec.task["name"], self.code)
         options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
         with user_errors(f"the task {self.label} could not be created"):

@@ -82,6 +82,8 @@ class UserCode:
         if missing := sorted(getattr(found, "__abstractmethods__", ())):
             raise InputError(f"{setting}: {reference} must define {', '.join(missing)}")
         source = Path(getattr(self._modules[where], "__file__", None) or "")
+        if self._flat and str(source) in self.origins.values():
+            source = self.base / source.name
         if source.suffix == ".py" and source.is_file() and not source.is_relative_to(_PACKAGE):
             text = importlib.util.decode_source(source.read_bytes())
             self.classes[f"{parent.__name__.lower()} {getattr(found, 'name', name)}"] = text
@@ -155,7 +157,19 @@ class UserCode:
             module.__file__ = self.origins.get(path.name, str(path))
             sys.modules[module.__name__] = module
             exec(compile(self.files[path.name], str(path), "exec"), vars(module))
+        if module.__file__ != str(path):
+            self._refuse_changed_originals(where)
         return module
+
+    def _refuse_changed_originals(self, where: str) -> None:
+        """A file that adds its own folder to `sys.path` imports the originals, not the copies."""
+        sys.path.insert(0, str(self.base))  # For the imports inside its functions.
+        for name, text in self.files.items():
+            used = getattr(sys.modules.get(_module_name(name)), "__file__", None)
+            if used and importlib.util.decode_source(Path(used).read_bytes()) != text:
+                raise InputError(
+                    f"{where} imports {used}, which has changed since the sweep stored its copy"
+                )
 
     def _import_module(self, where: str, setting: str) -> ModuleType:
         if not all(part.isidentifier() for part in where.split(".")):

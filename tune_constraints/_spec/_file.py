@@ -26,6 +26,7 @@ class SpecFile:
     Attributes:
         spec: With `ablate`, that of one condition: as read, the first.
         code: The user's Python files, if they come from a sweep's folder and not from `base`.
+        origins: Where the named ones of those files lay.
         written: The keys as they were written, with `--set` applied.
         values: The condition's value of each key of `ablate`.
     """
@@ -36,6 +37,7 @@ class SpecFile:
     code: Mapping[str, str] = field(default_factory=dict)
     written: Mapping[str, Any] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)
 
     def conditions(self) -> list["SpecFile"]:
         """The file as each condition has it. Without `ablate` there is one, the file itself."""

@@ -15,6 +15,9 @@ def read_spec_or_folder(source: str, settings: Sequence[str] = ()) -> SpecFile:
         return read_spec(source, settings)
     if ablation := folder.ablation():
         file = read_spec(ablation.spec, settings, Path(ablation.base))
-        return replace(file, name=ablation.name, code=ablation.code)
+        conditions = [own for own in map(folder.of, ablation.conditions) if own.exists()]
+        origins = {k: v for own in conditions for k, v in own.manifest().origins.items()}
+        return replace(file, name=ablation.name, code=ablation.code, origins=origins)
     manifest = folder.manifest()
-    return replace(read_spec(manifest.spec, settings), name=manifest.name, code=manifest.code)
+    file = read_spec(manifest.spec, settings)
+    return replace(file, name=manifest.name, code=manifest.code, origins=manifest.origins)

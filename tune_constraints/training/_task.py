@@ -11,11 +11,11 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from typing_extensions import TypeVar
 
-from tune_constraints._files import read_table
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
 from tune_constraints.core import InputError, LoadContext, Settings, TrainOptions
 from tune_constraints.training._data import RAGGED, Data, Split
 from tune_constraints.training._gold import gold_labels
+from tune_constraints.training._input_table import input_columns
 from tune_constraints.training._output_names import OutputNames
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training.splits._joining import joined
@@ -229,15 +229,9 @@ class Task(ABC, Generic[OptionsT]):
     ) -> tuple[Split, Mapping[str, Any]]:
         """New inputs for the export in `folder`: a split without `y`, and its shared arrays.
 
-        By default `path` is JSON Lines, with one key for each of the task's arrays.
+        By default `path` is a table, such as JSON Lines or CSV, with the columns of a split.
         """
-        table = read_table(path, wanted=(), format="jsonl")
-        for index, row in enumerate(table.rows):
-            if None in row.values():
-                raise InputError(
-                    f"{table.where(index)}: expected an object with the keys {table.columns}"
-                )
-        columns = {key: [row[key] for row in table.rows] for key in table.columns}
+        columns = input_columns(path, context.input_format)
         return Split(columns, ragged=info.get(RAGGED, ())), {}
 
     def read_labelled(
