@@ -1,13 +1,14 @@
 """A sweep file, checked and joined to its task, its data and its space, before any trial runs."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from tune_constraints._corrected import recording_corrections
 from tune_constraints._planning._names import check_names
 from tune_constraints._planning._recipe import Recipe, new_task, task_class, task_options
 from tune_constraints._planning._space import Space, SpaceReader
@@ -25,11 +26,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Loaded:
-    """What is known once the data has been read."""
+    """What is known once the data has been read.
+
+    Attributes:
+        corrected: The corrections that changed what a pretrained model is given.
+    """
 
     data: Data
     space: Space
     groups: Sequence[Group]
+    corrected: Collection[str] = ()
 
     def typical(self, cell: Cell) -> Params:
         """The cell's configuration with the first of each list and the middle of each range."""
@@ -80,7 +86,8 @@ class Plan:
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self._context = context
-        data, groups = self._read(context)
+        with recording_corrections() as corrected:
+            data, groups = self._read(context)
         with user_errors(f"the task {self.label} failed"):
             model = Trainer(self.task, data, device="cpu").model
             output = check_task(
@@ -98,7 +105,7 @@ class Plan:
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
         ):
             logger.warning("space.group_weights names unlabelled data, but the task has none")
-        return Loaded(data, space, groups)
+        return Loaded(data, space, groups, corrected)
 
     @keeping_generators()
     def summarise(self) -> DataSummary:

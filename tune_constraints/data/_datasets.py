@@ -36,10 +36,10 @@ def _load(source: Source) -> Any:
     try:
         if is_saved_dataset(name):
             loaded = datasets.load_from_disk(name)
+        elif source.revision is not None:
+            loaded = _load_revision(name, source.config, source.split, source.revision)
         else:
-            loaded = datasets.load_dataset(
-                name, source.config, split=source.split, revision=source.revision
-            )
+            loaded = datasets.load_dataset(name, source.config, split=source.split)
     except Exception as error:  # The library has no common base for its failures.
         cause = " ".join(str(error.__cause__ or error).split())[:400]
         raise InputError(
@@ -56,6 +56,44 @@ def _load(source: Source) -> Any:
     if source.split not in loaded:
         raise InputError(f"{name}: {unknown('split', source.split, loaded)}")
     return loaded[source.split]
+
+
+def _load_revision(name: str, config: str | None, split: str | None, revision: str) -> Any:
+    """Like `load_dataset`, which offline takes its newest copy whatever the revision."""
+    import datasets
+    from datasets.packaged_modules.cache.cache import Cache
+
+    builder = datasets.load_dataset_builder(name, config, revision=revision)
+    if isinstance(builder, Cache):
+        commit = _known_commit(name, revision)
+        if commit is None or not Path(builder.cache_dir).with_name(commit).is_dir():
+            raise FileNotFoundError(
+                f"the hub cannot be reached, and the local cache lacks the revision {revision!r}"
+            )
+        builder = Cache(
+            repo_id=name,
+            dataset_name=builder.dataset_name,
+            config_name=builder.config.name,
+            version=str(builder.config.version),
+            hash=commit,
+        )
+    builder.download_and_prepare()
+    return builder.as_dataset(split=split)
+
+
+def _known_commit(name: str, revision: str) -> str | None:
+    """The commit that a branch or tag meant when it was last downloaded, if it ever was."""
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import RevisionResolutionError
+
+    try:
+        return (
+            HfApi()
+            .resolve_revision(name, repo_type="dataset", revision=revision, local_files_only=True)
+            .resolved
+        )
+    except RevisionResolutionError:
+        return None
 
 
 def _class_names(feature: Any) -> list[str] | None:

@@ -12,6 +12,7 @@ from tune_constraints.models._encoder import Encoder
 from tune_constraints.models._frozen import FrozenBackbone
 from tune_constraints.models._hub import load_config, load_tokenizer, load_transformer
 from tune_constraints.models._packing import pack_json, unpack_json
+from tune_constraints.models._pooling import check_pooling
 from tune_constraints.models._prepared import Prepared
 from tune_constraints.models._standardiser import Standardiser
 from tune_constraints.models._tokens import Text, tokenise, tokenise_words
@@ -51,6 +52,7 @@ __all__ = [
     "Text",
     "WordHead",
     "are_bio",
+    "check_pooling",
     "content_digest",
     "count_spans",
     "describe_tags",

@@ -7,13 +7,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tune_constraints._corrected import WORD_SPACES, use_correction
 from tune_constraints._files import use_cache_entry
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.models import _cache
 from tune_constraints.models._cache import Shard
 from tune_constraints.models._digest import content_digest
+from tune_constraints.models._families import encoder_class
 from tune_constraints.models._hub import load_checked, load_config, pin
+from tune_constraints.models._pooling import check_pooling
 from tune_constraints.models._tokens import Text, Tokenised, Tokeniser, report_too_long
 
 logger = logging.getLogger(__name__)
@@ -22,7 +25,9 @@ logger = logging.getLogger(__name__)
 _CACHE_FORMAT = 1
 SHARD_TOKENS = 16384
 
-_Kind = Literal["texts", "words"]
+# Each has its own folder in the cache. A tokenizer that runs words together has its features under
+# "words" if it was left so, for a model trained on those, and else under "spaced-words".
+_Kind = Literal["texts", "words", "spaced-words"]
 
 
 class Encoder:
@@ -57,6 +62,7 @@ class Encoder:
         if pooling not in ("mean", "cls"):
             raise InputError(unknown("pooling", pooling, ["mean", "cls"]))
         version, self.revision = pin(name, revision)
+        self._version = version
         self.name = name
         self.pooling = pooling
         sizes_name = content_digest(_CACHE_FORMAT, version, max_length)
@@ -72,6 +78,7 @@ class Encoder:
 
     def encode(self, texts: Sequence[Text], context: LoadContext) -> np.ndarray:
         """Return float32 [N, D] for N texts. The two texts of a pair are encoded together."""
+        check_pooling(self.name, self.pooling, revision=self.revision, layer=self.layer)
         return self._features("texts", texts, np.arange(len(texts) + 1), context)
 
     def encode_words(
@@ -84,7 +91,17 @@ class Encoder:
         """
         offsets = np.cumsum([0, *map(len, sentences)], dtype=np.int64)
         words = [list(sentence) for sentence in sentences]
-        return self._features("words", words, offsets, context), offsets
+        is_spaced = self._lacks_spaces() and use_correction(WORD_SPACES)
+        kind: _Kind = "spaced-words" if is_spaced else "words"
+        return self._features(kind, words, offsets, context), offsets
+
+    def _lacks_spaces(self) -> bool:
+        def find() -> list[int]:
+            tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=True)
+            return [int(tokeniser.lacked_spaces)]
+
+        key = content_digest("lacks spaces", self._version)
+        return _cache.remembered(key, find, count=1) == [1]
 
     def _sizes(self, max_length: int | None) -> list[int]:
         config = load_config(self.name, self.revision)
@@ -130,9 +147,10 @@ class Encoder:
         context.progress(description, 0, len(texts))
         from tune_constraints.models._job import EncodingJob
 
-        tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=kind == "words")
+        tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=kind != "texts")
         groups = _by_length(dict(zip(texts, tokeniser(list(texts.values())), strict=True)))
-        model, _ = load_checked(self.name, "AutoModel", self.revision)
+        auto_class = encoder_class(load_config(self.name, self.revision))
+        model, _ = load_checked(self.name, auto_class, self.revision)
         job = EncodingJob(model, self.layer, tokeniser.pad_id, self.pooling == "cls")
         shards = [[window for t in group.values() for window in t.windows] for group in groups]
         done = 0

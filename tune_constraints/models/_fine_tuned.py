@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, use_correction
 from tune_constraints.constraints import Batch
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.models._attention_mask import expand_masks_on_gpus
 from tune_constraints.models._digest import content_digest
-from tune_constraints.models._hub import (
-    load_checked,
-    load_config,
-    load_tokenizer,
-    pin,
-    quiet_transformers,
-)
+from tune_constraints.models._families import encoder_class, is_decoder
+from tune_constraints.models._hub import load_checked, load_config, pin, quiet_transformers
 from tune_constraints.models._prepared import Prepared
 from tune_constraints.models._tokens import Tokeniser
 
@@ -39,7 +35,8 @@ class FineTunedBackbone:
     Attributes:
         name: The model's name on the hub, or its folder.
         auto_class: The class in transformers that builds it, such as
-            "AutoModelForSequenceClassification". The default has no head.
+            "AutoModelForSequenceClassification". The default has no head, and of T5
+            builds only the encoder.
         revision: A branch, tag or commit on the hub.
         max_length: The most tokens in one input. The default is the model's own limit.
         words: Whether the inputs are lists of words; a long one is read in several windows.
@@ -69,18 +66,19 @@ class FineTunedBackbone:
         if not context.encodes:
             return Prepared(self._placeholder(inputs), {"max_length": self.max_length}, "")
         version, commit = pin(self.name, self.revision)
-        tokeniser = Tokeniser(self.name, commit, self.max_length, self.words)
-        has_head = self.auto_class != "AutoModel"
-        if has_head and getattr(load_config(self.name, commit), "pad_token_id", None) is None:
-            # A decoder's classifier finds the last real token of each input by this id.
+        tokeniser = self._tokeniser(self.name, commit)
+        original = load_config(self.name, commit)
+        if self._has_head and _needs_pad_id(original, tokeniser.pad_id):
             config.setdefault("pad_token_id", tokeniser.pad_id)
         model, missing = load_checked(
-            self.name, self.auto_class, commit, ignore_mismatched_sizes=True, **config
+            self.name, self._class_for(original), commit, ignore_mismatched_sizes=True, **config
         )
+        state = {key: weight for key, weight in model.state_dict().items() if key not in missing}
+        head = () if keep_head else _head_prefixes(model, state)
         weights = {
             _PREFIX + key: weight.numpy()
-            for key, weight in model.state_dict().items()
-            if key not in missing and (keep_head or not key.startswith(_HEAD_NAMES))
+            for key, weight in state.items()
+            if not key.startswith(head)
         }
         architecture = json.loads(model.config.to_json_string(use_diff=False))
         for key in ("_name_or_path", "transformers_version"):
@@ -95,7 +93,8 @@ class FineTunedBackbone:
 
         with quiet_transformers():
             config = transformers.AutoConfig.for_model(**copy.deepcopy(info["config"]))
-            model = getattr(transformers, self.auto_class).from_config(config, dtype=torch.float32)
+            builder = getattr(transformers, self._class_for(config))
+            model = builder.from_config(config, dtype=torch.float32)
         expand_masks_on_gpus(model)
         return model
 
@@ -107,19 +106,15 @@ class FineTunedBackbone:
 
     def export(self, model: Any, info: Mapping[str, Any], folder: Path) -> None:
         """Write the model and its tokenizer for plain transformers to load, for `Task.export`."""
-        options: dict[str, Any] = {"add_prefix_space": True} if self.words else {}
-        if "max_length" in info:
-            options["model_max_length"] = info["max_length"]
-        tokenizer = load_tokenizer(self.name, info["revision"], **options)
+        self._tokeniser(self.name, info["revision"]).save(folder)
         with quiet_transformers():
             model.save_pretrained(folder)
-            tokenizer.save_pretrained(folder)
 
     def table(
         self, inputs: Sequence[Any], folder: Path, context: LoadContext
     ) -> dict[str, np.ndarray]:
         """The table of new inputs, for `Task.read_inputs`, by the tokenizer in an export."""
-        return Tokeniser(str(folder), None, self.max_length, self.words).table(inputs, context)
+        return self._tokeniser(str(folder), None).table(inputs, context)
 
     def _placeholder(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         """A table in which each input is one token."""
@@ -129,3 +124,45 @@ class FineTunedBackbone:
             windows = rows[:-1].repeat(list(map(len, inputs)))
             table |= {"word_window": windows, "word_token": np.zeros_like(windows)}
         return table
+
+    @property
+    def _has_head(self) -> bool:
+        return self.auto_class != "AutoModel"
+
+    def _class_for(self, config: Any) -> str:
+        return self.auto_class if self._has_head else encoder_class(config)
+
+    def _tokeniser(self, name: str, revision: str | None) -> Tokeniser:
+        tokeniser = Tokeniser(name, revision, self.max_length, self.words)
+        tokeniser.borrow_padding()
+        return tokeniser
+
+
+def _needs_pad_id(config: Any, pad_id: int) -> bool:
+    """Whether the configuration must be told `pad_id`, by which a decoder finds its last token."""
+    stated = getattr(config, "pad_token_id", None)
+    if stated is None:
+        return True
+    return stated != pad_id and is_decoder(config) and use_correction(PADDING_TOKEN)
+
+
+def _head_prefixes(model: Any, loaded: Collection[str]) -> tuple[str, ...]:
+    """How the names of the classifier's weights start.
+
+    Beside the body, a model may have parts that pretraining left, such as ModernBERT's `head`. The
+    classifier is the part that has a layer with an output for each label.
+    """
+    if model.base_model is model:
+        return _HEAD_NAMES
+    found = tuple(
+        f"{name}."
+        for name, part in model.named_children()
+        if part is not model.base_model
+        and any(_scores_labels(layer, model.config) for layer in part.modules())
+    )
+    has_another_name = any(k.startswith(found) and not k.startswith(_HEAD_NAMES) for k in loaded)
+    return _HEAD_NAMES + found if has_another_name and use_correction(NEW_HEAD) else _HEAD_NAMES
+
+
+def _scores_labels(layer: nn.Module, config: Any) -> bool:
+    return isinstance(layer, nn.Linear) and layer.out_features == config.num_labels

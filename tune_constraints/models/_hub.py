@@ -97,7 +97,8 @@ def _load(
     with quiet_transformers():
         if not is_folder:
             # `from_pretrained` has no "cache first" mode: if it may download, it asks the hub even
-            # about a cached model. Only loading shows whether the cache has every file.
+            # about a cached tokenizer at a fixed commit, and fails if that request times out.
+            # Only loading shows whether the cache has every file.
             with suppress(Exception):
                 return load(local_only=True)
             pin(name, revision)  # Gives the clearer message for a wrong name or no network.
@@ -113,9 +114,14 @@ def _unusable(part: str, name: str, revision: str | None, error: Exception) -> I
     cause = " ".join(str(error).strip().split("\n")[0].split())[:300].rstrip(".")
     if isinstance(error, LocalEntryNotFoundError):
         cause = "it is not in the local cache, and the hub did not provide it"
+    elif part == "tokenizer" and "tiktoken" in cause:  # transformers tries that reader last.
+        cause = (
+            "its .model file is not a whole SentencePiece model; copy it again, or run `git lfs "
+            "pull`. A file in tiktoken's format needs `pip install tiktoken`"
+        )
     model = f"{name!r} at revision {revision!r}" if revision else repr(name)
     message = f"cannot load the {part} of the model {model} ({cause})"
-    if not Path(name).is_dir():
+    if part == "configuration" and not Path(name).is_dir():
         message += (
             ". Expected a name on the Hugging Face hub, such as FacebookAI/roberta-base, or a "
             "folder; check the spelling, the network, and HF_TOKEN if the model is private"

@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tune_constraints._corrected import PADDING_TOKEN, WORD_SPACES, use_correction
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.models._hub import load_config, load_tokenizer
+from tune_constraints.models._hub import load_config, load_tokenizer, quiet_transformers
+from tune_constraints.models._spaces import add_spaces, lacks_spaces
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +41,12 @@ class Tokenised(NamedTuple):
 
 
 class Tokeniser:
-    """A model's tokenizer with its length limit, for texts or, with `words`, lists of words."""
+    """A model's tokenizer with its length limit, for texts or, with `words`, lists of words.
+
+    Attributes:
+        lacked_spaces: Whether the tokenizer, as it was loaded, ran words together.
+        pad_id: The token that fills up the shorter inputs of a batch.
+    """
 
     def __init__(
         self, name: str, revision: str | None, max_length: int | None, words: bool = False
@@ -47,7 +55,27 @@ class Tokeniser:
         self._tokenizer = load_tokenizer(name, revision, **options)
         self._words = words
         self.max_length = _length_limit(load_config(name, revision), self._tokenizer, max_length)
+        self.lacked_spaces = words and lacks_spaces(self._tokenizer)
+        if self.lacked_spaces and use_correction(WORD_SPACES):
+            add_spaces(self._tokenizer)
         self.pad_id: int = self._tokenizer.pad_token_id or 0
+
+    def borrow_padding(self) -> None:
+        """If it has no padding token, use the end of text, and not token 0: in GPT-2 that is "!".
+
+        A decoder's classifier needs this, as it reads the last token that is not padding.
+        """
+        tokenizer = self._tokenizer
+        if tokenizer.pad_token is not None or tokenizer.eos_token is None:
+            return
+        if tokenizer.eos_token_id == 0 or use_correction(PADDING_TOKEN):
+            tokenizer.pad_token, self.pad_id = tokenizer.eos_token, tokenizer.eos_token_id
+
+    def save(self, folder: Path) -> None:
+        """Write the tokenizer as it is used here, with this length limit."""
+        self._tokenizer.model_max_length = self.max_length
+        with quiet_transformers():
+            self._tokenizer.save_pretrained(folder)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tokenised]:
         to_tokens = _word_tokens if self._words else _text_tokens

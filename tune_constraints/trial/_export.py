@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tune_constraints._corrected import only_corrections
 from tune_constraints._files import atomic_path
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
 from tune_constraints._records import Measured, TrialRecord, digest
@@ -92,13 +93,14 @@ def export_model(
         "installed": {name: code_fingerprint(text) for name, text in recipe.installed_code.items()},
         "info": measured.info,
         "applies": measured.applies,
+        "corrections": measured.corrections,
         "code": measured.code,
     }
     if refit_result:
         description |= {"refit": True, "validation": {}, "test": refit_result.test}
         description["trained_with"] = description["versions"]
     try:
-        with atomic_path(out) as partial:
+        with atomic_path(out) as partial, only_corrections(measured.corrections):
             partial.mkdir(parents=True)
             task.export(model.eval(), measured.info, partial)
             with (partial / WEIGHTS).open("wb") as file:

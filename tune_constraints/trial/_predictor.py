@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from tune_constraints._corrected import only_corrections
 from tune_constraints._devices import default_device
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import Metrics, Params
@@ -55,6 +58,7 @@ class ExportedModel:
         self._folder, self._objective = folder, recipe.spec.objective
         self._is_refitted = stored.get("refit", False)
         self._applies: dict[str, list[str]] = stored.get("applies", {})
+        self._corrections: list[str] = stored.get("corrections", [])
         self._batch_size = recipe.spec.train.eval_batch_size
         self._task = recipe.task(self.params)
         for name, text in recipe.installed_code.items():
@@ -94,7 +98,7 @@ class ExportedModel:
         context = replace(context or LoadContext(), found_inputs=places.extend)
         if input_format is not None:
             context = replace(context, input_format=input_format)
-        with as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
+        with self._reading(inputs) as path, user_errors(f"the model could not run on {path}"):
             ids = None if id_column is None else read_ids(path, id_column, context.input_format)
             split, shared = self._task.read_inputs(path, self._info, context, self._folder)
             found = predict(
@@ -136,12 +140,12 @@ class ExportedModel:
             logger.info("The model was refitted, so its sweep's validation data is no test of it")
         rest, rest_shared = None, None
         if unlabelled is not None:
-            with as_file(unlabelled) as path, user_errors(f"{path} could not be read"):
+            with self._reading(unlabelled) as path, user_errors(f"{path} could not be read"):
                 rest, rest_shared = task.read_unlabelled(path, *reading)
                 rest = judged_as_held_out(rest, self._applies, "unlabelled_")
         elif "unlabelled_test" in self._applies:
             logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
-        with as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
+        with self._reading(inputs) as path, user_errors(f"the model could not be scored on {path}"):
             split, shared = task.read_labelled(path, *reading)
             if "y" not in split.columns:
                 raise InputError(
@@ -160,6 +164,12 @@ class ExportedModel:
                 enforce=enforce,
             )
         return with_scores(metrics, objective)
+
+    @contextmanager
+    def _reading(self, inputs: Inputs) -> Iterator[Path]:
+        """The inputs' file, whose text the model is to get as it did in training."""
+        with as_file(inputs) as path, only_corrections(self._corrections):
+            yield path
 
     def _described(
         self, found: Predictions, probabilities: bool, explain: bool

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from tune_constraints._corrected import only_corrections
 from tune_constraints._planning import Recipe, UserCode, user_errors
 from tune_constraints._spec import SweepSpec
 from tune_constraints._store import Manifest, Provenance
@@ -26,7 +27,7 @@ def recipe_and_data(
         task = recipe.task({})
     code.require_notebook_variables()
     try:
-        with user_errors("the task failed"):
+        with user_errors("the task failed"), only_corrections(measured.corrections):
             torch.manual_seed(0)  # As when the sweep loaded it.
             data = task.load(context)
     except InputError as error:

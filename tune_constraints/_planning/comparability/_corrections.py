@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, WORD_SPACES
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._user_code import user_errors
 from tune_constraints._records import TrialRecord, digest
@@ -152,6 +153,12 @@ def _tags_spans_but_not_in_iob2(stored: Stored) -> bool:
     return not stored.has_own_task and "scheme" in stored.loaded.data.info
 
 
+def _made_in_loading(name: str, description: str) -> Correction:
+    return Correction(
+        name, description, lambda stored: name in stored.loaded.corrected, every_trial=True
+    )
+
+
 CORRECTIONS = (
     Correction(
         "items-without-rules",
@@ -192,6 +199,9 @@ CORRECTIONS = (
         _tags_spans_but_not_in_iob2,
         every_trial=True,
     ),
+    _made_in_loading(WORD_SPACES, "each word is tokenised with the space before it"),
+    _made_in_loading(PADDING_TOKEN, "a decoder's classifier knows which token is padding"),
+    _made_in_loading(NEW_HEAD, "a new head keeps no weight of the model's old one"),
 )
 
 

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
-from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core import LoadContext
 from tune_constraints.data import NLI_LABELS
 from tune_constraints.models import (
     FineTunedBackbone,
     Prepared,
     Text,
+    check_pooling,
     content_digest,
     load_config,
-    load_tokenizer,
     model_inputs,
     text_batch,
 )
@@ -27,6 +27,9 @@ from tune_constraints.tasks._nli._heads import make_head
 from tune_constraints.tasks._nli._options import NLIOptions
 from tune_constraints.tasks._nli._rules import Slots
 from tune_constraints.training import Info
+
+# Encoder-decoders that give their decoder the text too. The head reads that decoder's states.
+_BART_FAMILY = ("bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart")
 
 
 class FineTuned(Encoding):
@@ -58,9 +61,6 @@ class FineTuned(Encoding):
         return {key: batch[prefix + key] for key in model_inputs(batch)}
 
     def _prepare(self, texts: Sequence[Text], context: LoadContext, **config: Any) -> Prepared:
-        name = self.options.encoder
-        if load_tokenizer(name, self.options.revision).pad_token_id is None:
-            raise InputError(f"task.encoder: {name!r} has no padding token, which `finetune` needs")
         prepared = self._backbone.prepare(texts, context, **config)
         identity = content_digest(prepared.identity, self.auto_class, prepared.info["max_length"])
         return replace(prepared, identity=identity)
@@ -99,6 +99,9 @@ class FineTunedSiamese(FineTuned):
     auto_class = "AutoModel"
 
     def prepare(self, texts: Sequence[Text], train: np.ndarray, context: LoadContext) -> Prepared:
+        options = self.options
+        if context.encodes:
+            check_pooling(options.encoder, options.pooling, revision=options.revision)
         return self._prepare(texts, context)
 
     def model(self, info: Info) -> nn.Module:
@@ -111,7 +114,8 @@ class FineTunedSiamese(FineTuned):
 
     def logits(self, model: Any, batch: Batch, slots: Slots) -> Tensor:
         inputs = self._inputs(batch, slots)
-        states, mask = model.encoder(**inputs)[0], inputs["attention_mask"].unsqueeze(-1)
+        states = _reader(model.encoder)(**inputs)[0]
+        mask = inputs["attention_mask"].unsqueeze(-1)
         is_mean = self.options.pooling == "mean"
         pooled = (states * mask).sum(1) / mask.sum(1) if is_mean else states[:, 0]
         sentences = 1 + max(max(slot) for slot in slots)
@@ -119,3 +123,11 @@ class FineTunedSiamese(FineTuned):
 
     def export(self, model: Any, info: Info, folder: Path) -> None:
         self._backbone.export(model.encoder, info, folder)
+
+
+def _reader(model: Any) -> Any:
+    """The part of a model that can run on a text alone."""
+    config = model.config
+    if getattr(config, "is_encoder_decoder", False) and config.model_type not in _BART_FAMILY:
+        return model.get_encoder()
+    return model
