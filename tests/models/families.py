@@ -1,4 +1,4 @@
-"""A tiny, untrained model of each family, with the kind of tokenizer files that the family ships."""
+"""A tiny, untrained model of each family, with the tokenizer files that the family ships."""
 
 import io
 import json

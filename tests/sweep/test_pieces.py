@@ -1,11 +1,11 @@
 """The pieces for people who drive `ray.tune.Tuner` themselves."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.sweeps import toy_spec
@@ -35,7 +35,8 @@ def test_they_neither_start_ray_nor_touch_the_environment(tmp_path):
 
 @pytest.mark.slow
 def test_the_example_with_a_stock_searcher_and_scheduler(tmp_path):
-    shutil.copy(EXAMPLE, tmp_path)
+    saving = EXAMPLE.read_text().replace(".fit()", ".fit().get_dataframe().to_csv('ray.csv')")
+    (tmp_path / EXAMPLE.name).write_text(saving)
     done = subprocess.run(
         [sys.executable, EXAMPLE.name, "out"], cwd=tmp_path, capture_output=True, text=True
     )
@@ -46,3 +47,14 @@ def test_the_example_with_a_stock_searcher_and_scheduler(tmp_path):
     assert results.query("integration == 'monotone' or loss == 'none'")["weight"].isna().all()
     model = load_model(export_model(tmp_path / "out", tmp_path / "model"))
     assert model.test["performance"] in set(results["test_performance"])
+
+    # With the axes as keys of the config, Tune's own table tells the same endings as the ledger.
+    table = pd.read_csv(tmp_path / "ray.csv")
+    axes = table.pop("config/cell").str.split("/", expand=True)
+    table[["config/loss", "config/exploration", "config/integration"]] = axes
+    table.to_csv(tmp_path / "ray.csv")
+    columns = ["cell", "status", "performance"]
+    read, recorded = load_results(tmp_path / "ray.csv")[columns], results[columns]
+    pd.testing.assert_frame_equal(
+        *(each.sort_values(columns, ignore_index=True) for each in (read, recorded))
+    )

@@ -14,6 +14,7 @@ from tune_constraints.analysis.reading._columns import (
     conditions,
     settings,
 )
+from tune_constraints.analysis.reading._tuners import from_tuner
 from tune_constraints.core import InputError
 
 REQUIRED = ("loss", "exploration", "integration", "performance", "violation")
@@ -25,6 +26,7 @@ def complete(results: pd.DataFrame) -> pd.DataFrame:
     """A copy with every column that rankings read, in its usual type and place."""
     if not isinstance(results, pd.DataFrame):
         raise InputError(f"expected a DataFrame from load_results, found {results!r:.200}")
+    results = from_tuner(results, "the DataFrame")
     if missing := [name for name in REQUIRED if name not in results.columns]:
         raise InputError(
             f"the results lack the column {', '.join(missing)}. They need {', '.join(REQUIRED)}; "

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from tune_constraints.analysis.reading._columns import (
     conditions,
 )
 from tune_constraints.analysis.reading._complete import REQUIRED, complete
+from tune_constraints.analysis.reading._tuners import PREFIXES, from_tuner
 from tune_constraints.core import InputError
 
 _RATES = [
@@ -54,12 +56,7 @@ _SPELLINGS = {value.replace("_", ""): value for value in VALUE_ORDER} | {"baseli
 
 def read_results_table(path: Path) -> pd.DataFrame:
     """Read a table, naming the line of any value that is wrong or ambiguous."""
-    try:
-        table = read_table(path, wanted=[[n, *(n + m for m in _PERCENT_MARKS)] for n in REQUIRED])
-    except MissingColumnError as error:
-        raise InputError(re.sub(r" or '\w+ ?[(\[]?%[)\]]?'", "", str(error))) from None
-    if not table.rows:
-        raise InputError(f"{path} has a header but no results")
+    table = _under_our_names(_read(path))
     decimal_comma = any(
         "," in str(row[header])
         for header in table.columns
@@ -74,6 +71,8 @@ def read_results_table(path: Path) -> pd.DataFrame:
         if name in columns:
             raise InputError(f"{path} has two columns that mean {name}; keep one")
         columns[name] = _read_column(table, header, name, decimal_comma)
+    if missing := [name for name in REQUIRED if name not in columns]:
+        raise InputError(f"{path}: no column is named {missing[0]!r}")
     for axis in AXES:
         empty = columns[axis].isna() & (columns["loss"] != BASELINE)
         if empty.any():
@@ -90,6 +89,35 @@ def read_results_table(path: Path) -> pd.DataFrame:
         if key in table.columns:
             frame[key] = _condition_column(frame[key], _values(table, key))
     return complete(frame.assign(**{k: v for k, v in defaults.items() if k not in columns}))
+
+
+def _read(path: Path) -> Table:
+    wanted = [
+        [name, *(name + mark for mark in _PERCENT_MARKS), *(prefix + name for prefix in PREFIXES)]
+        for name in REQUIRED
+    ]
+    try:
+        table = read_table(path, wanted=wanted)
+    except MissingColumnError as error:
+        message = re.sub(r" or '[^']+'", "", str(error))
+        if re.search(r"'(value|values_0)'", message):
+            message += (
+                ". Name Optuna's values with `study.set_metric_names`, or record both figures "
+                "with `trial.set_user_attr`"
+            )
+        raise InputError(message) from None
+    if not table.rows:
+        raise InputError(f"{path} has a header but no results")
+    return table
+
+
+def _under_our_names(table: Table) -> Table:
+    written = pd.DataFrame(table.rows, columns=table.columns, dtype=object)
+    ours = from_tuner(written, table.name)
+    if ours is written:
+        return table
+    numbers = [table.numbers[at] for at in ours.index]
+    return replace(table, columns=list(ours.columns), rows=ours.to_dict("records"), numbers=numbers)
 
 
 def _our_name(header: str) -> str:

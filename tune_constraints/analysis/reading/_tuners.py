@@ -1,0 +1,137 @@
+"""The tables of Optuna's `trials_dataframe` and Ray Tune's `get_dataframe`, under our names."""
+
+import json
+import logging
+
+import pandas as pd
+
+from tune_constraints._files import plain
+from tune_constraints._records import AXES, BASELINE, SETTING_COLUMNS, STANDARD
+from tune_constraints._wording import unknown
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
+_SETTING_PREFIXES = ("params_", "config/")
+PREFIXES = (*_SETTING_PREFIXES, "values_", "value_", "user_attrs_")
+"""Of two columns with one name behind these, the one with the earlier prefix gets it."""
+
+_OUR_NAMES = {"number": "trial", "trial_id": "trial", "time_total_s": "seconds"}
+_STATES = {
+    "COMPLETE": "completed",
+    "PRUNED": "pruned",
+    "FAIL": "failed",
+    "RUNNING": "unfinished",
+    "WAITING": "unfinished",
+}
+_LENGTHS = ("epochs", "num_epochs", "n_epochs", "max_epochs")
+
+
+def from_tuner(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Remove a tuner's prefixes, and say in `status` how each trial ended.
+
+    Any other table comes back as it is. Cells may still be text.
+    """
+    if SETTING_COLUMNS in table.columns:
+        return table
+    headers = {plain(str(header)): header for header in table.columns}
+    states = _states(table[headers["state"]], name) if "state" in headers else None
+    is_optuna = "params_loss" in headers or (states is not None and "number" in headers)
+    is_ray = any(header.startswith("config/") for header in headers)
+    if is_optuna or is_ray:
+        table = _renamed(table)
+    if states is not None:
+        table = _with_status(table.drop(columns=headers["state"]), states)
+    elif not (is_optuna or is_ray):
+        return table
+    elif "status" not in map(plain, table.columns):
+        table = _with_status(table, _by_length(table, headers, name))
+    return _without_undrawn(table, name)
+
+
+def _states(cells: pd.Series, name: str) -> pd.Series | None:
+    """Optuna's states as statuses; None if the column is about something else."""
+    words = cells.map(lambda cell: str(cell).strip().upper().removeprefix("TRIALSTATE."))
+    is_known = words.isin(_STATES)
+    if not is_known.any():
+        return None
+    if not is_known.all():
+        raise InputError(f"{name}: {unknown('state', str(cells[~is_known].iloc[0]), _STATES)}")
+    return words.map(_STATES)
+
+
+def _renamed(table: pd.DataFrame) -> pd.DataFrame:
+    """A setting takes its name from a metric, as `config/loss` does from a reported `loss`."""
+    headers = [str(header) for header in table.columns]
+    names: dict[str, str] = {}
+    settings = []
+    for prefix in PREFIXES:
+        is_setting = prefix in _SETTING_PREFIXES
+        for header in headers:
+            if not plain(header).startswith(prefix):
+                continue
+            bare = header[len(prefix) :]
+            if bare in names.values() or bare.isdecimal() or (bare in headers and not is_setting):
+                continue
+            names[header] = bare
+            if bare in headers:
+                names[bare] = f"reported_{bare}"
+            if is_setting and bare not in STANDARD:
+                settings.append(bare)
+    for header in headers:
+        ours = _OUR_NAMES.get(plain(header))
+        if ours and ours not in (*headers, *names.values()):
+            names[header] = ours
+    renamed = table.rename(columns=str).rename(columns=names)
+    return renamed.assign(**{SETTING_COLUMNS: json.dumps(settings)})
+
+
+def _with_status(table: pd.DataFrame, statuses: pd.Series) -> pd.DataFrame:
+    """A `status` of the user's own still counts for the trials that ran to their end."""
+    if "status" in table.columns:
+        statuses = statuses.mask(statuses == "completed", table["status"])
+    return table.assign(status=statuses)
+
+
+def _by_length(table: pd.DataFrame, headers: dict[str, str], name: str) -> pd.Series:
+    """Ray Tune's table has no states. The longest trials, and any that ran its epochs, ended."""
+    statuses = pd.Series("completed", table.index)
+    advice = "A column `status`, with completed, pruned, failed or unfinished, settles it"
+    if "training_iteration" not in headers:
+        message = "%s has no `state` or `training_iteration`, so every trial counts as ended. %s"
+        logger.warning(message, name, advice)
+        return statuses
+    steps = pd.to_numeric(table[headers["training_iteration"]], errors="coerce")
+    tasks = table.get("task", statuses)
+    is_short = ~(steps >= steps.groupby(tasks, dropna=False).transform("max"))
+    for key in _LENGTHS:
+        if f"config/{key}" in headers and key in table:
+            is_short &= steps != pd.to_numeric(table[key], errors="coerce")
+    if is_short.any():
+        logger.warning(
+            "%s: Ray Tune's table does not say how a trial ended, so the %d of %d that stop at an "
+            "earlier `training_iteration` than the others are left out. %s",
+            name,
+            is_short.sum(),
+            len(table),
+            advice,
+        )
+    # A scheduler that stops a trial sets `done`. A failure or an interruption does not.
+    done = table[headers["done"]] if "done" in headers else pd.Series(False, table.index)
+    was_stopped = done.map(lambda cell: str(cell).strip().lower() == "true")
+    return statuses.mask(is_short, "unfinished").mask(is_short & was_stopped, "pruned")
+
+
+def _without_undrawn(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Leave out the trials that waited or failed before they had a value on every axis."""
+    if not {*AXES, "status"} <= set(table.columns):
+        return table
+    empty = table[list(AXES)].map(lambda cell: pd.isna(cell) or not str(cell).strip())
+    is_undrawn = empty.any(axis="columns") & (table["loss"] != BASELINE)
+    is_undrawn &= table["status"] != "completed"
+    if is_undrawn.all():
+        raise InputError(f"{name}: none of its {len(table)} trials has a result yet")
+    if is_undrawn.any():
+        message = "%s: skipped %d trials that did not get as far as choosing every axis"
+        logger.info(message, name, is_undrawn.sum())
+    return table[~is_undrawn]
