@@ -24,6 +24,7 @@ _STATES = {
     "RUNNING": "unfinished",
     "WAITING": "unfinished",
 }
+_OPTUNAS_TIMES = ["datetime_start", "datetime_complete", "duration"]
 _LENGTHS = ("epochs", "num_epochs", "n_epochs", "max_epochs")
 
 
@@ -39,7 +40,7 @@ def from_tuner(table: pd.DataFrame, name: str) -> pd.DataFrame:
     is_optuna = "params_loss" in headers or (states is not None and "number" in headers)
     is_ray = any(header.startswith("config/") for header in headers)
     if is_optuna or is_ray:
-        table = _renamed(table)
+        table = _renamed(table.drop(columns=_OPTUNAS_TIMES if is_optuna else [], errors="ignore"))
     if states is not None:
         table = _with_status(table.drop(columns=headers["state"]), states)
     elif not (is_optuna or is_ray):
