@@ -82,7 +82,10 @@ class TaggedTable:
             return
         parted_by = repr(self._file.columns["sentence_id"]) if self._has_ids else "blank rows"
         message = "%s: %s: has a word in each row, and %d sentences according to %s"
-        logger.info(message, setting, table.name, len(self._runs), parted_by)
+        # Rows that may have been meant as sentences get no prediction of their own.
+        is_doubtful = self._file.columns["words"].casefold() in _NAMES_OF_SENTENCES
+        level = logging.WARNING if is_doubtful and setting == INPUT else logging.INFO
+        logger.log(level, message, setting, table.name, len(self._runs), parted_by)
         ids = {_identifier(self._rows[run[0]]["sentence_id"]) for run in self._runs}
         if self._has_ids and len(ids) < len(self._runs):
             message = "%s: %s: %d sentences have the id of an earlier one, and are kept apart"

@@ -121,7 +121,7 @@ def _rows(
 ) -> Iterator[Row]:
     if quotes == "literal":
         for number, line in lines:
-            yield Row(number, line.rstrip("\n").split(delimiter))
+            yield Row(number, [] if line == "\n" else line.rstrip("\n").split(delimiter))
         return
     reader = _csv.reader(
         (line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True

@@ -65,7 +65,10 @@ class Grid:
         rows: list[dict[str, str]] = []
         numbers = array("q")
         skipped = Skipped(titles=list(self.titles))
+        last = 0
         for row in below:
+            if row.cells:
+                last = row.number
             if not any(map(str.strip, row.cells)):
                 skipped.blank.append(row.number)
             elif self.has_header and _same_cells(row, self.top):
@@ -75,7 +78,7 @@ class Grid:
                 rows.append({column: cells[position] for column, position in self.kept.items()})
                 numbers.append(row.number)
                 check_row_count(self.name, len(rows))
-        while skipped.blank and skipped.blank[-1] > (numbers[-1] if numbers else 0):
+        while skipped.blank and skipped.blank[-1] > last:  # Mere line breaks at the file's end.
             skipped.blank.pop()
         named = [cell for cell in self.top.cells if cell] if self.has_header else []
         columns = named + [column for column in self.kept if column not in named]

@@ -25,7 +25,7 @@ class Skipped:
 
     Attributes:
         titles: The numbers of the lines or rows above the header.
-        blank: Those of the blank ones between the header and the last row.
+        blank: Those of the blank ones below the header, but for empty lines at the end.
         headers: Those that repeat the header.
         sheets: The names of a workbook's other sheets, if none was asked for.
     """
