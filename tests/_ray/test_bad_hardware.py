@@ -62,5 +62,5 @@ def test_a_hung_trial_is_ended_a_segfault_is_named_and_the_sweep_goes_on(tmp_pat
     assert crashed.error == "its worker died 4 times in a row (segmentation fault)"
     assert "in read_address_zero" in crashed.traceback
     assert "memory" not in err, err
-    assert fine.device == "cpu"
+    assert hung.device == crashed.device == fine.device == "cpu"
     assert hung.node == crashed.node == fine.node

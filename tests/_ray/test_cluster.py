@@ -133,6 +133,7 @@ from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
+from tune_constraints._ray._stacks import fetch_stacks
 
 def say(value):
     print(json.dumps(value), flush=True)
@@ -153,6 +154,9 @@ with Runtime(sys.argv[1]) as runtime:
     for cpus in (2, 3):
         input()
         check(cpus, os.path.abspath(shared))
+    with open("stacks.txt", "w") as file:
+        file.write("in train\\nExtension modules: torch")
+    say([fetch_stacks(node["NodeID"], os.path.abspath(file.name)) for node in ray.nodes()])
 
     handler = logging.Handler()
     handler.emit = lambda record: say(record.getMessage())
@@ -204,6 +208,7 @@ def test_nodes_are_checked_a_node_is_awaited_and_encoding_is_sharded(tmp_path):
                 assert "has tune-constraints 0.0.1, and the driver has" in answer(node)
                 node = {"num_cpus": 3, "env": {"PYTHONPATH": str(broken)}}
                 assert "cannot import tune-constraints" in answer(node)
+                assert answer() == ["in train"] * 3  # Also from the node that lacks the package.
                 assert "Waiting for a node with 1 CPU and 1 GPU" in answer()
                 cluster.add(num_cpus=1, num_gpus=2)
                 while isinstance(shards := answer(), str):

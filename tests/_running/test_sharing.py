@@ -65,6 +65,7 @@ def test_a_trial_has_room_for_its_features(monkeypatch):
         ([SMALL], [node(gpus=8, cpus=4)], math.inf, 1),
         ([SMALL], [node(gpus=8)], 8, 1),
         ([SMALL], [node(gpus=8, broken=4)], 8, 2),
+        ([SMALL], [node(gpus=2, broken=1, cpus=4)], math.inf, 2),
         ([SMALL], [node(exclusive=True)], math.inf, 1),
         ([SMALL], [], math.inf, 1),
     ],

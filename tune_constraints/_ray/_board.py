@@ -21,6 +21,7 @@ class Whereabouts(NamedTuple):
     """Where a trial runs, and the path there of its worker's `StackFile`."""
 
     place: Place
+    device: str
     stack_file: str
 
 
@@ -40,8 +41,8 @@ class Board:
         note = get_note(f"at/{self._prefix}{tune_id}")
         if note is None:
             return None
-        place, stack_file = json.loads(note)
-        return Whereabouts(Place(*place), stack_file)
+        place, device, stack_file = json.loads(note)
+        return Whereabouts(Place(*place), device, stack_file)
 
     def take_whereabouts(self, tune_id: str) -> Whereabouts | None:
         """Like `whereabouts`, for a trial that is over: the note is removed."""

@@ -114,6 +114,8 @@ def drive(
         bridge = Bridge(rota, Workers(rota, board), room, tick)
         try:
             with nodes, requests, interrupts.deferred():
+                if not may_grow:
+                    nodes.check_room()
                 run_tuner(trainable, bridge, callbacks, logs)
         except _TimeIsUp:
             logger.warning("search.time_limit was reached. Run the same command to continue.")

@@ -77,6 +77,16 @@ class NodeWatch:
                 slots[place.node_id] = max(0, slots[place.node_id] - lost)
         return sum(slots.values())
 
+    def check_room(self) -> None:
+        """Raise `InputError` if the workers that occupy broken GPUs would leave room for none."""
+        if self.slots_without(()) and not self.slots:
+            broken = ", ".join(sorted(map(str, self._benched)))
+            raise InputError(
+                f"resources: keeping trials of {self._demand} off {broken} would take all the "
+                "CPUs. Hide what is broken with CUDA_VISIBLE_DEVICES, or ask for fewer CPUs or a "
+                "whole GPU."
+            )
+
     def poll(self) -> None:
         """Notice nodes that came or went. Raises `InputError` for one that cannot run trials."""
         if time.monotonic() - self._polled < _POLL_SECONDS:

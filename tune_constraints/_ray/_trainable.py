@@ -71,10 +71,10 @@ class TrialActor(tune.Trainable):
         self._shared = shared
         self._gpu_is_broken = self._declines = False
         self._stack_file: StackFile | None = None
-        self._take_orders(config)
         torch.set_num_threads(shared["cpus"])
         # On a GPU that torch cannot use, a trial fails. It does not run on one CPU thread instead.
         self._device = "cuda" if ray.get_gpu_ids() and not gpus_are_logical() else "cpu"
+        self._take_orders(config)
         if self._device == "cuda":
             set_gpu_share(self.trial_resources.required_resources["GPU"])
         self._held: tuple[ray.ObjectRef, Data] | None = None
@@ -121,11 +121,13 @@ class TrialActor(tune.Trainable):
         if ORDERS not in config:
             return
         benched, seconds = json.loads(config[ORDERS])
-        self._declines = list(this_place()) in benched
+        place = this_place()
+        self._declines = list(place) in benched
         self._stack_file = self._stack_file or StackFile(self.logdir)
         self._stack_file.begin_trial(seconds)
         board: Board = self._shared["board"]
-        board.check_in(self.trial_id, Whereabouts(this_place(), str(self._stack_file.path)))
+        device = f"cuda:{place.gpu}" if self._device == "cuda" else self._device
+        board.check_in(self.trial_id, Whereabouts(place, device, str(self._stack_file.path)))
 
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         params = {k: v for k, v in config.items() if k not in _NOT_PARAMS}

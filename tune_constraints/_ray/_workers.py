@@ -72,7 +72,7 @@ class Workers:
         config = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
         if sweep.name:
             config[CONDITION] = sweep.name
-        orders = Orders(sorted(self._rota.triage.benched), seconds_allowed(sweep, record))
+        orders = Orders(list(self._rota.triage.benched), seconds_allowed(sweep, record))
         config[CHECKSUMS] = json.dumps(sweep.conductor.checksums(record))
         config[ORDERS] = json.dumps(orders)
         return record.params | config
@@ -120,7 +120,7 @@ class Workers:
             failure = sweep.conductor.worker_died(record.trial, cause, details or error_of(trial))
         if failure:
             if found:
-                failure["node"] = found.place.node
+                failure |= {"node": found.place.node, "device": found.device}
             self._rota.report(sweep.name, record.trial, failure, lambda: found and found.place)
 
     def is_parked(self, trial_id: str) -> bool:

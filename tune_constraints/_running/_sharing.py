@@ -44,7 +44,8 @@ def trials_to_a_gpu(
     gpus = [gpu for survey, _ in nodes for gpu in survey.usable]
     if not gpus or any(survey.exclusive for survey, _ in nodes):
         return 1
-    by_cpu = min(by_cpu // len(survey.usable) for survey, by_cpu in nodes)
+    # The idle workers that occupy a broken GPU take CPUs too.
+    by_cpu = min(by_cpu // len(survey.gpus) for survey, by_cpu in nodes)
     count = min(by_cpu, math.ceil(min(most_at_once / len(gpus), MOST_TO_A_GPU)))
     memory = min(gpu.memory for gpu in gpus)
     if count <= 1 or memory < 2 * _SMALL_TRIAL:
