@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -31,8 +32,8 @@ from tune_constraints._store import SweepFolder
 
 pytestmark = pytest.mark.slow
 
-OUTAGE_SECONDS = float(os.environ.get("TUNE_CONSTRAINTS_TEST_OUTAGE", 20))
-"""pyarrow's own retries last for 6."""
+OUTAGE_SECONDS = 70
+"""pyarrow's own retries last for 6, and no epoch under 60 is called slow."""
 
 
 def slow_spec(**blocks):
@@ -141,12 +142,13 @@ def test_a_full_temporary_folder_is_a_message(tmp_path, temporary):
     assert done.stderr.startswith(f"error: the temporary folder {temporary} is full")
 
 
-def test_a_sweep_finishes_whole_despite_an_outage_of_s3(tmp_path):
+def test_a_sweep_finishes_whole_despite_an_outage_of_s3_and_names_the_slow_trial(tmp_path):
+    """The outage begins with the last trial, which then has three peers."""
     out = tmp_path / "out"
     with gated_s3() as s3:
         with start("run", write_spec(tmp_path, slow_spec(storage=s3.uri)), "--out", out) as process:
             try:
-                wait_until(lambda: epochs(out), process)
+                wait_until(lambda: epochs(out) > 12, process)
                 s3.fail_for(OUTAGE_SECONDS)
                 _, err = process.communicate(timeout=OUTAGE_SECONDS + 240)
             finally:
@@ -155,4 +157,5 @@ def test_a_sweep_finishes_whole_despite_an_outage_of_s3(tmp_path):
         assert_whole(out)
     lasted = s3.refused[-1] - s3.refused[0]
     print(f"{len(s3.refused)} requests were refused, over {lasted:.0f} s\n{err}")
-    assert lasted > 7
+    assert lasted > 45  # The last pause may span the rest.
+    assert len(re.findall(r"warning: Trial t0003 has been in epoch \d for \d+ s on the", err)) == 1
