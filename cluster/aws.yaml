@@ -36,7 +36,7 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true, DeleteOnTermination: false}
   gpu:
-    min_workers: 1
+    min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1}
     node_config:
