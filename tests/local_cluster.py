@@ -112,7 +112,9 @@ def autoscaling_cluster(resources, most, idle_seconds):
     with local_cluster(RAY_enable_autoscaler_v2="1") as cluster:
         path = Path(cluster.env["RAY_TMPDIR"], "autoscaling.json")
         path.write_text(json.dumps(config))
-        cluster.add(num_cpus=0, gcs_server_port=port, autoscaling_config=str(path), env=env)
+        # Ray refuses a `port` that happens to be its agent's default.
+        ports = {"gcs_server_port": port, "dashboard_agent_listen_port": 0}
+        cluster.add(num_cpus=0, autoscaling_config=str(path), env=env, **ports)
         yield cluster
 
 
