@@ -5,17 +5,19 @@ space:
   exploration: [top1, sampling]
   samples: [1, 5]
   integration: [static, monotone, proj_sup, proj_con, proj_both]
-  weight: {log: [0.01, 3]}
-  dual_lr: {log: [1e-4, 1e-1]}
+  weight: {log: [0.03, 1]}
+  dual_lr: {log: [5e-4, 2e-2]}
   control_variate: true
-  lr: {log: [1.5e-2, 5e-2]}
+  lr: {log: [1.2e-2, 4e-2]}
 objective: {beta: 1}
-search: {algorithm: optuna, goal: axes, trials: 48, seed: 0}
+search: {algorithm: optuna, goal: axes, trials: 40, seed: 0}
 scheduler: {name: asha, grace_epochs: 2, reduction_factor: 2}
-confirm: {seeds: 10}
+confirm: {top: 2, seeds: 8}
 train:
   epochs: 6
   warmup_epochs: 1
+  schedule: cosine
+  select: best
   batch_size: 64
   unlabelled_batch_size: 16
   eval_batch_size: 500
