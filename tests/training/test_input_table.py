@@ -14,6 +14,7 @@ COLUMNS = {"sentence": ["a, b", "12"], "size": [0.5, 2.0], "y": [1, 0]}
     [
         ("a.csv", lambda frame, path: frame.to_csv(path, index=False, encoding="utf-8-sig")),
         ("a.tsv", lambda frame, path: frame.to_csv(path, index=False, sep="\t")),
+        ("de.csv", lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=",")),
         ("a.parquet", lambda frame, path: frame.to_parquet(path)),
         ("a.json", lambda frame, path: frame.to_json(path, orient="records")),
         ("a.jsonl", lambda frame, path: frame.to_json(path, orient="records", lines=True)),
@@ -29,9 +30,13 @@ def test_digits_that_the_format_marks_as_text_stay_text(tmp_path):
     assert input_columns(tmp_path / "a.jsonl") == {"code": ["007"]}
 
 
-def test_a_missing_number_and_a_format_that_is_no_table_are_named(tmp_path):
-    (tmp_path / "a.csv").write_text("x,y\n1,0\n,1\n")
-    with pytest.raises(InputError, match="line 3: 'x' is empty"):
+@pytest.mark.parametrize("cell", ["", "n/a", "NaN", "#DIV/0!"])
+def test_a_cell_that_is_no_number_among_numbers_is_named(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"x,y\n1,0\n{cell},1\n2,0\n")
+    with pytest.raises(InputError, match=f"line 3: 'x' is '{cell}', and most"):
         input_columns(tmp_path / "a.csv")
+
+
+def test_a_format_that_is_no_table_is_refused(tmp_path):
     with pytest.raises(InputError, match="reads tables, not conll"):
         input_columns(tmp_path / "a.csv", "conll")

@@ -1,5 +1,7 @@
 """A table of new inputs, for a task that has no reader of its own."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,14 +32,22 @@ def input_columns(path: Path, input_format: Any = None) -> dict[str, list[Any]]:
 
 def _numbers_or_texts(table: Table, name: str) -> list[Any]:
     cells = [row[name] for row in table.rows]
-    filled = [cell for cell in cells if cell.strip()]
+    # Spreadsheets separate cells by semicolons where the decimal mark is a comma.
+    numbers = [_number(c.replace(",", ".") if table.delimiter == ";" else c) for c in cells]
+    if 2 * numbers.count(None) >= len(numbers):
+        return cells
+    if None in numbers:
+        index = numbers.index(None)
+        raise InputError(
+            f"{table.where(index)}: {name!r} is {cells[index]!r:.60}, and most of its cells are "
+            "numbers. If the column is meant as text, give the inputs as JSON Lines or Parquet."
+        )
+    return numbers
+
+
+def _number(cell: str) -> float | None:
     for kind in (int, float):
-        try:
-            numbers = [kind(cell) for cell in filled]
-        except ValueError:
-            continue
-        if numbers and len(numbers) < len(cells):
-            empty = next(index for index, cell in enumerate(cells) if not cell.strip())
-            raise InputError(f"{table.where(empty)}: {name!r} is empty, and others are numbers")
-        return numbers or cells
-    return cells
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(number := kind(cell)):
+                return number
+    return None
