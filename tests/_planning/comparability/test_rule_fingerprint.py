@@ -1,9 +1,8 @@
 """Moving, renaming or rewriting our private code must not lock a stored sweep."""
 
 from tests.training.toy import Toy
-from tune_constraints import constraints
 from tune_constraints._planning import rule_fingerprints
-from tune_constraints.constraints import Formula, Program
+from tune_constraints.constraints import And, Is, Or, Program, Rule
 
 
 def fingerprints(*given):
@@ -33,9 +32,10 @@ def test_our_private_classes_do_not_count_by_name():
     assert using("Old", "library") != using("New", "library")
 
 
-def test_the_formulas_that_count_by_name_are_public():
-    def leaves(cls):
-        ours = [c for c in cls.__subclasses__() if c.__module__.startswith("tune_constraints.")]
-        return [leaf for child in ours for leaf in leaves(child)] or [cls.__name__]
+def test_a_private_formula_counts_as_its_public_kind():
+    def using(name, kind):
+        private = type(name, (kind,), {"__module__": "tune_constraints._formulas"})
+        return fingerprints(Rule("r", private(Is(0, at=0), Is(1, at=1))))
 
-    assert set(leaves(Formula)) <= set(constraints.__all__)
+    assert using("_Old", And) == using("_New", And)
+    assert using("_Old", And) != using("_Old", Or)

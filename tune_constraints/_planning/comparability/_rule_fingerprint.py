@@ -46,7 +46,13 @@ def _describe_formula(formula: Formula) -> Any:
     if isinstance(formula, Is):
         return ["Is", formula.labels.tolist(), formula.positions.tolist(), formula.offset]
     parts = [_describe_formula(part) for part in formula.parts]
-    return [type(formula).__name__, getattr(formula, "over", None), parts]
+    return [_public_name(type(formula)), getattr(formula, "over", None), parts]
+
+
+def _public_name(cls: type) -> str:
+    """The name of the nearest public class, since a private one may be renamed."""
+    public = tune_constraints.constraints.__all__
+    return next(base.__name__ for base in cls.__mro__ if base.__name__ in public)
 
 
 def _describe_code(value: Any) -> Any:
