@@ -78,6 +78,8 @@ class StandInGpu(ExitStack):
         self.enter_context(patch.object(torch, "Generator", _Generator))
         self.enter_context(patch("torch.backends.cuda.is_built", lambda: True))
         self.enter_context(patch("torch.backends.cudnn.is_acceptable", lambda tensor: False))
+        # In a CUDA build of torch, `torch.accelerator` would go on to ask the real driver.
+        self.enter_context(patch("torch.accelerator.current_accelerator", lambda **_: None))
         self.enter_context(patch.object(Tensor, "record_stream", _record_stream))
         self.enter_context(patch("torch._C._group_tensors_by_device_and_dtype", _group))
         # What the package remembers of a GPU must not pass between this one and any other.
