@@ -134,6 +134,7 @@ from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
 from tune_constraints._ray._stacks import fetch_stacks
+from tune_constraints._search import Place
 
 def say(value):
     print(json.dumps(value), flush=True)
@@ -174,6 +175,14 @@ with Runtime(sys.argv[1]) as runtime:
 
     gpus = GpuWatch(Resources(gpus=1, wait_for_nodes=120))
     say(list(ClusterMap(runtime, gpus)(job, list(range(6)))))
+
+    (node,) = [node for node in ray.nodes() if node["Resources"].get("GPU")]
+    broken = {Place(node["NodeID"], "host", "0")}
+    with NodeWatch(Demand(1, 1), CheckpointStore(meeting), [], False, broken) as nodes:
+        try:
+            nodes.check_room()
+        except InputError as error:
+            say(str(error))
 """
 
 
@@ -215,6 +224,7 @@ def test_nodes_are_checked_a_node_is_awaited_and_encoding_is_sharded(tmp_path):
                     pass
                 assert [shard for shard, _ in shards] == list(range(6))
                 assert {gpu for _, gpu in shards} == {"0", "1"}
+                assert "off GPU 0 of host would take all the CPUs" in answer()
                 assert driver.wait(30) == 0
             finally:
                 driver.kill()

@@ -131,7 +131,8 @@ class Conductor:
 
     def requeue(self, trial: str) -> None:
         """Let a running or held trial continue from its checkpoint, ahead of new ones."""
-        self._waiting.appendleft(self._held.pop(trial, None) or self.running.pop(trial))
+        taken_from = self._held if trial in self._held else self.running
+        self._waiting.appendleft(taken_from.pop(trial))
 
     def worker_died(self, trial: str, cause: str, details: str = "") -> Report | None:
         """Requeue the trial or, if that has happened too often, give the failure to report."""
