@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -108,7 +109,8 @@ def test_the_output_is_ours_alone(watched):
     assert str(out) in seen["out"]
     assert "baseline" in seen["out"]
     assert "Configuration for experiment" not in seen["out"]
-    assert all(line.startswith(("[", "Running", "warning: ")) for line in seen["err"].splitlines())
+    ours = re.compile(r"\[\d+/\d+\] |Running |Each trial has |warning: |\d+ running|  t\d+ ")
+    assert [line for line in seen["err"].splitlines() if not ours.match(line)] == []
 
 
 def test_a_trial_in_a_reused_actor_equals_the_same_trial_alone(watched):
