@@ -101,9 +101,10 @@ def check_gpu(index: int) -> Gpu:
     if _is_apple_silicon():
         return Gpu(index, "Apple GPU", problem="Apple's GPU is not supported", supported=False)
     if not torch.backends.cuda.is_built():
-        problem = f"torch {torch.__version__} was built without CUDA; install a build that has it"
-        return Gpu(index, "GPU", problem=problem)
-    name, memory, problem = "GPU", 0, None
+        cause = f"torch {torch.__version__} was built without CUDA; install a build that has it"
+        return Gpu(index, "GPU", problem=cause)
+    name, memory = "GPU", 0
+    problem: str | None = None
     try:
         properties = torch.cuda.get_device_properties(index)
         name, memory = properties.name, properties.total_memory

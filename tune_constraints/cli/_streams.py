@@ -16,9 +16,9 @@ class OutputError(Exception):
 
 def guard_streams() -> None:
     """Replace the process's own streams. Any that a caller has put in their place stay."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and sys.stdout is not None:
         sys.stdout = _guarded(sys.stdout, carries_data=True)
-    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+    if sys.stderr is sys.__stderr__ and sys.stderr is not None:
         sys.stderr = _guarded(sys.stderr, carries_data=False)
 
 

@@ -36,11 +36,11 @@ class PiecewisePredictions(Predictions):
         vars(self).update(kept, _pieces=pieces, _gold=gold)
 
     @cached_property
-    def labels(self) -> Tensor:  # type: ignore[override]
+    def labels(self) -> Tensor:
         return padded([row for piece in self._pieces for row in piece], PADDING)
 
     @cached_property
-    def gold(self) -> Tensor:  # type: ignore[override]
+    def gold(self) -> Tensor:
         return self._gold_of(slice(0, len(self.violated)), 0)
 
     def paired(self) -> tuple[Tensor, Tensor]:
