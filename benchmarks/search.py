@@ -3,6 +3,7 @@
 The method and its constants were chosen on `snli`, `ste` and `snips`. `clinc` was held out.
 """
 
+import logging
 import math
 import tempfile
 from itertools import islice, permutations
@@ -24,6 +25,7 @@ GIVE_UP = 3  # Budgets, after which a search for the winner counts as having fai
 
 
 def run(setup):
+    logging.getLogger("tune_constraints.analysis").setLevel(logging.ERROR)  # Notes on each table.
     for name in TABLES:
         yield from figures(ReferenceTable(name))
 
