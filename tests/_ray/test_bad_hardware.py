@@ -11,8 +11,10 @@ from tests.sweeps import (
     plan_and_load,
     results_of,
     run_alone,
+    start,
     toy_spec,
     trials,
+    wait_until,
     write_spec,
 )
 from tune_constraints import load_results
@@ -25,15 +27,26 @@ TROUBLED = f"{Path(__file__).with_name('troubled.py')}:Troubled"
 def test_a_gpu_that_fails_every_trial_is_named_and_costs_none(tmp_path):
     """The trials of `proj_con` fail anywhere, and must not cost the good GPU."""
     space = toy_spec()["space"] | {"when": {"proj_con": {"trouble": "raise"}}}
-    # Ray hands out GPU 0 first. A second worker may be slow to start, but this one always runs.
-    task = {"name": TROUBLED, "bad_gpu": "0"}
-    spec = toy_spec(task, space=space, search={"trials": 16}, resources={"gpus": 1})
+    task = {"name": TROUBLED, "bad_gpu": "0", "scratch": str(tmp_path)}
+    cell = {"loss": "soft", "exploration": "exhaustive"}
+    sound = [cell | {"integration": "static", "lr": lr} for lr in (0.01, 0.02, 0.03, 0.04)]
+    search = {"trials": 16, "start_with": [*sound, cell | {"integration": "proj_con"}]}
+    spec = toy_spec(task, space=space, search=search, resources={"gpus": 1})
     out = tmp_path / "out"
+    # The good GPU waits, or it could finish the sweep before the bad one's worker has started.
+    (tmp_path / "hold").touch()
     with local_cluster() as cluster:
         node = cluster.add(num_cpus=2, num_gpus=2)
         run = "run", write_spec(tmp_path, spec), "--out", out, "--address", cluster.address
-        _, err = command(*run, env=cluster.env | {"CUDA_VISIBLE_DEVICES": ""})
+        with start(*run, env=cluster.env | {"CUDA_VISIBLE_DEVICES": ""}) as process:
+            try:
+                wait_until(lambda: len(trials(out)) >= len(sound), process)
+                (tmp_path / "hold").unlink()
+                _, err = process.communicate(timeout=300)
+            finally:
+                process.kill()
 
+    assert process.returncode == 0, err
     assert re.findall(r"no longer uses (.*?):", err) == [f"GPU 0 of {node}"]
     assert "uncorrectable ECC error" in err
     results = load_results(out)

@@ -121,6 +121,32 @@ def test_bad_trials_and_a_bad_gpu_are_told_apart_in_every_condition(tmp_path, ca
     assert benched == named(caplog) == {0}
 
 
+@pytest.mark.parametrize("per_gpu", [1, 2])
+def test_a_bad_gpu_costs_no_trial_while_the_only_good_one_is_under_suspicion(tmp_path, per_gpu):
+    """GPU 0 is benched for trials that fail anywhere, and GPU 1, the bad one, is then alone."""
+    hopeless = {f"t{number:04}" for number in range(3 * per_gpu + 2)}
+
+    def trouble(record, gpu, now):
+        return failure(ECC) if gpu == 1 else record.trial in hopeless and failure(record.trial)
+
+    records, _, _ = simulate(tmp_path, spec_of(24), 2, trouble, per_gpu)
+    assert gone_wrong(records) == hopeless
+
+
+def test_a_trial_that_fails_twice_keeps_the_error_from_the_gpu_that_works(tmp_path):
+    with Rota(SweepFolder(tmp_path)) as rota:
+        opened(rota, spec_of(2))
+        good, bad = Place("id", "host", "0"), Place("id", "host", "1")
+        rota.triage.slots_without = lambda benched: 2 - len(benched)
+        _, first = rota.next_trial(2)
+        while not rota.report("", first.trial, next_report(first, 4), lambda: good):
+            pass
+        for place, error in (good, "its own fault"), (bad, ECC):
+            _, last = rota.next_trial(2)
+            rota.report("", last.trial, failure(error), lambda place=place: place)
+        assert (last.status, last.error) == ("failed", "its own fault")
+
+
 def test_a_single_failure_at_the_end_gets_a_second_opinion(tmp_path, caplog):
     records, _, _ = simulate(tmp_path, spec_of(4), 4, lambda r, gpu, now: gpu == 2 and failure(ECC))
     assert not gone_wrong(records)

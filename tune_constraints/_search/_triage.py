@@ -50,6 +50,7 @@ class _Case:
 
     Attributes:
         worked: Whether it has ended a trial well, and has not been benched since.
+        last_success: When it last ended a trial well, by the triage's clock.
         held: The failures that are held back, by trial.
         referred: The trials that failed there and await a second opinion, with their errors.
         witnesses: The trials that failed there and ended well elsewhere, with their errors.
@@ -57,6 +58,7 @@ class _Case:
     """
 
     worked: bool = False
+    last_success: int = -1
     held: dict[str, Report] = field(default_factory=dict)
     referred: dict[str, str] = field(default_factory=dict)
     witnesses: dict[str, str] = field(default_factory=dict)
@@ -82,7 +84,7 @@ class Triage:
     ) -> None:
         self._record, self._requeue = record, requeue
         self._cases: dict[Place, _Case] = defaultdict(_Case)
-        self._failed_in: dict[str, set[Place]] = defaultdict(set)
+        self._failed_in: dict[str, dict[Place, Report]] = defaultdict(dict)
         self._clock = count()
         self._last_event: dict[str, int] = {}  # When each trial was handed out or, if held, failed.
         self._broken: set[Place] = set()
@@ -99,14 +101,13 @@ class Triage:
             self._uphold(trial, report)
             return
         case = self._cases[place]
-        self._failed_in[trial].add(place)
-        case.held[trial] = report
+        self._failed_in[trial][place] = case.held[trial] = report
         self._last_event[trial] = next(self._clock)
         alone = not self._can_spare(place)
         slots = self.slots_without(()) - self.slots_without({place})
         if alone or place in self.benched or self._first_failures(case) >= slots + SPARE_FAILURES:
             self._refer(place)
-        if alone and not (place in self.benched or place.gpu is None):
+        if alone and not (place in self.benched or place.gpu is None or self._suspects):
             self._stop_if_only_gpu_is_broken(place, report.get("error", ""))
 
     def ended_well(self, trial: str, place: Place | None) -> None:
@@ -114,6 +115,7 @@ class Triage:
         if place is not None and place not in self.benched:
             case = self._cases[place]
             case.worked, case.witnesses, case.cuda_errors = True, {}, 0
+            case.last_success = next(self._clock)
             for other in list(case.held):
                 # One that began before the failure may have been nearly done when the GPU broke.
                 if self._last_event[other] < self._last_event[trial]:
@@ -131,7 +133,8 @@ class Triage:
             self.benched.intersection_update(self._broken)
 
     def refer_held(self) -> bool:
-        """Stop waiting for evidence, as there is nothing else to run. Says if any was awaited."""
+        """Stop waiting for evidence, as there is nothing else to run. Says if a trial moved on."""
+        before = self._count_held()
         places = [place for place, case in self._cases.items() if case.held]
         for place in places:
             case = self._cases[place]
@@ -141,7 +144,15 @@ class Triage:
                         self._uphold(trial, case.held.pop(trial))
             if case.held:
                 self._refer(place)
-        return bool(places)
+        return self._count_held() < before
+
+    @property
+    def _suspects(self) -> set[Place]:
+        """The benched places that may yet return."""
+        return self.benched - self._broken
+
+    def _count_held(self) -> int:
+        return sum(len(case.held) for case in self._cases.values())
 
     def _first_failures(self, case: _Case) -> int:
         return sum(len(self._failed_in[trial]) == 1 for trial in case.held)
@@ -152,11 +163,13 @@ class Triage:
     def _refer(self, place: Place) -> None:
         """Bench the place and requeue its failures. With nowhere else to try them, they stand."""
         case = self._cases[place]
-        held, case.held = case.held, {}
         if place not in self.benched and not self._can_spare(place):
-            for trial, report in held.items():
-                self._uphold(trial, report)
+            for trial in list(case.held):
+                # A first failure can wait for a suspect, which may be the one that works.
+                if len(self._failed_in[trial]) > 1 or not self._suspects:
+                    self._uphold(trial, case.held.pop(trial))
             return
+        held, case.held = case.held, {}
         logger.info("Trying %s again elsewhere, in case %s is at fault", ", ".join(held), place)
         self.benched.add(place)
         case.worked = False
@@ -165,8 +178,15 @@ class Triage:
             self._requeue(trial)
 
     def _uphold(self, trial: str, report: Report) -> None:
+        """Record the failure. Of a trial's several, the one from the soundest place tells most."""
+        failures = self._failed_in.get(trial, {})
+        if len(failures) > 1:
+            report = failures[max(reversed(failures), key=lambda p: self._trust(p, failures[p]))]
         self._record(trial, report)
         self._close(trial, ended_well=False)
+
+    def _trust(self, place: Place, report: Report) -> tuple[bool, int]:
+        return not _is_of_the_gpu(report.get("error", "")), self._cases[place].last_success
 
     def _close(self, trial: str, ended_well: bool) -> None:
         """Give the trial's outcome to the places that referred it."""
@@ -204,11 +224,14 @@ class Triage:
     def _stop_if_only_gpu_is_broken(self, place: Place, error: str) -> None:
         """With no second opinion to be had, only the error can tell."""
         case = self._cases[place]
-        of_the_gpu = "CUDA error" in error and "device-side assert" not in error
-        case.cuda_errors = case.cuda_errors + 1 if of_the_gpu else 0
+        case.cuda_errors = case.cuda_errors + 1 if _is_of_the_gpu(error) else 0
         if case.cuda_errors >= CUDA_ERRORS_IN_A_ROW:
             raise SweepError(
                 f"{case.cuda_errors} trials in a row failed on {place} with a CUDA error, and "
                 "there is no other GPU to try, so the sweep has stopped. Have the GPU checked, "
                 f"and run the sweep again with --retry-failed.\n{error}"
             )
+
+
+def _is_of_the_gpu(error: str) -> bool:
+    return "CUDA error" in error and "device-side assert" not in error
