@@ -12,7 +12,7 @@ space:
 objective: {beta: 1}
 search: {algorithm: optuna, goal: axes, trials: 40, seed: 0}
 scheduler: {name: asha, grace_epochs: 2, reduction_factor: 2}
-confirm: {top: 2, seeds: 8}
+confirm: {top: 3, seeds: 12}
 train:
   epochs: 6
   warmup_epochs: 1
