@@ -100,10 +100,11 @@ def evaluate(
 ) -> Metrics:
     """A model's metrics on a labelled split, as `Trainer.evaluate` gives them.
 
+    `info`, `shared` and `enforce` are as for `predict`.
+
     Args:
         unlabelled: More examples, which count toward violation only.
         unlabelled_shared: Their shared arrays, if those are not `shared`.
-        info, shared, enforce: As for `predict`.
     """
     groups, device = group_constraints(task.constraints(info)), next(model.parameters()).device
     parts = [Batches(task, split, as_arrays(shared or {}), device)]
