@@ -8,6 +8,7 @@ import pytest
 from tests.hosts import separate_hosts
 from tests.sweeps import (
     COMMAND,
+    kept_checkpoints,
     plan_and_load,
     results_of,
     run_alone,
@@ -16,7 +17,7 @@ from tests.sweeps import (
     wait_until,
     write_spec,
 )
-from tune_constraints._store import SweepFolder, model_checkpoint
+from tune_constraints._store import SweepFolder
 
 pytestmark = pytest.mark.slow
 
@@ -61,5 +62,4 @@ def test_a_sweep_finishes_whole_although_a_host_is_partitioned(tmp_path):
     for record in records:
         assert results_of(record) == results_of(run_alone(plan, loaded.data, record))
     folder = SweepFolder(out)
-    weights = sorted(model_checkpoint(record.config, record.seed) for record in records)
-    assert folder.checkpoints(folder.manifest()).names() == weights
+    assert folder.checkpoints(folder.manifest()).names() == kept_checkpoints(records)
