@@ -16,7 +16,8 @@ from tune_constraints import load_results
 from tune_constraints.training import Cohort
 
 STEPS = 20
-SIZES = {"cpu": (2, 4, 16), "cuda": (1, 4, 16, 64, 256)}
+SIZES = {"cpu": (2, 4, 16), "cuda": (1, 2, 4, 16, 64, 256)}
+WIDTH_OF_A_LARGE_MATRIX = {"cpu": 1024, "cuda": 8192}
 CELL = {"loss": "binary", "exploration": "sampling", "samples": 10}
 GRID = {
     "search": {"algorithm": "grid", "per_cell": 16},
@@ -32,8 +33,10 @@ def run(setup):
     yield from whole_grid(setup)
 
 
-def steps(plan, data, device):
-    matrix = torch.randn(1024, 1024, device=device)
+def steps(plan, data, device, repeats=7):
+    """`plan` must set `train.steps_per_epoch`."""
+    width, count = WIDTH_OF_A_LARGE_MATRIX[device], plan.spec.train.steps_per_epoch
+    matrix = torch.randn(width, width, device=device)
     for integration in ("static", "proj_both"):
         params = CELL | {"integration": integration}
         new_trainer = partial(plan.recipe.trainer, data, params, 0, device)
@@ -46,7 +49,7 @@ def steps(plan, data, device):
         sides["products"] = timed(lambda: (matrix @ matrix)[0, 0].item(), calls=3)
         if device == "cpu" and torch.backends.mkldnn.is_available():
             sides["onednn"] = timed(partial(linear, matrix.to_mkldnn(), matrix), calls=3)
-        seconds = medians(sides, repeats=7)
+        seconds = medians(sides, repeats)
         rate = 2 * len(matrix) ** 3 / min(seconds["products"], seconds.get("onednn", math.inf))
         least = counter.get_total_flops() / rate
         for size in SIZES[device]:
@@ -54,8 +57,8 @@ def steps(plan, data, device):
             yield Figure(
                 f"Step of NLI, {integration}, {device}: speed of a trial in a cohort of {size}",
                 seconds["alone"] / each,
-                f"{1000 * each / STEPS:.2f} ms against {1000 * seconds['alone'] / STEPS:.2f} ms; "
-                f"{least / each:.0%} against {least / seconds['alone']:.0%} of the rate of a large "
+                f"{1000 * each / count:.2f} ms against {1000 * seconds['alone'] / count:.2f} ms; "
+                f"{least / each:.1%} against {least / seconds['alone']:.1%} of the rate of a large "
                 f"matrix product, {rate / 1e9:.0f} GFLOP/s",
             )
 

@@ -52,14 +52,14 @@ class Invented:
     def sentence(self):
         return self._random.choices(WORDS, k=self._random.randint(5, 35))
 
-    def nli(self, **options):
+    def nli(self, *settings, **options):
         def pair():
             label = self._random.choice(["entailment", "neutral", "contradiction"])
             texts = {side: " ".join(self.sentence()) for side in ("premise", "hypothesis")}
             return json.dumps(texts | {"label": label})
 
         task = {"name": "nli", "encoder": self.encoder, "data": self._splits("jsonl", pair)}
-        return load({"task": task | options, "train": {"batch_size": 64}})
+        return load({"task": task | options, "train": {"batch_size": 64}}, *settings)
 
     def srl(self):
         def frame():

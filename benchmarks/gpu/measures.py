@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks import packing, step
+from benchmarks import cohorts, packing, step
 from benchmarks.figures import HEADER, Figure, medians, timed
 from benchmarks.gpu.invented import FULL, TINY, Invented
 from tune_constraints.core import LoadContext, TrainOptions
@@ -85,6 +85,8 @@ def measures(folder, device, size):
     yield encoding(invented)
     plan, loaded = workloads["NLI"]
     yield packing.bare_processes(plan.recipe, loaded.data, PARAMS, device, size.seconds)
+    plan, loaded = invented.nli(f"train.steps_per_epoch={size.steps}", pairing="siamese")
+    yield cohorts.steps(plan, loaded.data, device, size.repeats)
     for name, (plan, loaded) in workloads.items():
         yield step.compare(name, plan, loaded.data, device, size.steps, size.repeats)
 
