@@ -80,6 +80,13 @@ def test_a_column_of_row_numbers_draws_a_warning(tmp_path, caplog):
     assert "as ids do: 'index'. If" in caplog.text
 
 
+def test_a_star_says_nothing_twice(tmp_path, caplog):
+    animals(30, 0).to_csv(tmp_path / "data.csv", index=False)
+    with caplog.at_level("INFO"):
+        load(tmp_path / "data.csv", feature_columns="*")
+    assert caplog.text.count("task.data.train: reading") == 1
+
+
 def test_features_in_tiny_units_or_far_from_zero_keep_their_differences(tmp_path):
     values = [[1e-9, 1.7e12], [3e-9, 1.7e12 + 2], [None, None]]
     _, data = load(write_rows(tmp_path / "data.jsonl", rows_of(values)), **LIST)

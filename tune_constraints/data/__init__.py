@@ -15,7 +15,7 @@ from tune_constraints.data._nli import (
     read_unlabelled,
 )
 from tune_constraints.data._plain import read_lines, read_plain_lines
-from tune_constraints.data._records import Records, read_records
+from tune_constraints.data._records import Records, columns_besides, read_records
 from tune_constraints.data._rows import columns_of
 from tune_constraints.data._sampling import keep_apart
 from tune_constraints.data._source import Source, Sources, input_source
@@ -49,6 +49,7 @@ __all__ = [
     "Triples",
     "as_integer",
     "as_list",
+    "columns_besides",
     "columns_of",
     "content_digest",
     "decide_format",

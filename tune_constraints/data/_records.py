@@ -115,11 +115,6 @@ class Records:
                     raise self.error(at, f"in {file.columns[field]!r}, {error}") from None
         return rows
 
-    def other_columns(self) -> list[str]:
-        """The names of the first file's columns that hold none of the fields."""
-        file = self._origins[0][0]
-        return [name for name in file.places.columns if name and name not in file.columns.values()]
-
     def _canonical(self, index: int, field: str, cell: Any) -> Any:
         if isinstance(cell, list):
             return [self._canonical(index, field, item) for item in cell]
@@ -192,6 +187,14 @@ def read_records(
             for field, cells in values.items():
                 cells += [rows[at][field] for at in chosen]
     return Records(values, setting, origins)
+
+
+def columns_besides(source: Source, fields: Fields, *, setting: str) -> list[str]:
+    """The names of a table's columns that hold none of `fields`, all of which it must have."""
+    with naming(setting, [source]):
+        decision = decide_format(source, Accepted(), setting=setting)
+        file, _ = read_rows(source, decision, fields, (), setting)
+    return [name for name in file.places.columns if name and name not in file.columns.values()]
 
 
 @contextmanager

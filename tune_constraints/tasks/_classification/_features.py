@@ -9,12 +9,12 @@ from typing import Any, TypedDict
 import numpy as np
 
 from tune_constraints.core import InputError
-from tune_constraints.data import Records
+from tune_constraints.data import Records, columns_besides
 from tune_constraints.tasks._classification._options import ClassificationOptions
 from tune_constraints.tasks._classification._reading import (
     InputFields,
+    label_fields,
     read_unlabelled,
-    read_with_labels,
 )
 from tune_constraints.training import Data, Info
 
@@ -44,7 +44,7 @@ def find_feature_columns(options: ClassificationOptions) -> list[str] | None:
             "task.feature_columns: with `*`, give the label's column by its name and not by its "
             "number, so that it is not taken for a feature"
         )
-    others = read_with_labels(options, InputFields({}), [source], "task.data.train").other_columns()
+    others = columns_besides(source, label_fields(options), setting="task.data.train")
     found: list[str] = []
     for entry in entries:
         matching = [name for name in others if _matches(entry, name)] if "*" in entry else [entry]

@@ -84,7 +84,7 @@ def read_labelled(
 def read_with_labels(
     options: ClassificationOptions, inputs: InputFields, sources: Sequence[Source], setting: str
 ) -> Records:
-    gold = _label_fields(options)
+    gold = label_fields(options)
     fields = {**inputs.names, **gold}
     return read_records(sources, fields, setting=setting, optional=inputs.optional, gold=gold)
 
@@ -93,7 +93,7 @@ def read_unlabelled(
     options: ClassificationOptions, inputs: InputFields, sources: Sequence[Source], setting: str
 ) -> Records:
     """Records whose labels, if they have any, serve only to leave out the training data's rows."""
-    gold = _label_fields(options)
+    gold = label_fields(options)
     return read_records(
         sources,
         {**inputs.names, **gold},
@@ -104,7 +104,7 @@ def read_unlabelled(
     )
 
 
-def _label_fields(options: ClassificationOptions) -> dict[str, Sequence[str]]:
+def label_fields(options: ClassificationOptions) -> dict[str, Sequence[str]]:
     if options.label_columns:
         return {name: [name] for name in options.label_columns}
     return {"label": _LABEL_NAMES}
