@@ -2,11 +2,23 @@
 
 import tempfile
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.figures import Figure, medians
 from benchmarks.workloads import answer
 
 STEADY, LONG, EPOCHS = 600, 2000, 21
+
+
+class Costs(NamedTuple):
+    """A trial's seconds and the driver's MiB, early and late; and the driver's CPU seconds."""
+
+    early_seconds: float
+    late_seconds: float
+    early_memory: float
+    late_memory: float
+    cpu_of_report: float
+    cpu_of_trial: float
 
 
 def run(setup):
@@ -25,7 +37,10 @@ def run(setup):
         at_least=1,
     )
     runs = [_costs(sweep("ours", LONG), sweep("ours", 100, EPOCHS)) for _ in range(setup.repeats)]
-    early, late, before, after, report, trial = map(median, zip(*runs, strict=True))
+    costs = Costs(*map(median, zip(*runs, strict=True)))
+    early, late = costs.early_seconds, costs.late_seconds
+    before, after = costs.early_memory, costs.late_memory
+    report, trial = costs.cpu_of_report, costs.cpu_of_trial
     when = f"at trial {LONG:,} against trial {LONG // 10}"
     detail = f"{1000 * late:.1f} ms against {1000 * early:.1f} ms"
     yield Figure(f"Time for a trial, {when}", late / early, detail, at_most=2)
@@ -38,11 +53,10 @@ def run(setup):
 
 
 def _costs(many, longer):
-    """A trial's time and the driver's memory, early and late; its CPU time a report and a trial."""
     early, late = (_per_trial(many, at - LONG // 20, at)[0] for at in (LONG // 10, LONG))
     short = _per_trial(many, LONG // 10, LONG)[1]
     report = (_per_trial(longer, 20, 100)[1] - short) / (EPOCHS - 1)
-    return early, late, many[LONG // 10 - 1][2], many[-1][2], report, short - report
+    return Costs(early, late, many[LONG // 10 - 1][2], many[-1][2], report, short - report)
 
 
 def _per_trial(marks, first, last):
