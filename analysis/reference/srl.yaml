@@ -5,7 +5,8 @@ task:
   layer: 3
   head: mlp
   data:
-    train: {path: data/srl/ewt_train.gold_conll.gz, limit: 1200}
+    train: {path: data/srl/ewt_train.gold_conll.gz, limit: 400}
+    unlabelled: {path: data/srl/ewt_train.gold_conll.gz, limit: 400}
     validation: {path: data/srl/ewt_dev.gold_conll.gz, limit: 400}
     test: {path: data/srl/ewt_test.gold_conll.gz, limit: 800}
 space:
@@ -15,7 +16,8 @@ space:
   integration: [static, monotone, proj_sup, proj_con, proj_both]
   weight: {log: [0.01, 3]}
   dual_lr: {log: [1e-4, 0.1]}
-  lr: {log: [2e-3, 8e-3]}
-search: {algorithm: grid, per_cell: 4, seed: 0}
-confirm: {per: cell, top: 1, seeds: 3}
-train: {epochs: 4, batch_size: 32}
+  lr: {log: [4e-3, 1.2e-2]}
+search: {algorithm: grid, per_cell: 16, seed: 0}
+confirm: {per: cell, top: 1, seeds: 10}
+train: {epochs: 8, schedule: linear, batch_size: 32, unlabelled_batch_size: 16}
+resources: {cohort: 12}
