@@ -14,12 +14,12 @@ _loaded = {}
 
 
 @contextmanager
-def processes(spec):
+def processes(spec, count=CORES):
     """A pool whose processes have all loaded the sweep `spec`, and trained once."""
     context = multiprocessing.get_context("spawn")
-    ready = context.Barrier(CORES)
-    with ProcessPoolExecutor(CORES, context, _start, (spec, ready)) as pool:
-        list(pool.map(time.sleep, [0] * CORES))
+    ready = context.Barrier(count)
+    with ProcessPoolExecutor(count, context, _start, (spec, ready)) as pool:
+        list(pool.map(time.sleep, [0] * count))
         yield pool
 
 
