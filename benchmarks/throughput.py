@@ -17,7 +17,7 @@ from benchmarks.watching import watch
 from benchmarks.workloads import COMMAND, CORES, call, write
 from tune_constraints._store._folder import SweepFolder
 
-TRIALS_BY_STEPS = {64: 12, 256: 4}
+TRIALS_BY_STEPS = {64: 12, 128: 8, 256: 4}
 """For each length of an epoch, how many trials a turn has."""
 
 TURNS_PER_REPEAT = 2
