@@ -8,6 +8,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import sys
 import tempfile
 from itertools import product
@@ -15,8 +16,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.sweeps import sweep_in_process
+from tests.sweeps import start, sweep_in_process, trials, wait_until
 from tests.tiny_encoder import make_tiny_encoder
+from tests.tiny_writers import save_writer, word_rows, word_task
 from tune_constraints import InputError, export_model, load_model, load_results
 
 # Manifests hold absolute paths, so the fixtures are made in a folder that says nothing of anyone.
@@ -163,6 +165,15 @@ def classification_sweeps():
     single = {"name": "classification", "data": data, "encoder": "encoder", "hidden": 16}
     single["rules"] = ["human or dog or cat"]
     yield "classification-single-label", sweep(single, epochs=8, lr=0.03), inputs
+    rows = [{"features": features_of(row["text"]), "labels": row["labels"]} for row in topics()]
+    Path("data/numbers-inputs.jsonl").write_text(json_lines(rows[::3]))
+    numbers = task | {"data": write_splits("numbers", rows), "columns": {"features": "features"}}
+    spec = sweep(numbers | {"hidden": 16}, epochs=24, lr=0.1, select="best", schedule="cosine")
+    yield "classification-features", spec, "data/numbers-inputs.jsonl"
+
+
+def features_of(text):
+    return [float(word in text.split()) for word in ("a", *NOUNS, *VERBS, *PLACES)]
 
 
 def tagging_sweeps():
@@ -175,6 +186,20 @@ def tagging_sweeps():
         spec = sweep(frozen, epochs=6, lr=0.03, loss="binary", integration="proj_sup")
         yield f"tagging-{head}", spec, inputs
     yield "tagging-finetuned", sweep(task | {"model": "encoder"}, epochs=6, lr=0.01), inputs
+    rows = [row | {"label": "placed"} for row in tagged()]
+    rows += [{key: row[key][:3] for key in row} | {"label": "bare"} for row in [*tagged()][::2]]
+    allowed = {"bare": ["WHO"], "placed": ["WHO", "WHERE"]}
+    joint = {"name": "tagging", "data": write_splits("intents", rows), "encoder": "encoder"}
+    joint |= {"hidden": 16, "columns": {"label": "label"}, "rules": ["bio", {"allowed": allowed}]}
+    yield "tagging-sentence-label", sweep(joint, epochs=6, lr=0.03), inputs
+
+
+def generation_sweeps():
+    Path("data/words-inputs.jsonl").write_text(json_lines(word_rows(6, 100)))
+    for kind, lora in [("t5", None), ("llama", {"rank": 4})]:
+        task = word_task(save_writer(kind, f"writer-{kind}"), "data", lora=lora)
+        spec = sweep(task, epochs=24, lr=0.02, loss="binary", warmup_epochs=22)
+        yield f"generation-{kind}", spec, "data/words-inputs.jsonl"
 
 
 def ste_sweeps():
@@ -215,24 +240,84 @@ def columns_of(frame):
     return json.loads(frame.to_json(orient="split", index=False, double_precision=15))
 
 
+def write_spec(path, spec):
+    Path(path).write_text(yaml.safe_dump(spec, sort_keys=False))
+    return path
+
+
+def figures_of(folder):
+    history = columns_of(load_results(folder, history=True))
+    kept = ["trial", "epoch", "performance", "violation", "score", "train_loss"]
+    places = [history["columns"].index(column) for column in kept]
+    rows = [[row[place] for place in places] for row in history["data"]]
+    return {"results": columns_of(load_results(folder)), "history": {"columns": kept, "data": rows}}
+
+
 def store(name, spec, inputs):
-    Path(f"{name}.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
     folder = Path("sweeps", name)
-    sweep_in_process(folder, f"{name}.yaml")
-    model = load_model(export_model(folder, Path("exports", name)))
+    sweep_in_process(folder, write_spec(f"{name}.yaml", spec))
+    # So small a writer may count as collapsed, and is then exported only by name.
+    trial = "t0001" if name.startswith("generation") else None
+    model = load_model(export_model(folder, Path("exports", name), trial=trial))
     expected = {"inputs": inputs, "predictions": model.predict(inputs)}
     try:
         expected["enforced"] = model.predict(inputs, enforce=True)
     except InputError:
         expected["enforced"] = None
-    expected["results"] = columns_of(load_results(folder))
-    history = columns_of(load_results(folder, history=True))
-    kept = ["trial", "epoch", "performance", "violation", "score", "train_loss"]
-    places = [history["columns"].index(column) for column in kept]
-    rows = [[row[place] for place in places] for row in history["data"]]
-    expected["history"] = {"columns": kept, "data": rows}
+    expected |= figures_of(folder)
     Path(f"expected/{name}.json").write_text(json.dumps(expected) + "\n")
     print(f"{name}: test performance {model.test['performance']:.3f}", flush=True)
+
+
+def with_an_ablation(folder, spec):
+    spec |= {"ablate": {"train.batch_size": [8, 16]}}
+    sweep_in_process(folder, write_spec("histories/ablation.yaml", spec))
+
+
+def with_an_accepted_change(folder, spec):
+    sweep_in_process(folder, write_spec("histories/accepted.yaml", spec))
+    spec |= {"search": {"trials": 6}, "train": spec["train"] | {"batch_size": 8}}
+    sweep_in_process(folder, write_spec("histories/accepted.yaml", spec), accept_changes=True)
+
+
+def killed_inside_a_cohort(folder, spec):
+    """Every integration and optimiser then has a state that a later release must go on from."""
+    spec["space"] |= {"loss": "binary", "exploration": "sampling", "samples": 2, "lr": 0.02}
+    spec["space"] |= {"integration": ["static", "monotone", "primal_dual", "proj_both"]}
+    spec["space"] |= {"optimizer": ["adamw", "adam", "sgd"], "schedule": ["constant", "cosine"]}
+    spec |= {"search": {"algorithm": "grid", "concurrency": 2}, "resources": {"cohort": 18}}
+    spec["train"] |= {"epochs": 40}
+    spec["space"]["hidden"] = 4
+
+    def is_under_way():
+        begun = [r.cell.integration for r in trials(folder) if not r.finished and r.epochs > 1]
+        return {"monotone", "proj_both"} <= set(begun)
+
+    with start("run", write_spec("histories/cohort.yaml", spec), "--out", folder) as process:
+        try:
+            wait_until(is_under_way, process)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def store_histories():
+    """Sweeps of the user's task to which something has happened."""
+    Path("histories").mkdir()
+    histories = {
+        "ablation": with_an_ablation,
+        "accepted": with_an_accepted_change,
+        "cohort": killed_inside_a_cohort,
+    }
+    for name, make in histories.items():
+        spec = {
+            "task": "../task.py:Machines",
+            "space": {"loss": ["none", "soft"], "lr": {"log": [0.02, 0.1]}},
+            "search": {"trials": 4},
+            "scheduler": {"name": "none"},
+            "train": {"epochs": 3, "batch_size": 12},
+        }
+        make(folder := Path("histories", name), spec)
+        Path(f"histories/{name}.json").write_text(json.dumps(figures_of(folder)) + "\n")
 
 
 def main(target):
@@ -243,12 +328,14 @@ def main(target):
     Path("data").mkdir()
     Path("expected").mkdir()
     make_tiny_encoder("encoder", layers=1, max_length=24)
-    kinds = [own_sweeps, nli_sweeps, srl_sweeps, classification_sweeps, tagging_sweeps, ste_sweeps]
+    kinds = [own_sweeps, nli_sweeps, srl_sweeps, classification_sweeps, tagging_sweeps]
+    kinds += [generation_sweeps, ste_sweeps]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TUNE_CONSTRAINTS_CACHE"] = cache
         for kind in kinds:
             for name, spec, inputs in kind():
                 store(name, spec, inputs)
+        store_histories()
     shutil.copytree(MADE_IN, target, ignore=shutil.ignore_patterns("__pycache__", "*lock"))
     shutil.rmtree(MADE_IN)
 

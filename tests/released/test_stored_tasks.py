@@ -3,11 +3,10 @@
 import json
 import shutil
 
-import pandas as pd
 import pytest
 import yaml
 
-from tests.released.releases import RELEASES
+from tests.released.releases import RELEASES, assert_figures
 from tests.sweeps import sweep_in_process
 from tune_constraints import InputError, export_model, load_model, load_results
 
@@ -37,10 +36,7 @@ class Stored:
         file.write_text(text.replace(MADE_IN, json.dumps(str(self.root))[1:-1]))
 
     def assert_figures(self, table, found):
-        expected = pd.DataFrame(**self.expected[table])
-        found = json.loads(found[expected.columns].to_json(orient="split", double_precision=15))
-        found = pd.DataFrame(found["data"], columns=expected.columns)
-        pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-12, atol=1e-14)
+        assert_figures(self.expected[table], found)
 
     def assert_predictions(self, export):
         model, inputs = load_model(export, device="cpu"), self.root / self.expected["inputs"]
