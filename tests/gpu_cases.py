@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-STORED = Path(__file__).parent / "fixtures" / "0.1.0"
+STORED = Path(__file__).parent / "fixtures" / "0.1.0-2b64ee0"
 
 
 def _task_of(name):
@@ -24,9 +24,11 @@ CASES = {
         "srl-bilstm",
         "classification-frozen",
         "classification-single-label",
+        "classification-features",
         "classification-finetuned",
         "tagging-mlp",
         "tagging-bilstm",
+        "tagging-sentence-label",
         "tagging-finetuned",
     )
 } | {"ste": {"name": "ste", "train_size": 16, "eval_size": 4, "unlabelled_size": 8, "hidden": 8}}

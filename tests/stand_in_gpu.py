@@ -3,15 +3,16 @@
 Within `StandInGpu()`, torch reports one GPU. Its tensors are ordinary ones whose storage carries a
 mark, so they hold real values while they report `cuda:0`, and the code under test takes its CUDA
 branches. Whatever CUDA refuses raises `DeviceError`. Whatever would make the host wait is listed in
-`waits`, and every copy to the device in `uploads`.
+`waits`, and every copy to the device in `uploads`. While a graph is captured, both are refused.
 
 It knows nothing of speed, of CUDA's kernels, or of the waits inside them that torch does not
 declare.
 """
 
 import traceback
+import warnings
 import weakref
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -22,7 +23,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tune_constraints._devices import _tables, _transfer
+from tests.stand_in_graph import DeviceError, StandInGraph
+from tune_constraints._devices import _tables
 
 aten = torch.ops.aten
 DEVICE = torch.device("cuda", 0)
@@ -41,32 +43,30 @@ _OF_AUTOCAST = (
 _WHEREABOUTS = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
 
 
-class DeviceError(RuntimeError):
-    pass
-
-
 class Upload(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
-    pinned: bool
-    own_stream: bool
 
 
 class StandInGpu(ExitStack):
     """`memory` is its bytes. With a `fault`, every operation on it raises that text.
 
+    It runs out of memory for any tensor of more than `largest` bytes.
+
     Attributes:
         waits: What made the host wait, and where.
         uploads: The copies from the host.
         products: The dtypes in which matrices were multiplied.
+        captures, replays: How many graphs were captured, and how many times they were replayed.
     """
 
-    def __init__(self, memory=16 * 10**9, fault=None):
+    def __init__(self, memory=16 * 10**9, fault=None, largest=None):
         super().__init__()
-        self.memory, self.fault = memory, fault
+        self.memory, self.fault, self.largest = memory, fault, largest
+        self.captures = self.replays = 0
+        self.capturing, self.sync_debug_mode = None, 0
         self.waits, self.uploads, self.products = [], [], set()
         self.in_device_call = False
-        self.working = self.stream = _Stream()
         self._uploaded = weakref.WeakSet()
 
     def __enter__(self):
@@ -80,12 +80,9 @@ class StandInGpu(ExitStack):
         self.enter_context(patch("torch.backends.cudnn.is_acceptable", lambda tensor: False))
         # In a CUDA build of torch, `torch.accelerator` would go on to ask the real driver.
         self.enter_context(patch("torch.accelerator.current_accelerator", lambda **_: None))
-        self.enter_context(patch.object(Tensor, "record_stream", _record_stream))
         self.enter_context(patch("torch._C._group_tensors_by_device_and_dtype", _group))
         # What the package remembers of a GPU must not pass between this one and any other.
         self.enter_context(patch.object(_tables, "_copies", {}))
-        _transfer._copy_stream.cache_clear()
-        self.callback(_transfer._copy_stream.cache_clear)
         self.enter_context(_Operators(self))
         self.enter_context(_Calls(self))
         return self
@@ -99,20 +96,23 @@ class StandInGpu(ExitStack):
         frames = traceback.extract_stack()
         outside = [f for f in frames if f.filename != __file__ and "/torch/" not in f.filename]
         self.waits.append(f"{what} at {Path(outside[-1].filename).name}:{outside[-1].lineno}")
+        if self.capturing:
+            raise DeviceError(f"a capture cannot wait: {self.waits[-1]}")
+        if self.sync_debug_mode == "warn":
+            where = outside[-1].filename, outside[-1].lineno
+            warnings.warn_explicit("called a synchronizing CUDA operation", UserWarning, *where)
 
     def upload(self, source, target, non_blocking):
         """Record that `target`, on the device, was filled from the host."""
         self.require_working()
-        pinned, aside = _has(source, "pinned"), self.stream is not self.working
-        self.uploads.append(Upload(tuple(source.shape), source.dtype, pinned, aside))
+        self.uploads.append(Upload(tuple(source.shape), source.dtype))
+        if self.capturing:
+            raise DeviceError(f"a capture cannot copy {self.uploads[-1]} from the host")
         if not non_blocking:
             self.wait("a blocking copy to the device")
         storage = target.untyped_storage()
         storage.on_device = True
         self._uploaded.add(storage)
-        if aside:
-            storage.in_flight = storage.unrecorded = True
-            self.stream.writes.append(storage)
 
     def require_working(self):
         if self.fault:
@@ -125,9 +125,14 @@ class StandInGpu(ExitStack):
             return self.memory - sum(each.nbytes() for each in self._uploaded), self.memory
 
         @contextmanager
-        def on_stream(stream):
-            with patch.object(self, "stream", stream):
-                yield
+        def capture(graph, pool=None, stream=None):
+            graph.begin()
+            try:
+                with patch.object(self, "capturing", graph):
+                    yield
+            finally:
+                graph.end()
+            self.captures += 1
 
         return {
             "is_available": lambda: True,
@@ -137,22 +142,29 @@ class StandInGpu(ExitStack):
             "get_device_properties": lambda device=None: properties,
             "mem_get_info": memory_info,
             "synchronize": lambda device=None: self.wait("synchronize"),
-            "is_current_stream_capturing": lambda: False,
+            "is_current_stream_capturing": lambda: self.capturing is not None,
             "Stream": _Stream,
-            "stream": on_stream,
-            "current_stream": lambda device=None: self.stream,
+            "stream": nullcontext,
+            "device": nullcontext,
+            "current_stream": _Stream,
+            "CUDAGraph": type("CUDAGraph", (StandInGraph,), {"_gpu": self}),
+            "graph": capture,
+            "graph_pool_handle": object,
+            "get_sync_debug_mode": lambda: self.sync_debug_mode,
+            "set_sync_debug_mode": lambda mode: setattr(self, "sync_debug_mode", mode),
+            "reset_peak_memory_stats": lambda: None,
+            "max_memory_allocated": lambda: self.memory - memory_info()[0],
         }
 
 
 class _Stream:
-    device = DEVICE
+    """All work is done at once, so there is nothing to wait for."""
 
     def __init__(self, device=None):
-        self.writes = []
+        pass
 
     def wait_stream(self, other):
-        while other.writes:
-            other.writes.pop().in_flight = False
+        pass
 
 
 class _Generator(torch.Generator):
@@ -187,14 +199,10 @@ class _Calls(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in (Tensor.to, Tensor.cpu, Tensor.cuda):
             return self._move(func, *args, **kwargs)
-        if func is Tensor.pin_memory:
-            return _pinned(args[0].clone())
         if func in (Tensor.numpy, Tensor.__array__, Tensor.tolist) and on_device(args[0]):
             if func is not Tensor.tolist and not kwargs.get("force"):
                 raise DeviceError("a tensor on the device cannot become a NumPy array")
             return func(self._move(Tensor.cpu, args[0]), *args[1:], **kwargs)
-        if kwargs.pop("pin_memory", False):
-            return _pinned(func(*args, **kwargs))
         return self._call(func, args, kwargs)
 
     def _call(self, func, args, kwargs):
@@ -208,6 +216,9 @@ class _Calls(TorchFunctionMode):
         generator = kwargs.get("generator")
         if generator is not None and getattr(generator, "on_device", False) != wanted:
             raise DeviceError(f"{func.__name__} was given a generator of another device")
+        graph = self.gpu.capturing
+        if graph and generator is not None and not any(g is generator for g in graph.generators):
+            raise DeviceError("a captured generator must first be registered with the graph")
         if func in _RECURRENT and wanted:
             self._check_recurrent(*args)
         with patch.object(self.gpu, "in_device_call", wanted):
@@ -286,20 +297,18 @@ class _Operators(TorchDispatchMode):
             elif inputs or not self.gpu.in_device_call:
                 return func(*args, **kwargs)
             self.gpu.require_working()
-            result = func(*args, **kwargs)
+            graph = self.gpu.capturing
+            result = graph.record(func, args, kwargs) if graph else func(*args, **kwargs)
             if func.overloadpacket is not aten.copy_:
                 for tensor in _tensors(result):
                     if tensor.layout == torch.strided:
                         tensor.untyped_storage().on_device = True
+                        if self.gpu.largest and tensor.nbytes > self.gpu.largest:
+                            raise torch.OutOfMemoryError("CUDA out of memory")
             return result
 
     def _check(self, func, args, inputs, there):
         gpu, operator = self.gpu, func.overloadpacket
-        if gpu.stream is gpu.working:
-            if any(_has(tensor, "in_flight") for tensor in there):
-                raise DeviceError(f"{func} reads a tensor that another stream may still be writing")
-            if any(_has(tensor, "unrecorded") for tensor in there):
-                raise DeviceError(f"{func} reads another stream's tensor without `record_stream`")
         if operator is aten.copy_:
             if not on_device(args[0]):
                 gpu.wait("a copy to the host")
@@ -337,21 +346,10 @@ def _has(tensor, mark):
         return tensor.layout == torch.strided and getattr(tensor.untyped_storage(), mark, False)
 
 
-def _record_stream(tensor, stream):
-    tensor.untyped_storage().unrecorded = False
-
-
 def _group(*args, of_torch=torch._C._group_tensors_by_device_and_dtype):
     """Torch groups tensors for its optimisers and for clipping in C++, which sees only the CPU."""
     groups = of_torch(*args).items()
     return {(group[0][0][0].device, dtype): group for (_, dtype), group in groups}
-
-
-def _pinned(tensor):
-    if on_device(tensor):
-        raise DeviceError("only a tensor on the host can be pinned")
-    tensor.untyped_storage().pinned = True
-    return tensor
 
 
 def _tensors(value):

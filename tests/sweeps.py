@@ -124,6 +124,7 @@ def sweep_in_process(folder, spec, *, accept_changes=False, rescore=False, epoch
             sweep, record = found
             parts = sweep.plan.recipe, data[sweep], record.params, record.seed
             known = {"recorded": record.epochs, "checksums": sweep.conductor.checksums(record)}
+            known["bundles"] = sweep.conductor.bundles(record)
             run = TrialRun(*parts, store=sweep.store, device="cpu", **known)
             while not record.finished:
                 rota.report(sweep.name, record.trial, run.step())

@@ -18,6 +18,11 @@ def stream(*key: object, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(_derive(key))
 
 
+def reseed(generator: torch.Generator, *key: object) -> None:
+    """Make a generator what `stream(*key)` gives. A CUDA graph holds on to its generators."""
+    generator.manual_seed(_derive(key))
+
+
 def seed_globals(*key: object) -> None:
     """Seed the generators that a model uses implicitly: for its initial weights and dropout."""
     seed = _derive(key)
@@ -35,6 +40,18 @@ class GlobalGenerators:
         self._python, self._numpy = random.getstate(), np.random.get_state()
         self._cpu = torch.get_rng_state()
         self._gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else None
+
+    def have_moved(self) -> bool:
+        """Whether any of them has been drawn from since."""
+        now = GlobalGenerators()
+        torch_states = zip(
+            [self._cpu, *(self._gpus or ())], [now._cpu, *(now._gpus or ())], strict=False
+        )
+        return (
+            self._python != now._python
+            or not all(map(np.array_equal, self._numpy, now._numpy))
+            or not all(torch.equal(old, new) for old, new in torch_states)
+        )
 
     def restore(self) -> None:
         random.setstate(self._python)

@@ -1,4 +1,4 @@
-"""Run the CUDA tests and the GPU benchmarks, in under 8 minutes, with no network or corpora."""
+"""Run the CUDA tests and the GPU benchmarks, each with a time limit. It needs no network."""
 
 import argparse
 import os
@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).absolute().parents[2]
-TEST_SECONDS, BENCHMARK_SECONDS = 210, 240
+TEST_SECONDS, BENCHMARK_SECONDS, SWEEP_SECONDS = 300, 300, 300
+PARTS = "tests", "steps", "sweeps"
 
 
 def main():
@@ -17,6 +18,14 @@ def main():
         "--rehearse",
         action="store_true",
         help="run everything once on the CPU, at a tiny size; the figures mean nothing",
+    )
+    parser.add_argument("--only", choices=PARTS, help="run one of the three parts")
+    parser.add_argument(
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help="time this sweep file by default and on the CPUs, in place of the invented one",
     )
     given = parser.parse_args()
     import torch
@@ -29,11 +38,20 @@ def main():
             parser.exit(2, f"There is no GPU to measure: {gpu.problem}\n")
         print(f"{gpu.description}, torch {torch.__version__}, {os.cpu_count()} cores", flush=True)
     tests = ["pytest", "-q", "-m", "cuda", "--tb=short", "-p", "no:cacheprovider", *test_files()]
-    benchmarks = ["benchmarks.gpu.measures", "cpu" if given.rehearse else "cuda"]
-    passed = [
-        run_part("The CUDA tests", tests, TEST_SECONDS),
-        run_part("The benchmarks", benchmarks, BENCHMARK_SECONDS),
-    ]
+    device, files = "cpu" if given.rehearse else "cuda", list(map(os.path.abspath, given.sweep))
+    parts = {
+        "tests": ("The CUDA tests", tests, TEST_SECONDS),
+        "steps": ("The benchmarks", ["benchmarks.gpu.measures", device], BENCHMARK_SECONDS),
+        "sweeps": (
+            "The sweeps",
+            ["benchmarks.gpu.sweeps", device, *files],
+            SWEEP_SECONDS * max(1, len(files)),
+        ),
+    }
+    if find_spec("ray") is None:
+        print("Ray is not installed, so no whole sweep is timed.", flush=True)
+        del parts["sweeps"]
+    passed = [run_part(*part) for name, part in parts.items() if given.only in (None, name)]
     parser.exit(0 if all(passed) else 1)
 
 

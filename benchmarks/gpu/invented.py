@@ -52,13 +52,16 @@ class Invented:
     def sentence(self):
         return self._random.choices(WORDS, k=self._random.randint(5, 35))
 
-    def nli(self, *settings, **options):
+    def pairs(self):
         def pair():
             label = self._random.choice(["entailment", "neutral", "contradiction"])
             texts = {side: " ".join(self.sentence()) for side in ("premise", "hypothesis")}
             return json.dumps(texts | {"label": label})
 
-        task = {"name": "nli", "encoder": self.encoder, "data": self._splits("jsonl", pair)}
+        return self._splits("jsonl", pair)
+
+    def nli(self, *settings, **options):
+        task = {"name": "nli", "encoder": self.encoder, "data": self.pairs()}
         return load({"task": task | options, "train": {"batch_size": 64}}, *settings)
 
     def srl(self):

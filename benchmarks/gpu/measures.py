@@ -6,7 +6,6 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
@@ -15,13 +14,13 @@ from benchmarks.figures import HEADER, Figure, medians, timed
 from benchmarks.gpu.invented import FULL, TINY, Invented
 from tune_constraints.core import LoadContext, TrainOptions
 from tune_constraints.models import Encoder
-from tune_constraints.training import Trainer, _batches
+from tune_constraints.training import Trainer
 
 PARAMS = {"loss": "binary", "exploration": "sampling", "samples": 10, "integration": "static"}
 
 
 def features(name, plan, data, device, size):
-    """An epoch with its features on the device, prefetched, and copied from unpinned memory."""
+    """An epoch with its features on the device, against a copy of each batch."""
     on_host = copy.copy(plan.task)
     on_host.gpu_tables = ()
 
@@ -31,19 +30,27 @@ def features(name, plan, data, device, size):
         trainer.train_epoch()
         return timed(trainer.train_epoch)
 
-    def unpinned(batch, device):
-        return {key: value.to(device, non_blocking=True) for key, value in batch.items()}
+    seconds = medians({"kept": epoch(plan.task), "copied": epoch(on_host)}, size.repeats)
+    yield Figure(
+        f"{name}, features kept on the device: speed against a copy in each step",
+        seconds["copied"] / seconds["kept"],
+        f"{1000 * seconds['kept']:.0f} ms an epoch against {1000 * seconds['copied']:.0f} ms",
+    )
 
-    sides = {"kept on the device": epoch(plan.task), "prefetched": epoch(on_host)}
-    sides["unpinned"] = patch.object(_batches, "prefetch", unpinned)(epoch(on_host))
-    seconds = medians(sides, size.repeats)
-    plain = seconds.pop("unpinned")
-    for side, ours in seconds.items():
-        yield Figure(
-            f"{name}, features {side}: speed against a copy from unpinned memory",
-            plain / ours,
-            f"{1000 * ours:.0f} ms an epoch against {1000 * plain:.0f} ms",
-        )
+
+def fine_tuning(invented, device):
+    """32 pairs both ways, under Li et al.'s symmetry rule."""
+    steps = invented.size.steps
+    settings = "train.batch_size=32", f"train.steps_per_epoch={steps}"
+    plan, loaded = invented.nli(*settings, finetune=True, rules="li")
+    params = {"loss": "soft", "exploration": "exhaustive", "integration": "static", "lr": 1e-5}
+    trainer = plan.recipe.trainer(loaded.data, params, 0, device)
+    for _ in range(2):  # Each padded length gets its graph.
+        trainer.train_epoch()
+    (seconds,) = medians({"ours": timed(trainer.train_epoch)}, invented.size.repeats).values()
+    measure = "A constrained step of a fine-tuned encoder"
+    detail = f"{invented.size.layers} layers, {invented.size.width} wide"
+    yield Figure(measure, 1000 * seconds / steps, detail, "{:.1f} ms", at_most=15)
 
 
 def evaluation(invented, device):
@@ -81,12 +88,14 @@ def measures(folder, device, size):
     for name in ("NLI", "SRL"):
         plan, loaded = workloads[name]
         yield features(name, plan, loaded.data, device, size)
+    yield fine_tuning(invented, device)
     yield evaluation(invented, device)
     yield encoding(invented)
     plan, loaded = workloads["NLI"]
     yield packing.bare_processes(plan.recipe, loaded.data, PARAMS, device, size.seconds)
     plan, loaded = invented.nli(f"train.steps_per_epoch={size.steps}", pairing="siamese")
     yield cohorts.steps(plan, loaded.data, device, size.repeats)
+    yield cohorts.against_modelbatch(plan, loaded.data, device, size.repeats)
     for name, (plan, loaded) in workloads.items():
         yield step.compare(name, plan, loaded.data, device, size.steps, size.repeats)
 

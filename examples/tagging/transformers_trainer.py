@@ -55,7 +55,9 @@ def main(sweep, name, out):
 
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForTokenClassification.from_pretrained(name, id2label=dict(enumerate(tags)))
+    # Where there is a GPU, transformers would otherwise fetch kernels from the hub and run them.
+    options = {"id2label": dict(enumerate(tags)), "use_kernels": False}
+    model = AutoModelForTokenClassification.from_pretrained(name, **options)
     args = TrainingArguments(
         out,
         learning_rate=3e-4,

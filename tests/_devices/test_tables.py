@@ -1,4 +1,4 @@
-"""Features stay on the GPU if they fit, and are otherwise prefetched."""
+"""Features stay on the GPU if they fit, and are otherwise copied a batch at a time."""
 
 import gc
 
@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from tests.stand_in_gpu import DeviceError, StandInGpu
+from tests.stand_in_gpu import StandInGpu
 from tests.training.toy import Toy, soft, train, trainer
 from tune_constraints import _devices
 from tune_constraints.algorithms import Static
 from tune_constraints.models import text_batch
 from tune_constraints.training import Data
 
-ROWS, WIDTH = 24, 16384  # A batch of 8 is large enough for the copy stream.
+ROWS, WIDTH = 24, 16384
 TABLE_BYTES = 4 * ROWS * WIDTH
 
 
@@ -56,7 +56,9 @@ def test_trials_on_one_data_share_one_copy_which_goes_with_the_data():
 
 
 @pytest.mark.parametrize(("memory", "share"), [(1.9 * TABLE_BYTES, 1), (7 * TABLE_BYTES, 0.25)])
-def test_a_table_that_does_not_fit_is_prefetched_from_pinned_memory(monkeypatch, memory, share):
+def test_a_table_that_does_not_fit_is_copied_by_the_batch_without_a_wait(
+    monkeypatch, memory, share
+):
     monkeypatch.setattr(_devices._tables, "_gpu_share", share)
     data = new_data()
     with StandInGpu(memory) as gpu:
@@ -67,17 +69,9 @@ def test_a_table_that_does_not_fit_is_prefetched_from_pinned_memory(monkeypatch,
         waits = []
         run.train_epoch(lambda step, steps: waits.extend(gpu.waits))
         assert not waits
-        assert all(upload.pinned for upload in gpu.uploads)
-        assert [upload.own_stream for upload in copies_of(gpu, 8)] == [True] * 3
+        assert len(copies_of(gpu, 8)) == 3
         found = train(run, 0).cpu()
     assert torch.equal(found, train(trainer(soft(Static()), Wide(), data), 2))
-
-
-def test_the_stand_in_catches_a_copy_that_nothing_waits_for(monkeypatch):
-    with StandInGpu(memory=TABLE_BYTES) as gpu:
-        monkeypatch.setattr(gpu.working, "wait_stream", lambda other: None)
-        with pytest.raises(DeviceError, match="still be writing"):
-            weights_after_an_epoch(new_data())
 
 
 @pytest.mark.cuda

@@ -126,11 +126,11 @@ def test_a_log_that_appears_late_stops_the_trainer(name):
 def test_the_reserved_keys_are_those_that_tune_and_the_driver_read():
     from ray.tune import result
 
-    from tune_constraints._ray._trainable import HALT, REPORT
+    from tune_constraints._ray._messages import RESULT
     from tune_constraints._records._schema import TUNE_KEYS
 
     steering = {result.DONE, result.SHOULD_CHECKPOINT, result.RESULT_DUPLICATE}
-    assert steering | {result.TRAINING_ITERATION, result.TIME_TOTAL_S, HALT, REPORT} <= TUNE_KEYS
+    assert steering | {result.TRAINING_ITERATION, result.TIME_TOTAL_S, RESULT} <= TUNE_KEYS
 
 
 def test_a_metric_that_warns_about_the_few_rows_is_not_heard(tmp_path, recwarn):

@@ -70,7 +70,8 @@ def test_a_sweep_spreads_over_nodes_shares_gpus_and_outlives_a_node(tmp_path, s3
     """Three nodes. The third joins mid-sweep, the second is killed, and checkpoints go to S3."""
     (tmp_path / "mine.py").write_text(Path(TOY.rpartition(":")[0]).read_text())
     task = {"name": "mine.py:Toy", "pause": 0.25, "scratch": str(tmp_path)}
-    spec = toy_spec(task, resources={"gpus": 0.5}, storage=s3, scheduler={"name": "none"})
+    spec = toy_spec(task, storage=s3, scheduler={"name": "none"})
+    spec["resources"] = {"gpus": 0.5, "cohort": 1}
     spec |= {"search": {"trials": 1000}, "train": {"epochs": 6, "batch_size": 32}}
     path, out = write_spec(tmp_path, spec), tmp_path / "out"
 

@@ -37,10 +37,22 @@ class Fussy(Toy):
             model.insert(1, torch.nn.BatchNorm1d(3))
         return model
 
-    def build_optimizer(self, model, options):
-        if options.lr == 0.04:
+    def performance(self, predictions):
+        if self.options.dropout == 0.25:
             raise RuntimeError("not that rate")
+        return super().performance(predictions)
+
+    def can_replay(self, model):
+        return True
+
+    dropout_options = ("dropout",)
 """
+
+
+def fussy(folder):
+    (folder / "fussy.py").write_text(FUSSY)
+    (folder / "toy.py").write_text((Path(__file__).parents[1] / "toy.py").read_text())
+    return {"name": f"{folder}/fussy.py:Fussy"}
 
 
 def sizes(out):
@@ -87,33 +99,47 @@ def test_every_integration_is_as_alone_through_pruning_and_a_kill(tmp_path):
     assert any(own[0] > own[-1] > 0 for own in found.values())  # The pruned ones left.
     assert_as_alone(spec, records)
     folder = SweepFolder(out)
-    names = folder.checkpoints(folder.manifest()).names()
-    assert [name for name in names if "stage" not in name] == kept_checkpoints(records)
+    names = {name for name in folder.checkpoints(folder.manifest()).names() if "stage" not in name}
+    completed = [record for record in records if record.status == "completed"]
+    assert names == {r.file_of(name) for r in completed for name in kept_checkpoints([r])}
+
+
+def test_a_search_gives_the_rows_of_pruned_trials_to_new_ones(tmp_path):
+    search = {"trials": 24, "concurrency": 1}
+    spec = toy_spec(fussy(tmp_path), search=search, resources={"cohort": 8})
+    command("run", write_spec(tmp_path, spec), "--out", out := tmp_path / "out")
+    records, epochs = trials(out), []
+    for event in map(json.loads, (out / "ledger.jsonl").read_text().splitlines()):
+        epochs += [(event["cohort"], event["epoch"])] if "cohort" in event else []
+    mixed = 0
+    while epochs:  # A cohort's reports on one step of Tune's lie together.
+        together, epochs = epochs[: epochs[0][0]], epochs[epochs[0][0] :]
+        mixed += len(set(together)) > 1
+    assert mixed and len({record.config for record in records}) == 24
+    assert {record.status for record in records} == {"completed", "pruned"}
+    assert_as_alone(spec, records)
 
 
 def test_a_fault_fails_only_its_own_trial_and_other_models_run_alone(tmp_path):
-    (tmp_path / "fussy.py").write_text(FUSSY)
-    (tmp_path / "toy.py").write_text((Path(__file__).parents[1] / "toy.py").read_text())
     space = {"loss": "soft", "exploration": "exhaustive", "integration": ["static", "proj_con"]}
-    space |= {"hidden": [8, 3], "lr": [0.01, 0.02, 0.04]}
+    space |= {"hidden": [8, 3], "dropout": [0.1, 0.25], "lr": [0.01, 1e30]}
     spec = toy_spec(
-        {"name": f"{tmp_path}/fussy.py:Fussy"},
-        space=space | {"when": {"proj_con": {"lr": [0.01, 0.02, 1e30]}}},
+        fussy(tmp_path),
+        space=space,
         search={"algorithm": "grid", "concurrency": 1},
         train={"epochs": 2, "batch_size": 32},
-        resources={"cohort": 4},
+        resources={"cohort": 8},
     )
     path, out = write_spec(tmp_path, spec), tmp_path / "out"
     _, log = command("run", path, "--out", out)
     records, found = trials(out), sizes(out)
-    ended = Counter((r.params["lr"], r.status) for r in records if r.status != "completed")
-    assert ended == {(0.04, "failed"): 2, (1e30, "diverged"): 2}
-    assert "not that rate). They will go on alone" in " ".join(log.split())
-    assert log.count("run alone: torch.func.vmap cannot run it") == 1
+    ended = Counter((r.params["lr"], r.status) for r in records)
+    assert ended == {(0.01, "completed"): 4, (0.01, "failed"): 4, (1e30, "diverged"): 8}
+    assert all("not that rate" in r.error for r in records if r.status == "failed")
+    assert log.count("one at a time, because torch.func.vmap cannot run it") == 1
     completed = [record for record in records if record.status == "completed"]
     for record in completed:
-        together = record.params["hidden"] == 8 and record.params["integration"] == "proj_con"
-        assert found[record.trial] == ([3, 2] if together else [0, 0])
+        assert found[record.trial] == [8, 2 if record.params["hidden"] == 8 else 0]
     assert_as_alone(spec, completed)
     plan, _ = command("run", path, "--out", out, "--dry-run", "--set", "space.hidden=3")
-    assert "All: alone, because torch.func.vmap cannot run it (Batch norm" in plan
+    assert "alone, because torch.func.vmap cannot run it (RuntimeError: Batch norm" in plan

@@ -111,7 +111,7 @@ def test_the_output_is_ours_alone(watched):
     assert str(out) in seen["out"]
     assert "baseline" in seen["out"]
     assert "Configuration for experiment" not in seen["out"]
-    ours = re.compile(r"\[\d+/\d+\] |Running |Each trial has |warning: |\d+ running|  t\d+ ")
+    ours = re.compile(r"\[\d+/\d+\] |Running |Each worker has |warning: |\d+ running|  t\d+ ")
     assert [line for line in seen["err"].splitlines() if not ours.match(line)] == []
 
 

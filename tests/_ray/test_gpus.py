@@ -33,14 +33,14 @@ if sys.orig_argv[1:2] and sys.orig_argv[1].endswith("default_worker.py"):
             with open({notes!r}, "a") as notes:
                 print(os.getpid(), *source.shape, file=notes)
 
-    gpu = Noting(fault={fault!r}).__enter__()
+    gpu = Noting(**{options!r}).__enter__()
 """
 
 
-def with_stand_in(folder, fault=None):
+def with_stand_in(folder, **options):
     """The environment of a node whose GPU is the stand-in."""
     folder.mkdir()
-    site = SITE.format(root=str(ROOT), notes=str(folder / "uploads"), fault=fault)
+    site = SITE.format(root=str(ROOT), notes=str(folder / "uploads"), options=options)
     (folder / "sitecustomize.py").write_text(site)
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     return {"PYTHONPATH": path, "TUNE_CONSTRAINTS_LOGICAL_GPUS": "0"}
@@ -49,7 +49,7 @@ def with_stand_in(folder, fault=None):
 def test_a_gpu_that_torch_cannot_use_is_named_and_all_cores_are_used(tmp_path):
     """As on a Mac, Ray offers one GPU. Asking for it is an error, and `doctor` says why."""
     spec = toy_spec({"pause": 0.2}, search={"trials": 1000}, train={"epochs": 2})
-    path, out = write_spec(tmp_path, spec), tmp_path / "out"
+    path, out = write_spec(tmp_path, spec | {"resources": {"cohort": 1}}), tmp_path / "out"
     with local_cluster() as cluster:
         unusable = {"TUNE_CONSTRAINTS_LOGICAL_GPUS": "0", "CUDA_VISIBLE_DEVICES": "99"}
         node = cluster.add(num_cpus=2, num_gpus=1, env=unusable)
@@ -86,6 +86,7 @@ def test_small_trials_share_a_gpu_and_its_features_and_keep_off_a_broken_one(tmp
         "space": {"loss": "binary", "exploration": "top1", "lr": {"log": [0.01, 0.1]}},
         "search": {"algorithm": "random", "trials": 1000},
         "train": {"epochs": 2, "batch_size": 8},
+        "resources": {"gpus": 0.5, "cohort": 1},
     }
     path, out, said = write_spec(tmp_path, spec), tmp_path / "out", []
 
@@ -105,7 +106,7 @@ def test_small_trials_share_a_gpu_and_its_features_and_keep_off_a_broken_one(tmp
             Thread(target=said.extend, args=[process.stderr], daemon=True).start()
             try:
                 wait_until(lambda: len(uploaders(*FEATURES)) >= 2, process)
-                broken = with_stand_in(tmp_path / "bad", NO_KERNELS)
+                broken = with_stand_in(tmp_path / "bad", fault=NO_KERNELS)
                 bad = cluster.add(num_cpus=1, num_gpus=1, env=broken)
                 wait_until(
                     lambda: f"{bad} cannot use GPU 0: {NO_KERNELS}" in "".join(said), process
@@ -116,8 +117,9 @@ def test_small_trials_share_a_gpu_and_its_features_and_keep_off_a_broken_one(tmp
                 process.wait(60)
             finally:
                 process.kill()
+                print("".join(said))
     assert f"The node {good} has 1 x Stand-in (16.0 GB)\n" in said
-    assert "up to 2 trials share a GPU" in "".join(said)
+    assert "a GPU that up to 2 share" in "".join(said)
     assert not re.search("Using the CPU|run on the CPU", "".join(said))
     assert {(r.node, r.device) for r in finished()} == {(good, "cuda:0 (Stand-in)")}
     assert "failed" not in {record.status for record in finished()}
@@ -127,6 +129,59 @@ def test_small_trials_share_a_gpu_and_its_features_and_keep_off_a_broken_one(tmp
     # The encoder ran on the GPU, in a process that ran no trial.
     (encoder,) = uploaders(*WORD_EMBEDDINGS)
     assert encoder not in workers
+
+
+SLOW_ON_ONE = """
+import time
+from toy import Toy
+
+class Slow(Toy):
+    def loss(self, output, batch):
+        end = time.thread_time() + 0.2
+        while output.logits.is_cuda == {on_gpu} and time.thread_time() < end:
+            pass
+        return super().loss(output, batch)
+"""
+
+
+@pytest.mark.parametrize("faster", ["cpu", "cuda"])
+def test_a_sweep_begins_on_the_cpus_and_moves_only_to_a_gpu_that_is_faster(tmp_path, faster):
+    (tmp_path / "toy.py").write_text((ROOT / "tests" / "toy.py").read_text())
+    (tmp_path / "mine.py").write_text(SLOW_ON_ONE.format(on_gpu=faster == "cpu"))
+    spec = toy_spec({"name": "mine.py:Slow", "pause": 0.05}, resources={"cohort": 1})
+    spec["search"] = {"algorithm": "random", "trials": 1000}
+    path, out, said = write_spec(tmp_path, spec), tmp_path / "out", []
+    with local_cluster() as cluster:
+        cluster.add(num_cpus=1, num_gpus=1, env=with_stand_in(tmp_path / "gpu"))
+        env = cluster.env | {"CUDA_VISIBLE_DEVICES": "", "TUNE_CONSTRAINTS_LOGICAL_GPUS": "0"}
+        with start("run", path, "--out", out, "--address", cluster.address, env=env) as process:
+            Thread(target=said.extend, args=[process.stderr], daemon=True).start()
+            try:
+                wait_until(lambda: "Timed steps put the rest at" in "".join(said), process)
+                count = len(trials(out)) + 2
+                wait_until(lambda: sum(r.finished for r in trials(out)[:count]) == count, process)
+                process.send_signal(2)
+                process.wait(60)
+            finally:
+                process.kill()
+    first, second = (line for line in said if line.startswith("Each worker has"))
+    assert "no GPU" in first and "The GPUs are being timed" in first
+    assert ("no GPU" in second) == (faster == "cpu")
+    records = trials(out)[:count]
+    assert records[-1].device.startswith(faster)
+    assert {record.status for record in records} <= {"completed", "pruned"}
+
+
+def test_a_cohort_that_runs_out_of_memory_is_halved_and_no_trial_fails(tmp_path):
+    spec = toy_spec({"hidden": 32}, resources={"gpus": 1, "cohort": 16}, train={"epochs": 2})
+    spec["space"] = {"loss": "none", "lr": {"log": [0.01, 0.1]}}
+    spec["search"] = {"algorithm": "grid", "per_cell": 16}
+    path, out = write_spec(tmp_path, spec), tmp_path / "out"
+    with local_cluster() as cluster:
+        cluster.add(num_cpus=1, num_gpus=1, env=with_stand_in(tmp_path / "gpu", largest=40_000))
+        _, said = command("run", path, "--out", out, "--address", cluster.address, env=cluster.env)
+    assert re.findall(r"ran out of GPU memory, and will have at most (\d+)", said) == ["8", "4"]
+    assert [(r.status, r.device) for r in trials(out)] == [("completed", "cuda:0 (Stand-in)")] * 16
 
 
 PRETRAINED = """

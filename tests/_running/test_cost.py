@@ -29,7 +29,7 @@ def test_a_few_steps_foretell_an_epoch_and_its_files(passes, tmp_path):
     passes.clear()
     run = TrialRun(plan.recipe, loaded.data, PARAMS, 0, store=CheckpointStore(str(tmp_path)))
     heard = []
-    run.advance(lambda *step: heard.append(step))
+    run.step(lambda *step: heard.append(step))
     assert heard == [(1, step, 100) for step in range(1, 101)]
     assert cost.epoch_seconds == len(passes) == 104
     (state,) = tmp_path.iterdir()

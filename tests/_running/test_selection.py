@@ -67,7 +67,6 @@ def test_a_table_of_epochs_ranks_as_the_trials_do(best):
     (ours,), (theirs,) = verdict(history), verdict(load_results(folder))
     for name in ("performance", "test_performance"):
         assert ours.best.metrics[name].mean == theirs.best.metrics[name].mean
-    assert SweepFolder(folder).manifest().format_version == 2
 
 
 @pytest.mark.parametrize("after_the_best", [0, 1])

@@ -274,8 +274,8 @@ def test_the_commands_that_take_a_sweep_file_see_the_conditions(finished):
 
 
 def test_an_older_reader_is_refused_and_a_lost_manifest_is_noticed(out):
-    with pytest.raises(InputError, match="format version 3"):
-        read_versioned(out / "manifest.json", 2)
+    with pytest.raises(InputError, match="format version 4"):
+        read_versioned(out / "manifest.json", 3)
     (out / "manifest.json").unlink()
     with pytest.raises(InputError, match="has conditions but has lost its manifest"):
         sweep_in_process(out, small(ABLATE))

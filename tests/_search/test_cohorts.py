@@ -1,93 +1,167 @@
-"""Which trials the driver puts on one worker."""
+"""Which trials the driver puts on one worker, and what it makes of their reports."""
 
+import os
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
 from tests.sweeps import toy_spec
 from tune_constraints._planning import plan_conditions
-from tune_constraints._search import Rota
+from tune_constraints._running import CohortSizes, Epochs, TrialRun
+from tune_constraints._search import Place, Rota
 from tune_constraints._spec import read_spec
 from tune_constraints._store import SweepFolder
+from tune_constraints._surrogate import Surface
 from tune_constraints.core import InputError, LoadContext
 
 SPACE = {
-    "loss": "soft",
-    "exploration": "exhaustive",
+    "loss": ["soft", "binary"],
+    "exploration": "top1",
     "integration": ["static", "monotone", "proj_sup"],
     "lr": {"log": [0.003, 0.3]},
 }
 METRICS = {"performance": 0.5, "violation": 0.1, "collapsed": False, "items": 10}
+DONE = {"epoch": 1, "metrics": METRICS, "status": "completed"}
+DIVERGED = {"status": "diverged", "error": "the loss is nan"}
 
 
-def grid(per_cell=12, space=None, **blocks):
+def grid(per_cell=6, space=None, **blocks):
     search = {"algorithm": "grid", "per_cell": per_cell}
     usual = {"search": search, "space": SPACE | (space or {}), "train": {"epochs": 1}}
     return toy_spec(**usual | blocks)
 
 
-def cohorts(folder, spec, room=1):
+@contextmanager
+def opened(folder, spec, largest=16, mixes=True):
+    with Rota(SweepFolder(folder)) as rota:
+        ((sweep, data),) = rota.open(plan_conditions(read_spec(spec)), LoadContext())
+        sweep.conductor.allow_cohorts(CohortSizes(largest, 2, largest > 1, mixes))
+        yield rota, sweep, data
+
+
+def next_cohort(rota, room=1):
+    if found := rota.next_trial(room):
+        return [found[1], *rota.companions(found[0], [found[1]], room)]
+    return []
+
+
+def report(rota, records, reports, place=None):
+    reports = {record.trial: reports(record) for record in records}
+    return rota.report_all("", reports, lambda: place)
+
+
+def cohorts(folder, spec, **sizes):
     """The trials of each worker in turn, when each ends at once."""
     found = []
-    with Rota(SweepFolder(folder)) as rota:
-        list(rota.open(plan_conditions(read_spec(spec)), LoadContext()))
-        rota.allow_cohorts(has_gpu=False)
-        while first := rota.next_trial(room):
-            found.append([first[1], *rota.companions(*first, room)])
-            for record in found[-1]:
-                report = {"epoch": 1, "metrics": METRICS, "status": "completed"}
-                rota.report("", record.trial, report)
+    with opened(folder, spec, **sizes) as (rota, _, _):
+        while cohort := next_cohort(rota):
+            found.append(cohort)
+            report(rota, cohort, lambda record: DONE)
         assert rota.done
     return found
 
 
-def test_a_grid_has_the_same_trials_in_cohorts_of_one_kind(tmp_path):
+def test_a_grid_has_the_same_trials_in_cohorts_of_one_shape_that_mix_cells(tmp_path):
     spec = grid(space={"hidden": [4, 8]})
-    together = cohorts(tmp_path / "a", spec)
-    alone = cohorts(tmp_path / "b", spec | {"resources": {"cohort": 1}})
-    assert sorted(map(len, together)) == [8, 8, 12, 12, 16, 16] and len(alone) == 72
+    together, alone = (
+        cohorts(tmp_path / "a", spec, largest=24),
+        cohorts(tmp_path / "b", spec, largest=1),
+    )
+    assert sorted(map(len, together)) == [12, 12, 24, 24] and len(alone) == 72
     assert Counter(r.config for own in together for r in own) == Counter(r.config for (r,) in alone)
-    for own in together:
+    for own in together:  # Only the projections pay for a second backward pass.
         assert len({(r.params["hidden"], r.params["integration"] == "proj_sup") for r in own}) == 1
+        assert len({record.cell for record in own}) > 1
 
 
-def test_cohorts_shrink_so_that_every_worker_has_one(tmp_path):
-    spec = grid(space={"integration": "static"}, per_cell=32)
-    with Rota(SweepFolder(tmp_path)) as rota:
-        list(rota.open(plan_conditions(read_spec(spec)), LoadContext()))
-        rota.allow_cohorts(has_gpu=False)
-        sizes = [1 + len(rota.companions(*rota.next_trial(8), 8)) for _ in range(8)]
-        assert rota.next_trial(8) is None
-    assert sizes == [4] * 8
+@pytest.mark.parametrize(("room", "sizes"), [(9, [4] * 9), (2, [9] * 2)])
+def test_cohorts_are_even_and_every_worker_has_one(tmp_path, room, sizes):
+    with opened(tmp_path, grid()) as (rota, _, _):
+        assert [len(next_cohort(rota, room)) for _ in range(room + 1)] == [*sizes, 0]
 
 
-def test_the_confirm_stage_shares_only_within_a_seed(tmp_path):
-    spec = grid(2, confirm={"per": "cell", "seeds": 2}, resources={"cohort": 8})
-    confirmed = [own for own in cohorts(tmp_path, spec) if own[0].stage == "confirm"]
-    assert sorted(map(len, confirmed)) == [1, 1, 1, 1, 2, 2]
-    assert all(len({record.seed for record in own}) == 1 for own in confirmed)
+@pytest.mark.parametrize(("mixes", "sizes"), [(True, [9]), (False, [3, 3, 3])])
+def test_the_confirm_stage_mixes_seeds_where_the_task_allows(tmp_path, mixes, sizes):
+    space = {"loss": ["none", "soft"], "integration": ["static", "proj_sup"]}
+    found = cohorts(tmp_path, grid(2, space, confirm={"per": "cell", "seeds": 3}), mixes=mixes)
+    assert [len(own) for own in found if own[0].stage == "confirm"] == sizes
 
 
-def test_a_weight_of_zero_parts_trials_and_another_weight_does_not(tmp_path):
-    space = {"integration": "static", "group_weights": {"order": [0, 1, 2]}}
-    found = cohorts(tmp_path, grid(1, space, resources={"cohort": 8}))
-    assert [[r.params["group_weights.order"] for r in own] for own in found] == [[0], [1, 2]]
+def test_a_search_has_a_third_of_its_trials_under_way_and_fits_its_model_for_several(
+    tmp_path, monkeypatch
+):
+    fits, expect = [], Surface.expect
+    monkeypatch.setattr(Surface, "expect", lambda *given: fits.append(1) or expect(*given))
+    found = cohorts(tmp_path, grid(search={"trials": 96}), largest=256)
+    assert list(map(len, found)) == [32, 32, 32]
+    assert len({record.config for own in found for record in own}) == 96
+    assert 0 < len(fits) / 2 <= 24  # Each fit is of two surfaces.
 
 
-@pytest.mark.parametrize(
-    "spec", [grid(4), grid(tensorboard=True), grid(1, {"hidden": list(range(2, 14))})]
-)
-def test_auto_leaves_some_sweeps_alone(tmp_path, spec):
-    assert {len(own) for own in cohorts(tmp_path, spec)} == {1}
+def test_new_trials_take_the_rows_of_those_that_have_ended(tmp_path):
+    with opened(tmp_path, grid(train={"epochs": 2}), largest=12) as (rota, sweep, _):
+        first = next_cohort(rota)
+        going_on = {"epoch": 1, "metrics": METRICS}
+        ended = report(rota, first, lambda record: DIVERGED if record in first[:5] else going_on)
+        assert ended == [record.trial for record in first[:5]]
+        joining = rota.companions(sweep, first[5:], 1)
+        assert [record.epochs for record in joining] == [0] * 5
+        assert sweep.conductor.busy == 1 and len(sweep.conductor.running) == 12
 
 
-def test_a_sweep_from_before_cohorts_goes_on_without_them_unless_asked(tmp_path):
-    cohorts(tmp_path, grid(1))
-    folder = SweepFolder(tmp_path)
-    folder.write_manifest(folder.manifest().model_copy(update={"has_cohorts": False}))
-    for per_cell in (16, 32):
-        assert {len(own) for own in cohorts(tmp_path, grid(per_cell))} == {1}
-    assert max(map(len, cohorts(tmp_path, grid(40, resources={"cohort": 4})))) == 4
+def test_a_cohort_that_loses_its_worker_is_halved_until_a_trial_is_alone(tmp_path):
+    with opened(tmp_path, grid(2)) as (rota, sweep, _):
+        sizes = []
+        while len(cohort := next_cohort(rota)) > 1:
+            sizes.append(len(cohort))
+            sweep.conductor.cohorts.halve(cohort)
+            rota.requeue_running()
+    assert sizes == [12, 6, 3, 2]
+
+
+@pytest.mark.parametrize("diverging", [5, 12])
+def test_divergence_in_a_cohort_benches_no_gpu(tmp_path, diverging):
+    """Some of the first cohort's trials diverge, or all; the later cohorts end well."""
+    gpus = [Place("id", "host", str(gpu)) for gpu in range(2)]
+    with opened(tmp_path, grid(), largest=12) as (rota, sweep, _):
+        rota.triage.slots_without = lambda benched: len(gpus) - len(benched)
+        first = next_cohort(rota)
+        report(rota, first, lambda r: DIVERGED if r in first[:diverging] else DONE, gpus[0])
+        while cohort := next_cohort(rota):
+            assert not rota.triage.benched and not set(map(id, cohort)) & set(map(id, first))
+            report(rota, cohort, lambda record: DONE, gpus[0])
+        statuses = Counter(record.status for record in sweep.ledger.trials.values())
+    assert statuses == {"diverged": diverging, "completed": 36 - diverging}
+
+
+def test_a_gpu_that_fails_cohort_after_cohort_is_benched(tmp_path):
+    broken = Place("id", "host", "0")
+    with opened(tmp_path, grid(), largest=6) as (rota, _, _):
+        rota.triage.slots_without = lambda benched: 2 - len(benched)
+        for _ in range(3):
+            report(rota, next_cohort(rota), lambda record: DIVERGED, broken)
+        assert rota.triage.benched == {broken}
+
+
+def test_an_epoch_is_one_checkpoint_and_one_write_to_the_ledger(tmp_path, monkeypatch):
+    synced, sync = [], os.fsync
+    with opened(tmp_path, grid(2, train={"epochs": 4})) as (rota, sweep, data):
+        monkeypatch.setattr(os, "fsync", lambda file: synced.append(file) or sync(file))
+        cohort, epochs = next_cohort(rota), Epochs()
+        assert (len(cohort), len(synced)) == (12, 2)  # The first trial's start, and the others'.
+        runs = [
+            TrialRun(sweep.plan.recipe, data, r.params, 0, store=sweep.store, device="cpu")
+            for r in cohort
+        ]
+        counts = []
+        for _ in range(4):
+            synced.clear()
+            reports = dict(zip((r.trial for r in cohort), epochs.run(runs), strict=True))
+            rota.report_all("", reports, lambda: None)
+            counts.append((len(synced), len(sweep.store.names())))
+    # The last epoch also keeps the trials' weights, and their outputs on each item.
+    assert counts == [(2, 1), (2, 1), (2, 1), (4, 2)]
 
 
 @pytest.mark.parametrize("value", [0, True, "many", 1.5])

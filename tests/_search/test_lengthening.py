@@ -8,7 +8,7 @@ from tests._planning.comparability.own_task import as_first_release, small_spec,
 from tests.sweeps import TOY, kept_checkpoints, results_of, sweep_in_process, trials
 from tune_constraints import InputError, load_results
 from tune_constraints._search import _opening
-from tune_constraints._store import SweepFolder, _final_states, model_checkpoint
+from tune_constraints._store import SweepFolder, _training_states, model_checkpoint
 from tune_constraints.analysis import errors
 
 
@@ -52,7 +52,6 @@ def test_trials_go_on_and_end_as_in_a_fresh_run(tmp_path, train):
     assert load_results(tmp_path / "out", tmp_path / "fresh")["setup"].nunique() == 1
     manifest = SweepFolder(tmp_path / "out").manifest()
     assert manifest.notes()[0].endswith("train.epochs was raised from 3 to 5.")
-    assert manifest.format_version == 2
     both = [errors(tmp_path / name, trial=0, against=1) for name in ("out", "fresh")]
     assert both[0].equals(both[1])
 
@@ -78,7 +77,7 @@ def test_only_the_best_states_are_kept_and_the_rest_train_again(tmp_path, monkey
     caplog.set_level(logging.INFO)
     sweep_in_process(tmp_path / "out", spec(2, 1))
     (state,) = tmp_path.glob("out/checkpoints/*.epoch*")
-    monkeypatch.setattr(_final_states, "MOST_BYTES", 2.5 * state.stat().st_size)
+    monkeypatch.setattr(_training_states, "MOST_BYTES", 2.5 * state.stat().st_size)
     short = sweep_in_process(tmp_path / "out", spec(2, 4))
     best = load_results(tmp_path / "out").nlargest(2, "score").index
     longer = sweep_in_process(tmp_path / "out", spec(3, 4))

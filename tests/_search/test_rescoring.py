@@ -48,7 +48,7 @@ def test_the_figures_become_those_of_a_fresh_run(tmp_path, metric):
     assert load_model(exported).test == after[0].test
     assert "misnamed" not in (exported / "export.json").read_text()
     manifest = SweepFolder(out).manifest()
-    assert manifest.format_version == 2 and "measured again" in manifest.notes()[0]
+    assert "measured again" in manifest.notes()[0]
     ledger = (out / "ledger.jsonl").read_bytes()
     for again in (True, False):
         sweep_in_process(out, mended, rescore=again)

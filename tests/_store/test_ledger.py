@@ -94,7 +94,7 @@ def test_a_second_driver_is_refused(folder):
 
 def test_a_newer_format_is_refused_by_name(folder):
     path = folder.path / "manifest.json"
-    assert json.loads(path.read_text())["format_version"] == 1
+    assert json.loads(path.read_text())["format_version"] == 4
     path.write_text('{"format_version": 7}')
     with pytest.raises(InputError, match="format version 7"):
         folder.manifest()

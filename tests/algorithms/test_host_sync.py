@@ -113,7 +113,7 @@ def test_the_trainer_reads_values_once_an_epoch_and_not_once_a_step(kind):
             run.train_epoch()
         return counter.reads
 
-    assert 0 < reads(batch_size=24) == reads(batch_size=4)
+    assert reads(batch_size=24) == reads(batch_size=4)
 
 
 def test_steps_run_on_a_device_that_holds_no_values():

@@ -51,7 +51,8 @@ def reference(name, text, layer=-1, **options):
     tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=words)
     inputs = tokenizer([text], is_split_into_words=words, return_tensors="pt", **options)
     with torch.no_grad():
-        output = AutoModel.from_pretrained(name)(**inputs, output_hidden_states=True)
+        model = AutoModel.from_pretrained(name, use_kernels=False)
+        output = model(**inputs, output_hidden_states=True)
     return output.hidden_states[layer][0].numpy(), np.array(inputs.word_ids())
 
 

@@ -9,7 +9,9 @@ from pydantic import Field, create_model
 
 from tests.released import surface
 from tests.released.compatibility import breaks
-from tests.released.releases import RELEASES
+from tests.released.releases import FIXTURES, RELEASES
+
+CHANGELOG = (FIXTURES.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("section", surface.SECTIONS)
@@ -18,6 +20,12 @@ def test_nothing_released_is_broken(release, section):
     released = json.loads((release / "surface.json").read_text())[section]
     assert released
     found = breaks(released, surface.SECTIONS[section](release))
+    # A break is allowed only where the changelog names it, with what to do.
+    found = [
+        line
+        for line in found
+        if f"`{line.split(':')[0].removeprefix('tune_constraints.')}`" not in CHANGELOG
+    ]
     assert not found, "\n".join(found)
 
 

@@ -109,7 +109,8 @@ def test_it_trains_resumes_and_evaluates(loaded, new_gpu, case, integration, tur
     with new_gpu() as gpu:
         straight = new_trainer(*arguments)
         assert all(parameter.is_cuda for parameter in straight.model.parameters())
-        straight.train_epoch()  # Its first step copies each rule's indices.
+        for _ in range(3):  # Its first steps copy each rule's indices, and check their graphs.
+            straight.train_epoch()
         checkpoint = save(straight.state_dict())
         logs = watched_epoch(straight, gpu)
         resumed = new_trainer(*arguments)
@@ -219,7 +220,8 @@ def test_the_stand_in_catches_a_mistake_in_a_task(loaded, mistake, error, messag
     plan, data = loaded("classification-frozen")
     with StandInGpu() as gpu, pytest.raises(error, match=message):
         trainer = new_trainer(plan, data, "static", task=changed(plan, **mistake))
-        trainer.train_epoch()
+        for _ in range(2):
+            trainer.train_epoch()
         watched_epoch(trainer, gpu)
 
 

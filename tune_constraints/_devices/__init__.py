@@ -1,6 +1,16 @@
-"""Which GPUs torch can use, and how tensors reach them."""
+"""Which GPUs torch can use, how tensors reach them, and how steps are replayed there."""
 
+from tune_constraints._devices._attention import for_varying_shapes
 from tune_constraints._devices._gpu_job import GpuJob
+from tune_constraints._devices._graphs import StepGraphs, engine_log
+from tune_constraints._devices._rows import (
+    add_scaled,
+    dot,
+    gather_rows,
+    is_stacked,
+    per_trial,
+    scatter_rows,
+)
 from tune_constraints._devices._survey import (
     Gpu,
     Survey,
@@ -9,19 +19,26 @@ from tune_constraints._devices._survey import (
     gpus_are_logical,
     survey,
 )
-from tune_constraints._devices._tables import TABLE_SHARE, kept_on, set_gpu_share
-from tune_constraints._devices._transfer import prefetch, send
+from tune_constraints._devices._tables import TABLE_SHARE, kept_on, send, set_gpu_share
 
 __all__ = [
     "TABLE_SHARE",
     "Gpu",
     "GpuJob",
+    "StepGraphs",
     "Survey",
+    "add_scaled",
     "check_gpu",
     "default_device",
+    "dot",
+    "engine_log",
+    "for_varying_shapes",
+    "gather_rows",
     "gpus_are_logical",
+    "is_stacked",
     "kept_on",
-    "prefetch",
+    "per_trial",
+    "scatter_rows",
     "send",
     "set_gpu_share",
     "survey",

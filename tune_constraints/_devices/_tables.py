@@ -1,4 +1,4 @@
-"""Tables of features that stay on a GPU for as long as their array lives."""
+"""Copies on a GPU: of a batch, and of tables that stay there for as long as their array lives."""
 
 import weakref
 
@@ -11,6 +11,11 @@ TABLE_SHARE = 0.5
 
 _copies: dict[tuple[int, torch.device], Tensor] = {}
 _gpu_share = 1.0
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on `device`. The host does not wait for a GPU to finish its work first."""
+    return tensor.to(device, non_blocking=device.type != "cpu")
 
 
 def set_gpu_share(share: float) -> None:

@@ -1,6 +1,6 @@
 """From a sweep file to its space, its recipe and what makes trials comparable."""
 
-from tune_constraints._planning._cohorts import cohort_key, why_no_cohorts
+from tune_constraints._planning._cohorts import FEWEST_FOR_AUTO, CohortKeys, Workload
 from tune_constraints._planning._conditions import plan_conditions
 from tune_constraints._planning._domain import Domain
 from tune_constraints._planning._plan import Loaded, Plan
@@ -24,7 +24,9 @@ from tune_constraints._planning.comparability._rule_fingerprint import rule_fing
 from tune_constraints._records import Params
 
 __all__ = [
+    "FEWEST_FOR_AUTO",
     "MEASURING",
+    "CohortKeys",
     "Domain",
     "Loaded",
     "Params",
@@ -32,10 +34,10 @@ __all__ = [
     "Recipe",
     "Space",
     "UserCode",
+    "Workload",
     "changed_settings",
     "changes",
     "changes_to_training",
-    "cohort_key",
     "corrections_lacking",
     "library_versions",
     "new_manifest",
@@ -44,6 +46,5 @@ __all__ = [
     "refuse_other_storage",
     "rule_fingerprints",
     "user_errors",
-    "why_no_cohorts",
     "with_history",
 ]

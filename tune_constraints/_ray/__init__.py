@@ -8,11 +8,9 @@ from tune_constraints._ray._last_words import end_process
 from tune_constraints._ray._ledger_callback import LedgerCallback
 from tune_constraints._ray._shards import map_on_this_machine
 from tune_constraints._ray._stock_trainable import stock_trainable
-from tune_constraints._ray._trainable import HALT, REPORT, TrialActor
+from tune_constraints._ray._trainable import TrialActor
 
 __all__ = [
-    "HALT",
-    "REPORT",
     "FlatSpace",
     "LedgerCallback",
     "TrialActor",

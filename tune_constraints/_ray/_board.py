@@ -3,13 +3,14 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import ray
 
 from tune_constraints._ray._internals import delete_note, get_note, put_note, read_notes
+from tune_constraints._ray._messages import Changes
 from tune_constraints._search import Place
 from tune_constraints._store import EpochProgress
 
@@ -50,16 +51,17 @@ class Board:
         delete_note(f"at/{self._prefix}{tune_id}")
         return found
 
-    def dismiss(self, tune_id: str, trials: Sequence[str]) -> None:
-        """Tell a cohort's worker which of its trials have ended. Tune can only stop them all."""
-        put_note(f"ended/{self._prefix}{tune_id}", json.dumps(trials))
+    def change(self, tune_id: str, changes: Changes) -> None:
+        """Tell a cohort's worker which trials leave and which join. Tune can only stop them all."""
+        put_note(f"changes/{self._prefix}{tune_id}", json.dumps(changes))
 
-    def take_dismissed(self, tune_id: str) -> list[str]:
-        """What `dismiss` said last, if it has not been taken."""
-        key = f"ended/{self._prefix}{tune_id}"
-        if note := get_note(key):
-            delete_note(key)
-        return json.loads(note or "[]")
+    def take_changes(self, tune_id: str) -> Changes:
+        """What `change` said last, if it has not been taken."""
+        key = f"changes/{self._prefix}{tune_id}"
+        if not (note := get_note(key)):
+            return Changes([], [])
+        delete_note(key)
+        return Changes.of(note)
 
     @contextmanager
     def posting(self, trial: str) -> Iterator[Callable[[int, int, int], None]]:

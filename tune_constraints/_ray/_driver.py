@@ -3,27 +3,26 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
-import ray
 from ray import tune
 
 from tune_constraints._planning import Plan
 from tune_constraints._ray._autoscaler import Requests, may_have_autoscaler
 from tune_constraints._ray._board import EVERY_SECONDS, Board
 from tune_constraints._ray._by_value import put_data, send_classes_by_value
-from tune_constraints._ray._cluster import Demand
+from tune_constraints._ray._choosing import Chooser, Move
 from tune_constraints._ray._gpus import GpuWatch
 from tune_constraints._ray._nodes import NodeWatch
 from tune_constraints._ray._runtime import Runtime
 from tune_constraints._ray._shards import ClusterMap
 from tune_constraints._ray._signals import Interrupts
-from tune_constraints._ray._tensorboard import TensorBoard
 from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
 from tune_constraints._ray._workers import Workers
-from tune_constraints._running import small_trial_bytes
 from tune_constraints._search import Observer, Rota, seconds_left
 from tune_constraints._store import Progress, SweepFolder
 from tune_constraints.core import LoadContext
@@ -63,76 +62,98 @@ def drive(
             return True
         rota.on_finish = observer.finished
         observer.begin(rota)
-        demand = _demand(gpus, rota, supplies, spec.search.concurrency)
-        if not callbacks:  # Each expects one of Tune's trials to be one of ours.
-            rota.allow_cohorts(has_gpu=demand.gpus > 0)
-        board = Board()
-        trainable = tune.with_resources(
-            tune.with_parameters(
-                TrialActor, supplies=supplies, board=board, cpus=spec.resources.cpus
-            ),
-            demand.bundle(),
-        )
-        logs = folder.path / "ray" if callbacks else None
-        if spec.tensorboard:
-            callbacks = [*callbacks, TensorBoard(folder.path / "tensorboard")]
-        modules = list(dict.fromkeys(name for plan in plans for name in plan.code.installed))
-        store = next(iter(supplies.values())).store  # The conditions' stores lie side by side.
-        nodes = NodeWatch(
-            demand, store, modules, check=not runtime.is_embedded, benched=rota.triage.benched
-        )
-        rota.triage.slots_without = nodes.slots_without
-        rota.triage.rule_out(gpus.broken)
-        requests = Requests(demand.bundle())
-        may_grow = bool(spec.resources.wait_for_nodes) or may_have_autoscaler()
 
-        def room() -> int:
-            slots = max(1, nodes.slots)  # With no node left, one trial waits for the next.
-            return min(slots, spec.search.concurrency or slots)
-
-        looked = time.monotonic()
-
-        def tick() -> None:
-            nonlocal looked
+        def check() -> None:
             interrupts.check()
-            rota.check_in_place()
-            nodes.poll()
-            gpus.poll()
-            rota.triage.rule_out(gpus.broken)
-            observer.running(rota)
-            if time.monotonic() - looked >= EVERY_SECONDS:
-                runtime.check()
-                if may_grow:
-                    requests.keep(rota.wants_beyond(room(), spec.search.concurrency))
-                live = board.read()
-                left = seconds_left(list(rota.sweeps.values()), live, room())
-                progress = Progress(seconds_left=left, epochs=live)
-                folder.write_progress(progress)
-                observer.outlook(progress)
-                looked = time.monotonic()
             if time.monotonic() > deadline and not rota.done:
                 raise _TimeIsUp
 
-        bridge = Bridge(rota, Workers(rota, board), room, tick)
+        sweeps = [rota.sweeps[name] for name in supplies]
+        chooser = Chooser(sweeps, supplies, gpus, followed=bool(callbacks or spec.tensorboard))
+        run = _Run(plans, folder, rota, supplies, runtime, gpus, chooser, observer, check)
         try:
-            with nodes, requests, interrupts.deferred():
-                if not may_grow:
-                    nodes.check_room()
-                run_tuner(trainable, bridge, callbacks, logs)
+            with closing(chooser):
+                try:
+                    run.on_workers(callbacks, interrupts)
+                except Move:
+                    rota.requeue_running()
+                    run.on_workers(callbacks, interrupts)
         except _TimeIsUp:
             logger.warning("search.time_limit was reached. Run the same command to continue.")
         rota.close_finished()
         return rota.done
 
 
-def _demand(
-    gpus: GpuWatch, rota: Rota, supplies: dict[str, Supplies], concurrency: int | None
-) -> Demand:
-    sizes = (
-        small_trial_bytes(own.recipe, ray.get(own.data), rota.sweeps[name].search.space)
-        for name, own in supplies.items()
-    )
-    return gpus.demand(sizes, concurrency or sum(rota.sweeps[name].total for name in supplies))
+@dataclass
+class _Run:
+    """An open sweep on a connected Ray. `check` raises when the run must stop."""
+
+    plans: Sequence[Plan]
+    folder: SweepFolder
+    rota: Rota
+    supplies: dict[str, Supplies]
+    runtime: Runtime
+    gpus: GpuWatch
+    chooser: Chooser
+    observer: Observer
+    check: Callable[[], None]
+
+    def on_workers(self, callbacks: Sequence[Any], interrupts: Interrupts) -> None:
+        """Run Tune to the end, on workers that have what the chooser has decided for now."""
+        spec, rota, demand = self.plans[0].spec, self.rota, self.chooser.demand
+        board = Board()
+        shared = {"supplies": self.supplies, "board": board, "cpus": spec.resources.cpus}
+        trainable = tune.with_resources(tune.with_parameters(TrialActor, **shared), demand.bundle())
+        logs = self.folder.path / "ray" if callbacks else None
+        if spec.tensorboard:
+            from tune_constraints._ray._tensorboard import TensorBoard
+
+            callbacks = [*callbacks, TensorBoard(self.folder.path / "tensorboard")]
+        modules = list(dict.fromkeys(name for plan in self.plans for name in plan.code.installed))
+        store = next(iter(self.supplies.values())).store  # The conditions' stores lie side by side.
+        nodes = NodeWatch(
+            demand, store, modules, check=not self.runtime.is_embedded, benched=rota.triage.benched
+        )
+        rota.triage.slots_without = nodes.slots_without
+        requests = Requests(demand.bundle())
+        may_grow = bool(spec.resources.wait_for_nodes) or may_have_autoscaler()
+
+        def room() -> int:
+            slots = max(1, nodes.slots)  # With no node left, one trial waits for the next.
+            return int(min(slots, spec.search.concurrency or slots, self.chooser.most_workers))
+
+        def keep_off_broken_gpus() -> None:
+            if demand.gpus:
+                rota.triage.rule_out(self.gpus.broken)
+
+        looked = time.monotonic()
+
+        def tick() -> None:
+            nonlocal looked
+            self.check()
+            rota.check_in_place()
+            nodes.poll()
+            self.gpus.poll()
+            keep_off_broken_gpus()
+            self.chooser.poll()
+            self.observer.running(rota)
+            if time.monotonic() - looked >= EVERY_SECONDS:
+                self.runtime.check()
+                if may_grow and self.chooser.most_workers == math.inf:
+                    requests.keep(rota.wants_beyond(room(), spec.search.concurrency))
+                live = board.read()
+                left = seconds_left(list(rota.sweeps.values()), live, room())
+                progress = Progress(seconds_left=left, epochs=live)
+                self.folder.write_progress(progress)
+                self.observer.outlook(progress)
+                looked = time.monotonic()
+
+        keep_off_broken_gpus()
+        bridge = Bridge(rota, Workers(rota, board), room, tick, lambda: self.chooser.is_ready)
+        with nodes, requests, interrupts.deferred():
+            if not may_grow:
+                nodes.check_room()
+            run_tuner(trainable, bridge, callbacks, logs)
 
 
 def _open(

@@ -1,9 +1,9 @@
-"""Trying the GPUs that Ray offers, and choosing how much of one a trial gets."""
+"""Trying the GPUs that Ray offers."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
@@ -11,7 +11,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tune_constraints._devices import Gpu, Survey, survey
 from tune_constraints._ray._cluster import Demand, live_nodes, wait_for_room
-from tune_constraints._running import trials_to_a_gpu
 from tune_constraints._search import Place
 from tune_constraints._spec import Resources
 from tune_constraints.core import InputError
@@ -64,6 +63,11 @@ class GpuWatch:
         self._demand: Demand | None = None
         self._polled = -math.inf
 
+    @property
+    def is_asking(self) -> bool:
+        """Whether some node has yet to answer."""
+        return bool(self._asked)
+
     def wait_for_room(self) -> Demand:
         """Like the function of that name, but a GPU counts only if torch can use it.
 
@@ -89,26 +93,17 @@ class GpuWatch:
             if demand is None or demand.slots([node["Resources"]])
         )
 
-    def demand(self, sizes: Iterable[int | None], most_at_once: float) -> Demand:
-        """What a trial gets. By default small trials share a GPU.
+    def real_gpus(self, demand: Demand) -> list[tuple[Survey, int]]:
+        """The GPUs of each node that fits `demand`, and how many workers its CPUs allow.
 
-        Args:
-            sizes: The `small_trial_bytes` of each condition. They are read only if needed.
-            most_at_once: The most trials that the sweep can have under way.
+        It is empty unless all have answered, and some GPU is neither broken nor logical.
         """
-        demand = self.wait_for_room()
-        if demand.gpus and self._resources.gpus is None:
-            nodes = [node for node in live_nodes() if demand.slots([node["Resources"]])]
-            if all(node["NodeID"] in self.surveys for node in nodes):
-                room = [
-                    (self.surveys[node["NodeID"]], int(node["Resources"]["CPU"] // demand.cpus))
-                    for node in nodes
-                ]
-                # Ray keeps four decimals of a share.
-                share = math.floor(10_000 / trials_to_a_gpu(sizes, room, most_at_once)) / 10_000
-                demand = Demand(demand.cpus, share)
-        logger.info("Each trial has %s", _describe(demand))
-        return demand
+        nodes = [node for node in live_nodes() if demand.slots([node["Resources"]])]
+        surveys = [self.surveys.get(node["NodeID"]) for node in nodes]
+        if None in surveys or not any(own and own.usable and not own.logical for own in surveys):
+            return []
+        cpus = (int(node["Resources"]["CPU"] // demand.cpus) for node in nodes)
+        return [(own, count) for own, count in zip(surveys, cpus, strict=True) if own]
 
     def poll(self) -> None:
         """Try the GPUs of nodes that have joined, without waiting for the answer."""
@@ -182,12 +177,3 @@ def _survey_in(answer: ray.ObjectRef, node: Node) -> Survey | None:
     except ray.exceptions.RayError:
         return None
     return Survey(tuple(Gpu(index, "GPU", problem=problem) for index in range(gpu_count(node))))
-
-
-def _describe(demand: Demand) -> str:
-    cpus = f"{demand.cpus} CPU" if demand.cpus == 1 else f"{demand.cpus} CPUs"
-    if not demand.gpus:
-        return f"{cpus} and no GPU"
-    if demand.per_gpu == 1:
-        return f"{cpus} and a GPU"
-    return f"{cpus}, and up to {demand.per_gpu} trials share a GPU; resources.gpus sets that"

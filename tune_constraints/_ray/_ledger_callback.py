@@ -6,7 +6,7 @@ from typing import Any
 from ray import tune
 
 from tune_constraints._ray._flat_space import FlatSpace
-from tune_constraints._ray._trainable import HALT, report_of
+from tune_constraints._ray._messages import Result
 from tune_constraints._ray._workers import error_of
 from tune_constraints._records import Report, Text
 from tune_constraints._search import close_sweep, forget_training_states
@@ -58,9 +58,10 @@ class LedgerCallback(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        if HALT in result:
-            raise SweepError(result[HALT])
-        self._ledger.report(self._ids[trial.trial_id], **report_of(result))
+        heard = Result.of(result)
+        if heard.halt:
+            raise SweepError(heard.halt)
+        self._ledger.report(self._ids[trial.trial_id], **heard.report)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._end(trial, {"status": "pruned"})

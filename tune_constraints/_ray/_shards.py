@@ -35,7 +35,7 @@ class ClusterMap:
         self._runtime, self._gpus = runtime, gpus
 
     def __call__(self, job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
-        return _on_gpus(job, shards) if self._sends_away(job) else map(job, shards)
+        return on_gpus(job, shards) if self._sends_away(job) else map(job, shards)
 
     def _sends_away(self, job: Callable[[Any], Any]) -> bool:
         has_gpu = torch.cuda.is_available()
@@ -49,7 +49,7 @@ class ClusterMap:
         return self._gpus.wait_for_room().gpus > 0
 
 
-def _on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
+def on_gpus(job: Callable[[Any], Any], shards: Sequence[Any]) -> Iterator[Any]:
     """Results in order. Each GPU's actor receives the model once, and is restarted if it dies.
 
     An actor gets shards only once it has started and tried its GPU, so one that is busy or broken

@@ -7,9 +7,9 @@ from ray import tune
 from tune_constraints._planning import Recipe
 from tune_constraints._ray._by_value import send_classes_by_value
 from tune_constraints._ray._flat_space import FlatSpace
+from tune_constraints._ray._messages import Result
 from tune_constraints._ray._trainable import TrialActor
-from tune_constraints._records import Report
-from tune_constraints._running import TrialRun
+from tune_constraints._running import Epochs, TrialRun
 from tune_constraints._store import CheckpointStore
 from tune_constraints.training import Data
 
@@ -27,8 +27,11 @@ def stock_trainable(
 
 
 class _StockTrialActor(TrialActor):
-    def _next_report(self) -> Report:
-        return self._run.step()
+    def _next_result(self) -> Result:
+        return self._epoch(None)
+
+    def _take_job(self, config: dict[str, Any]) -> None:
+        self._runs, self._epochs = {"": self._new_run(config)}, Epochs()
 
     def _new_run(self, config: dict[str, Any]) -> TrialRun:
         recipe: Recipe = self._shared["recipe"]

@@ -6,7 +6,8 @@ from typing import Any
 from ray import tune
 from tensorboardX import SummaryWriter
 
-from tune_constraints._ray._trainable import CONDITION, figures, report_of
+from tune_constraints._ray._messages import Job, Result
+from tune_constraints._ray._trainable import figures
 from tune_constraints._records import Cell
 
 
@@ -27,9 +28,9 @@ class TensorBoard(tune.Callback):
         if "epoch" not in result:
             return
         if trial.trial_id not in self._writers:
-            path = self._folder / trial.config.get(CONDITION, "") / name
+            path = self._folder / Job.of(trial.config).condition / name
             self._writers[trial.trial_id] = SummaryWriter(str(path), flush_secs=10)
-        for key, value in {"score": result["score"], **figures(report_of(result))}.items():
+        for key, value in {"score": result["score"], **figures(Result.of(result).report)}.items():
             self._writers[trial.trial_id].add_scalar(key, float(value), result["epoch"])
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:

@@ -11,8 +11,8 @@ from ray.tune.search import Searcher
 
 from tune_constraints._files import scratch_folder
 from tune_constraints._ray._internals import kill_actor_of
-from tune_constraints._ray._trainable import HALT
-from tune_constraints._ray._workers import Workers, identity
+from tune_constraints._ray._messages import Job, Result
+from tune_constraints._ray._workers import Workers
 from tune_constraints._records import TrialRecord
 from tune_constraints._search import OpenSweep, Rota
 from tune_constraints.core import SweepError
@@ -27,12 +27,19 @@ class Bridge:
     Args:
         room: How many trials to keep going now.
         tick: Called at each turn of Tune's loop. It stops the run by raising.
+        is_ready: Whether trials may be handed out. Until then, workers start with an empty job.
     """
 
     def __init__(
-        self, rota: Rota, workers: Workers, room: Callable[[], int], tick: Callable[[], None]
+        self,
+        rota: Rota,
+        workers: Workers,
+        room: Callable[[], int],
+        tick: Callable[[], None],
+        is_ready: Callable[[], bool],
     ):
         self.rota, self.workers, self.room, self.tick = rota, workers, room, tick
+        self.is_ready = is_ready
         self.error: BaseException | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -52,10 +59,16 @@ class Bridge:
 class _Searcher(Searcher):
     def __init__(self, bridge: Bridge) -> None:
         super().__init__(metric="score", mode="max")
-        self._bridge = bridge
+        self._bridge, self._started_empty = bridge, 0
 
     def suggest(self, trial_id: str) -> Any:
         bridge = self._bridge
+        if not bridge.is_ready() and not bridge.error:
+            trials = sum(sweep.left_in_stage for sweep in bridge.rota.sweeps.values())
+            if self._started_empty >= min(bridge.room(), trials):
+                return None
+            self._started_empty += 1
+            return bridge.workers.empty_config()
         found = bridge.guarded(self._next_trials)
         if found is None:
             # While any trial runs, it may yet be lost and need a new start.
@@ -67,7 +80,7 @@ class _Searcher(Searcher):
         if (found := rota.next_trial(room)) is None:
             return None
         sweep, lead = found
-        return sweep, [lead, *rota.companions(sweep, lead, room)]
+        return sweep, [lead, *rota.companions(sweep, [lead], room)]
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -126,13 +139,14 @@ class _Stopper(tune.Stopper):
         return bool(ended or self._bridge.error)
 
     def _record(self, trial_id: str, result: dict[str, Any]) -> bool:
-        if HALT in result:
+        heard = Result.of(result)
+        if heard.halt:
             self._bridge.tick()  # If the folder is gone, that is the cause to give.
             raise SweepError(
-                f"{result[HALT]}. Everything recorded so far is kept; mend that and run the same "
+                f"{heard.halt}. Everything recorded so far is kept; mend that and run the same "
                 "command again."
             )
-        return self._bridge.workers.heard(trial_id, result)
+        return self._bridge.workers.heard(trial_id, heard, self._bridge.room())
 
     def stop_all(self) -> bool:
         if self._bridge.error is None:
@@ -177,7 +191,7 @@ def run_tuner(trainable: Any, bridge: Bridge, callbacks: Sequence[Any], logs: Pa
 
 
 def _name(trial: Any) -> str:
-    return "-".join(filter(None, identity(trial)))
+    return "-".join(filter(None, (Job.of(trial.config).condition, trial.config["trial"])))
 
 
 def _folder_name(trial: Any) -> str:

@@ -12,19 +12,8 @@ from typing import Any
 from tune_constraints._ray._board import Board, Whereabouts
 from tune_constraints._ray._cluster import live_nodes
 from tune_constraints._ray._internals import kill_actor_of
+from tune_constraints._ray._messages import JOB, Assignment, Changes, Job, Result
 from tune_constraints._ray._stacks import fatal_signal, fetch_stacks
-from tune_constraints._ray._trainable import (
-    CHECKSUMS,
-    COMPANIONS,
-    CONDITION,
-    DECLINED,
-    DISBANDED,
-    ORDERS,
-    REPORTS,
-    UNFIT,
-    Orders,
-    report_of,
-)
 from tune_constraints._records import Report, TrialRecord
 from tune_constraints._running import MAX_TRACEBACK
 from tune_constraints._search import OpenSweep, Place, Rota, seconds_allowed, usual_if_slow
@@ -32,6 +21,10 @@ from tune_constraints._search import OpenSweep, Place, Rota, seconds_allowed, us
 logger = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1.0
+
+_FREE_ROWS = 0.25
+"""The share of a cohort's rows that must be free for new trials to join. Each joining costs a new
+graph, and batches of its own in every step."""
 
 _LONGEST_GAP = 5.0
 """The most that a gap between two looks counts for. In a longer one the driver stood still."""
@@ -43,6 +36,7 @@ class _Attempt:
 
     Attributes:
         records: Those of its trials that have not ended.
+        rows: How many it began with.
         waited: The seconds since it started or last reported.
         overdue: Whether its worker was killed for passing the time limit.
     """
@@ -50,13 +44,10 @@ class _Attempt:
     trial: Any
     sweep: OpenSweep
     records: list[TrialRecord]
+    rows: int
     waited: float = 0.0
     warned: bool = False
     overdue: bool = False
-
-    @property
-    def is_cohort(self) -> bool:
-        return COMPANIONS in self.trial.config
 
 
 class Workers:
@@ -69,60 +60,56 @@ class Workers:
     def __init__(self, rota: Rota, board: Board) -> None:
         self._rota, self._board = rota, board
         self._attempts: dict[str, _Attempt] = {}
+        self._starting: dict[str, Any] = {}
         self._parked: dict[str, tuple[Any, Place]] = {}
         self._lost_nodes: set[str] = set()
+        self._noted: set[str] = set()
         self._looked = time.monotonic()
 
     @property
     def trials(self) -> list[Any]:
-        """Tune's trials that have one of ours to run, oldest first."""
-        return [attempt.trial for attempt in self._attempts.values()]
+        """Tune's trials that have ours to run or a worker to start, oldest first."""
+        return [*self._starting.values(), *(each.trial for each in self._attempts.values())]
 
     def config_for(self, sweep: OpenSweep, records: Sequence[TrialRecord]) -> dict[str, Any]:
-        """What a `TrialActor` needs to run a trial, or several as a cohort."""
-        config, *others = (_config_of(sweep, record) for record in records)
-        orders = Orders(list(self._rota.triage.benched), _seconds_allowed(sweep, records))
-        config[ORDERS] = json.dumps(orders)
-        if others:
-            config[COMPANIONS] = json.dumps(others)
-        return config
+        """A `TrialActor`'s config: its job, and for Tune's callbacks the first trial's settings."""
+        lead, trials = records[0], [_assignment(sweep, record) for record in records]
+        benched = list(self._rota.triage.benched)
+        job = Job(sweep.name, trials, benched, _seconds_allowed(sweep, records))
+        shown = {"trial": lead.trial, "seed": lead.seed, "first_epoch": lead.epochs + 1}
+        return lead.params | shown | {JOB: json.dumps(job)}
+
+    def empty_config(self) -> dict[str, Any]:
+        """That of a worker that is only to start."""
+        return {"trial": "start", JOB: json.dumps(Job("", [], [], None))}
 
     def added(self, trial: Any) -> None:
-        name, first = identity(trial)
-        sweep = self._rota.sweeps[name]
-        others = [own["trial"] for own in json.loads(trial.config.get(COMPANIONS, "[]"))]
-        records = [sweep.ledger.trials[ours] for ours in (first, *others)]
-        self._attempts[trial.trial_id] = _Attempt(trial, sweep, records)
+        job = Job.of(trial.config)
+        if not job.trials:
+            self._starting[trial.trial_id] = trial
+            return
+        sweep = self._rota.sweeps[job.condition]
+        records = [sweep.ledger.trials[each.trial] for each in job.trials]
+        self._attempts[trial.trial_id] = _Attempt(trial, sweep, records, len(records))
 
-    def heard(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Record a result, and say whether its worker is free for another trial."""
+    def heard(self, trial_id: str, result: Result, room: int) -> bool:
+        """Record a result, and say whether its worker is free for another job."""
+        if self._starting.pop(trial_id, None):
+            return True
         attempt = self._attempts[trial_id]
-        sweep, record = attempt.sweep, attempt.records[0]
+        sweep, cohorts = attempt.sweep, attempt.sweep.conductor.cohorts
         attempt.waited = 0.0
-        if DECLINED in result:
-            self._parked[trial_id] = attempt.trial, Place(*json.loads(result[DECLINED]))
+        for note in result.notes:
+            self._note(note)
+        if result.declined:
+            self._parked[trial_id] = attempt.trial, result.declined
             self._give_back(attempt)
             return False
-        if attempt.is_cohort:
-            return self._heard_of_cohort(attempt, result)
-
-        def place() -> Place | None:
-            found = self._board.take_whereabouts(trial_id)
-            return found.place if found else None
-
-        ended = self._rota.report(sweep.name, record.trial, report_of(result), place)
-        if ended:
-            del self._attempts[trial_id]
-        return ended
-
-    def _heard_of_cohort(self, attempt: _Attempt, result: dict[str, Any]) -> bool:
-        sweep, trial_id = attempt.sweep, attempt.trial.trial_id
-        if UNFIT in result:
-            sweep.conductor.cohorts.rule_out(attempt.records[0], result[UNFIT])
+        if result.too_large:
+            half = len(attempt.records) // 2
+            self._note(f"A cohort ran out of GPU memory, and will have at most {half} trials")
+            cohorts.limit(attempt.records[0], half)
             self._give_back(attempt)
-            return True
-        if DISBANDED in result:
-            self._disband(attempt, result[DISBANDED])
             return True
 
         @cache
@@ -130,23 +117,32 @@ class Workers:
             found = self._board.whereabouts(trial_id)
             return found.place if found else None
 
-        reports, ended = json.loads(result[REPORTS]), []
-        for record in list(attempt.records):
-            if self._rota.report(sweep.name, record.trial, reports[record.trial], place):
-                attempt.records = [other for other in attempt.records if other is not record]
-                ended.append(record.trial)
-        if not attempt.records:
+        if result.unstackable:
+            cohorts.limit(attempt.records[0], 1)
+        ended = self._rota.report_all(sweep.name, result.reports, place)
+        attempt.records = [record for record in attempt.records if record.trial not in ended]
+        if not attempt.records or result.unstackable:
             self._give_back(attempt)
-        elif ended:
-            self._board.dismiss(trial_id, ended)
-        return not attempt.records
+            return True
+        if attempt.rows > 1:
+            self._refill(attempt, ended, room)
+        return False
 
-    def _disband(self, attempt: _Attempt, cause: str) -> None:
-        """Any one of them may be at fault, and alone only that one will fail."""
-        names = ", ".join(map(attempt.sweep.name_of, attempt.records))
-        logger.info("The cohort of %s stopped (%s). They will go on alone", names, cause)
-        attempt.sweep.conductor.cohorts.disband(attempt.records)
-        self._give_back(attempt)
+    def _refill(self, attempt: _Attempt, ended: list[str], room: int) -> None:
+        """Tell a cohort's worker which trials have ended, and give their rows to others."""
+        sweep, joining = attempt.sweep, []
+        is_worth_it = len(attempt.records) <= (1 - _FREE_ROWS) * attempt.rows
+        if is_worth_it and sweep.conductor.cohorts.sizes.mixes_streams:
+            joining = self._rota.companions(sweep, attempt.records, room)
+            attempt.records += joining
+        if ended or joining:
+            changes = Changes(ended, [_assignment(sweep, record) for record in joining])
+            self._board.change(attempt.trial.trial_id, changes)
+
+    def _note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            logger.info("%s", text)
 
     def _give_back(self, attempt: _Attempt) -> None:
         """Forget the attempt, and let any trials that it still has continue elsewhere."""
@@ -157,11 +153,18 @@ class Workers:
 
     def died(self, trial: Any) -> None:
         """Tune has lost the trial's worker, perhaps because `look` killed it."""
+        self._starting.pop(trial.trial_id, None)
         attempt = self._attempts.pop(trial.trial_id, None)
         if attempt is None:
             return
-        if attempt.is_cohort:
-            self._disband(attempt, "it ran out of time" if attempt.overdue else "its worker died")
+        if attempt.rows > 1:
+            cause = "ran out of time" if attempt.overdue else "lost its worker"
+            first, others = attempt.sweep.name_of(attempt.records[0]), len(attempt.records) - 1
+            logger.info(
+                "The cohort of %s and %d more %s, and goes on in halves", first, others, cause
+            )
+            attempt.sweep.conductor.cohorts.halve(attempt.records)
+            self._give_back(attempt)
             return
         sweep, record = attempt.sweep, attempt.records[0]
         found = self._board.take_whereabouts(trial.trial_id)
@@ -226,23 +229,15 @@ class Workers:
             )
 
 
-def _config_of(sweep: OpenSweep, record: TrialRecord) -> dict[str, Any]:
-    config = {"trial": record.trial, "seed": record.seed, "first_epoch": record.epochs + 1}
-    if sweep.name:
-        config[CONDITION] = sweep.name
-    config[CHECKSUMS] = json.dumps(sweep.conductor.checksums(record))
-    return record.params | config
+def _assignment(sweep: OpenSweep, record: TrialRecord) -> Assignment:
+    known = sweep.conductor.checksums(record), sweep.conductor.bundles(record)
+    return Assignment(record.trial, record.params, record.seed, record.epochs, *known)
 
 
 def _seconds_allowed(sweep: OpenSweep, records: Sequence[TrialRecord]) -> float | None:
     """A cohort's time is shared out evenly among its trials."""
     each = [own for record in records if (own := seconds_allowed(sweep, record)) is not None]
     return len(each) * min(each) if each else None
-
-
-def identity(trial: Any) -> tuple[str, str]:
-    """The name of a Tune trial's sweep, and its id there."""
-    return trial.config.get(CONDITION, ""), trial.config["trial"]
 
 
 def _alive() -> set[str]:

@@ -26,6 +26,7 @@ class Report(TypedDict, total=False):
     epoch: int
     metrics: Metrics
     checksums: dict[str, str]
+    bundles: dict[str, str]
     selected_epoch: int
     enforced: Metrics
     status: Status
@@ -61,6 +62,7 @@ class TrialRecord:
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
+        bundles: For each of those that a cohort wrote together with others, the file that has it.
         selections: For each epoch after which an earlier one stood for the trial, that one.
         rescored: Whether a metric was mended after it ended. If it completed, its selected epoch
             was measured again. All its other epochs have their old figures.
@@ -83,6 +85,7 @@ class TrialRecord:
     checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
     selections: dict[int, int] = field(default_factory=dict)
     rescored: bool = False
+    bundles: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def cell(self) -> Cell:
@@ -114,6 +117,10 @@ class TrialRecord:
     def is_outdated(self) -> bool:
         """Whether it was pruned on figures of a metric that has since been mended."""
         return self.rescored and self.status == "pruned"
+
+    def file_of(self, name: str) -> str:
+        """The file that holds its checkpoint or its outputs of that name."""
+        return self.bundles.get(name, name)
 
     def warmup_epochs(self, default: int) -> int:
         """The trial's own `warmup_epochs` if the space gave it one, or else `default`."""

@@ -95,7 +95,6 @@ TUNE_KEYS = frozenset(
         "time_this_iter_s",
         "time_total_s",
         "ledger_report",
-        "halt_sweep",
     )
 )
 """The keys of a result by which Tune and the driver steer a trial. Metrics and logs join them."""

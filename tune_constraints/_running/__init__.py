@@ -1,33 +1,49 @@
-"""One trial's run and its weights."""
+"""Running trials, one or a cohort: their epochs, their weights and what they cost."""
 
 from tune_constraints._records import Report
+from tune_constraints._running._allocation import (
+    Allocation,
+    CohortSizes,
+    Workers,
+    allocate,
+    gpu_options,
+)
 from tune_constraints._running._checkup import Finding, check_up
-from tune_constraints._running._cohort_run import CohortRun, Disbanded, why_trial_is_alone
 from tune_constraints._running._cost import Cost, trial_cost
-from tune_constraints._running._final import figures_on_test
+from tune_constraints._running._epoch import MAX_TRACEBACK, AfterStep, Epochs, as_report
+from tune_constraints._running._final import alone, figures_on_test
 from tune_constraints._running._kept import read_weights, with_final_weights
 from tune_constraints._running._packing import Packed, unpack
 from tune_constraints._running._rescoring import MeasureAgain
-from tune_constraints._running._run import MAX_TRACEBACK, TrialRun
-from tune_constraints._running._sharing import small_trial_bytes, trials_to_a_gpu
+from tune_constraints._running._run import TrialRun
+from tune_constraints._running._small_trials import small_trial_bytes
+from tune_constraints._running._timing import Sample, Timing, time_cohorts
 
 __all__ = [
     "MAX_TRACEBACK",
-    "CohortRun",
+    "AfterStep",
+    "Allocation",
+    "CohortSizes",
     "Cost",
-    "Disbanded",
+    "Epochs",
     "Finding",
     "MeasureAgain",
     "Packed",
     "Report",
+    "Sample",
+    "Timing",
     "TrialRun",
+    "Workers",
+    "allocate",
+    "alone",
+    "as_report",
     "check_up",
     "figures_on_test",
+    "gpu_options",
     "read_weights",
     "small_trial_bytes",
+    "time_cohorts",
     "trial_cost",
-    "trials_to_a_gpu",
     "unpack",
-    "why_trial_is_alone",
     "with_final_weights",
 ]

@@ -1,38 +1,52 @@
 """What is measured only once, on a trial's selected weights."""
 
 import logging
-from typing import Literal
+from typing import Any, Literal
 
 from tune_constraints._records import TIME_LIMIT_REACHED, Metrics, Report, explain_collapse
 from tune_constraints._store import as_report
 from tune_constraints.constraints import CannotEnforce
-from tune_constraints.training import Trainer
+from tune_constraints.training import Cohort, Trainer
 
 logger = logging.getLogger(__name__)
 
 
-def final_figures(trainer: Trainer) -> tuple[Metrics, Metrics]:
-    """The enforced figures on validation data, and all the figures on test data.
+def final_figures(cohort: Cohort) -> list[tuple[Metrics, Metrics] | Any]:
+    """For each trainer: the enforced figures on validation data, and all those on test data.
 
     Enforced figures are left out where the rules cannot be enforced.
     """
-    return _enforced(trainer, "validation"), figures_on_test(trainer)
+    pairs = zip(_enforced(cohort, "validation"), figures_on_test(cohort), strict=True)
+    return [_first_error(*pair) or pair for pair in pairs]
 
 
-def figures_on_test(trainer: Trainer) -> Metrics:
-    """Plain and enforced; none if the task has no test data."""
-    if "test" not in trainer.data.splits:
-        return {}
-    return trainer.evaluate("test") | _enforced(trainer, "test")
+def figures_on_test(cohort: Cohort) -> list[Metrics | Any]:
+    """Plain and enforced, or an error that the cohort caught; none if there is no test data."""
+    if "test" not in cohort.trainers[0].data.splits:
+        return [{} for _ in cohort.trainers]
+    pairs = zip(cohort.evaluate("test"), _enforced(cohort, "test"), strict=True)
+    return [_first_error(plain, enforced) or plain | enforced for plain, enforced in pairs]
 
 
-def _enforced(trainer: Trainer, split: Literal["validation", "test"]) -> Metrics:
-    try:
-        metrics = trainer.evaluate(split, enforce=True)
-    except CannotEnforce:
-        return {}
-    names = ("performance", "violation", trainer.task.objective_metric, TIME_LIMIT_REACHED)
-    return {f"enforced_{name}": metrics[name] for name in names if name in metrics}
+def alone(trainer: Trainer) -> Cohort:
+    """A cohort for the functions above, which then raise the trainer's errors."""
+    return Cohort([trainer], catch=(CannotEnforce,))
+
+
+def _enforced(cohort: Cohort, split: Literal["validation", "test"]) -> list[Metrics | Any]:
+    metric = cohort.trainers[0].task.objective_metric or "performance"
+    names = ("performance", "violation", metric, TIME_LIMIT_REACHED)
+    found = (
+        {} if isinstance(own, CannotEnforce) else own
+        for own in cohort.evaluate(split, enforce=True)
+    )
+    return [
+        _first_error(own) or {f"enforced_{k}": own[k] for k in names if k in own} for own in found
+    ]
+
+
+def _first_error(*results: object) -> BaseException | None:
+    return next((result for result in results if isinstance(result, BaseException)), None)
 
 
 def reported_outputs(trainer: Trainer, collapsed: bool) -> Report:

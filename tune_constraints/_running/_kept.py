@@ -65,9 +65,9 @@ def _read(
     store: CheckpointStore, record: TrialRecord, name: str, expected: str | None
 ) -> tuple[dict[str, Tensor], Any]:
     try:
-        content = store.read(name)
+        content = store.read(name, record.bundles.get(name))
         if content is None:
-            raise FileNotFoundError(f"the file is missing: {name}")
+            raise FileNotFoundError(f"the file is missing: {record.file_of(name)}")
         if expected is not None and checksum(content) != expected:
             raise InputError(
                 f"the weights of trial {record.trial} are damaged or were replaced: {name} in "

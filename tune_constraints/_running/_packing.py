@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tune_constraints._store import RunningChecksum
+from tune_constraints._store import RunningChecksum, safetensors_header
 
 _NOTES = "__notes__"
 _HEADER_LENGTH_BYTES = 8
@@ -41,9 +41,7 @@ class Packed:
                 "shape": list(tensor.shape),
                 "data_offsets": [start, end],
             }
-        header = json.dumps(entries, separators=(",", ":")).encode()
-        header += b" " * (-len(header) % 8)
-        self._header = len(header).to_bytes(_HEADER_LENGTH_BYTES, "little") + header
+        self._header = safetensors_header(entries)
         self.size = len(self._header) + end
         self._checksum: str | None = None
 

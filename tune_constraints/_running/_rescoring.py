@@ -5,7 +5,7 @@ from itertools import dropwhile
 from tune_constraints._devices import GpuJob
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import Metrics, Report, TrialRecord, without_enforced
-from tune_constraints._running._final import final_figures, reported_outputs
+from tune_constraints._running._final import alone, final_figures, reported_outputs
 from tune_constraints._running._kept import with_final_weights
 from tune_constraints._seeding import keeping_generators
 from tune_constraints._store import CheckpointStore
@@ -23,7 +23,7 @@ class MeasureAgain(GpuJob):
         with user_errors(f"trial {record.trial} could not be measured again"):
             trainer = with_final_weights(self._recipe, self._data, self._store, record)
             metrics = trainer.evaluate() | _training_logs(record.validation)
-            enforced, test = final_figures(trainer)
+            ((enforced, test),) = final_figures(alone(trainer))
         outputs = reported_outputs(trainer, bool(metrics["collapsed"]))
         return {**outputs, "metrics": metrics | enforced, "test": test}
 

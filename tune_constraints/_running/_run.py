@@ -1,26 +1,15 @@
-"""One trial, an epoch at a time: train, evaluate, write the checkpoint, then report."""
+"""One trial: where it has come to, its checkpoints and its reports."""
 
-import errno
-import time
-import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
-import torch
 from safetensors import SafetensorError
 
 from tune_constraints._planning import Recipe
-from tune_constraints._records import (
-    Metrics,
-    Params,
-    Report,
-    digest,
-    is_complete,
-    score_of,
-)
-from tune_constraints._running._final import final_figures, reported_outputs
+from tune_constraints._records import Metrics, Params, Report, digest, is_complete, score_of
+from tune_constraints._running._epoch import AfterStep, Epochs, as_report
+from tune_constraints._running._final import reported_outputs
 from tune_constraints._running._kept import final_files
 from tune_constraints._running._packing import Packed
 from tune_constraints._running._state import TrialState
@@ -35,25 +24,6 @@ from tune_constraints._store import (
 from tune_constraints.core import Objective, SweepError
 from tune_constraints.training import Data, Diverged, Trainer
 
-MAX_TRACEBACK = 20_000
-"""The characters of a traceback that the ledger keeps, from its end."""
-
-_MAX_ERROR = 2_000
-_OUT_OF_MEMORY = (
-    "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
-    "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
-)
-
-AfterStep = Callable[[int, int, int], None]
-"""Hears the epoch, the steps taken in it and their total, after each training step."""
-
-
-class Trained(NamedTuple):
-    """An epoch that a cohort has run: its metrics or its divergence, and its share of the time."""
-
-    outcome: Metrics | Diverged
-    seconds: float
-
 
 class TrialRun:
     """A configuration and a seed, trained from the start or from a checkpoint.
@@ -63,7 +33,11 @@ class TrialRun:
         recorded: How many of its epochs the ledger has. Without their checkpoint it starts over.
         checksums: The ledger's, by name. A checkpoint that is not among them, or differs, is not
             used. None stands for one that was recorded by a release without checksums.
+        bundles: The ledger's, by the name of a checkpoint that lies in one.
         resumable: Whether to write a checkpoint after every epoch, or only the final weights.
+
+    Attributes:
+        is_complete: Whether the epoch that it has just recorded was its last.
     """
 
     def __init__(
@@ -76,6 +50,7 @@ class TrialRun:
         store: CheckpointStore | None = None,
         recorded: int = 0,
         checksums: Mapping[str, str | None] | None = None,
+        bundles: Mapping[str, str] | None = None,
         resumable: bool = True,
         device: str | None = None,
     ) -> None:
@@ -83,7 +58,11 @@ class TrialRun:
         self._store, self._recorded, self._device = store, recorded, device
         self._resumable = resumable and store is not None
         self._config, self._checksums = digest(params), checksums or {}
+        self._bundles = dict(bundles or {})
         self._begun: TrialState | None = None
+        self._epochs: Epochs | None = None
+        self._own_files: set[str] = set(self._checksums) - set(self._bundles)
+        self.is_complete = False
 
     @property
     def objective(self) -> Objective:
@@ -95,69 +74,22 @@ class TrialRun:
         """The metrics that stand for the trial, as far as it has been reported."""
         return self._state.history[self._state.selected_after(self._recorded) - 1]
 
-    @property
-    def recorded(self) -> int:
-        """How many of its epochs have been reported, and need not be again."""
-        return min(self._recorded, self.trainer.epoch)
-
-    def step(self, after_step: AfterStep | None = None, trained: Trained | None = None) -> Report:
-        """The next epoch's report. A mistake in the trial ends it, with a `status`.
-
-        Args:
-            trained: What came of the epoch, if it has been trained and validated already.
+    def step(self, after_step: AfterStep | None = None) -> Report:
+        """The next epoch's report, trained alone. A mistake ends the trial, with a `status`.
 
         Raises:
             SweepError: If storage fails, which is not the trial's fault.
         """
-        try:
-            return self.advance(after_step, trained)
-        except Diverged as error:
-            return {"status": "diverged", "error": str(error)}
-        except SweepError:
-            raise
-        except (Exception, SystemExit) as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise SweepError(f"a worker's disk is full: {error}") from error
-            cause = _OUT_OF_MEMORY if isinstance(error, torch.OutOfMemoryError) else error
-            message = f"{type(error).__name__}: {cause}"[:_MAX_ERROR]
-            return {
-                "status": "failed",
-                "error": message,
-                "traceback": traceback.format_exc()[-MAX_TRACEBACK:],
-            }
+        self._epochs = self._epochs or Epochs()
+        return as_report(*self._epochs.run([self], after_step))
 
-    def advance(
-        self, after_step: AfterStep | None = None, trained: Trained | None = None
-    ) -> Report:
+    def advance(self) -> Report:
         """Like `step`, but it lets exceptions through."""
-        started = time.perf_counter()
-        state, trainer = self._state, self.trainer
-        self._recorded = epoch = self._recorded + 1
-        if epoch <= len(state.history):
-            # The checkpoint is ahead of the ledger, as a shared first stage is.
-            replayed: Metrics = state.history[epoch - 1] | {"seconds": 0.0}
-            return self._report(epoch, replayed) | {"checksums": {}}
-        if self._resumable and self._store and epoch > 2:
-            # The driver records an epoch before it asks for the next, so this one is spare.
-            with suppress(OSError):
-                self._store.delete(epoch_checkpoint(self._config, self._seed, epoch - 2))
-        if trained is None:
-            logs = trainer.train_epoch(partial(after_step, epoch) if after_step else None)
-            metrics: Metrics = {**trainer.evaluate(), **logs}
-        elif isinstance(trained.outcome, Diverged):
-            raise trained.outcome
-        else:
-            metrics, started = trained.outcome, started - trained.seconds
-        trainer.observe(score_of(metrics, self.objective))
-        state.history.append(dict(metrics))
-        report = self._report(epoch, metrics)
-        if is_complete(state.history, trainer.options, self.objective):
-            self._finish(report)
-        else:
-            state.remember_if_best()
-            report["checksums"] = self._checkpoint(epoch)
-        metrics["seconds"] = round(time.perf_counter() - started, 4)
-        return report
+        self._epochs = self._epochs or Epochs()
+        (outcome,) = self._epochs.run([self])
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
 
     @property
     def trainer(self) -> Trainer:
@@ -173,14 +105,103 @@ class TrialRun:
         if self._state.load(snapshot):
             self._recorded = recorded
 
+    # The stages of an epoch, in the order in which `Epochs` calls them.
+
+    def begin_epoch(self) -> Report | None:
+        """The epoch's report, if its checkpoint is ahead of the ledger, as a first stage is."""
+        history = self._state.history
+        self._recorded = epoch = self._recorded + 1
+        if epoch <= len(history):
+            return self._report(history[epoch - 1] | {"seconds": 0.0})
+        # The driver records an epoch before it asks for the next, so this one is spare.
+        spare = epoch_checkpoint(self._config, self._seed, epoch - 2)
+        if self._store and spare in self._own_files:
+            with suppress(OSError):
+                self._store.delete(spare)
+        return None
+
+    def record(self, metrics: Metrics) -> Report:
+        """Take the metrics and logs of the epoch that was trained, and begin its report."""
+        state, trainer = self._state, self.trainer
+        trainer.observe(score_of(metrics, self.objective))
+        state.history.append(dict(metrics))
+        self.is_complete = is_complete(state.history, trainer.options, self.objective)
+        if not self.is_complete:
+            state.remember_if_best()
+        return self._report(metrics)
+
+    def checkpoint(self, report: Report) -> tuple[str, Packed] | None:
+        """What is to be kept of this epoch, and under which name. Write it before going on."""
+        state, options, weights = self._state, self.trainer.options, None
+        if self._store is None:
+            return None
+        if self.is_complete:  # Its state is kept in case `train.epochs` is raised.
+            if self._recorded < options.epochs or self._recipe.why_length_matters(self._params):
+                return None
+            if "selected_epoch" not in report:  # Weights that are kept anyway are written once.
+                weights = final_files(state.weights)[0]
+        elif self._recorded == options.warmup_epochs and (stage := self._stage):
+            name, content = stage_checkpoint(stage), state.packed(optimiser=False)
+            self.write({name: content})  # Other trials look for it under this name.
+            report["checksums"][name] = content.checksum
+            return None
+        if not self._resumable:
+            return None
+        name = epoch_checkpoint(self._config, self._seed, self._recorded)
+        return name, state.packed(weights_file=weights)
+
+    def go_back_to_selected(self) -> None:
+        """Give the model of a complete trial the weights of the epoch that stands for it."""
+        if self._state.selected_after(self._recorded) != self._recorded:
+            self._state.go_back_to_selected(
+                partial(self._recipe.trainer, self._data, self._params, self._seed, "cpu")
+            )
+
+    def complete(
+        self, report: Report, enforced: Metrics, test: Metrics
+    ) -> tuple[str, Packed] | None:
+        """Complete the last report with the `final_figures`, and give the weights to be kept."""
+        report["test"] = test
+        if "selected_epoch" in report:
+            report["enforced"] = enforced
+        else:
+            report["metrics"] |= enforced
+        report.update(reported_outputs(self.trainer, bool(self.validation["collapsed"])))
+        report["status"] = "completed"
+        if self._store is None:
+            return None
+        trained, frozen = final_files(self._state.weights)
+        for shard in frozen:
+            self.write({frozen_checkpoint(shard.checksum): shard}, unless_there=True)
+        return model_checkpoint(self._config, self._seed), trained
+
+    def write(self, files: Mapping[str, Packed], unless_there: bool = False) -> str | None:
+        """`CheckpointStore.write_together`, for this trial's files and its companions'."""
+        assert self._store is not None
+        try:
+            if unless_there and all(self._store.size(k) == own.size for k, own in files.items()):
+                return None
+            if (bundle := self._store.write_together(files)) is None:
+                self._own_files.update(files)
+            return bundle
+        except OSError as error:
+            raise SweepError(
+                f"cannot write a checkpoint to {self._store.location}: {error.strerror or error}"
+            ) from error
+
+    @property
+    def _stage(self) -> str | None:
+        if self.trainer.options.warmup_lr is None:
+            return None
+        return self._recipe.stage_key(self._params, self._seed)
+
     @property
     def _state(self) -> TrialState:
         if self._begun is None:
             self._begun = self._new_state()
-            stage = self._recipe.stage_key(self._params, self._seed)
             own = epoch_checkpoint(self._config, self._seed, self._recorded)
             restored = self._recorded > 0 and self._restore(own)
-            if not restored and stage:
+            if not restored and (stage := self._stage):
                 self._restore(stage_checkpoint(stage))
             self._recorded = min(self._recorded, self._begun.trainer.epoch)
         return self._begun
@@ -189,8 +210,9 @@ class TrialRun:
         trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)
         return TrialState(trainer, self.objective)
 
-    def _report(self, epoch: int, metrics: Metrics) -> Report:
-        report: Report = {"epoch": epoch, "metrics": metrics}
+    def _report(self, metrics: Metrics) -> Report:
+        epoch = self._recorded
+        report: Report = {"epoch": epoch, "metrics": metrics, "checksums": {}}
         if (selected := self._state.selected_after(epoch)) != epoch:
             report["selected_epoch"] = selected
         return report
@@ -211,7 +233,7 @@ class TrialRun:
     def _read(self, name: str) -> bytes | None:
         assert self._store is not None
         try:
-            return self._store.read(name)
+            return self._store.read(name, self._bundles.get(name))
         except OSError as error:
             raise SweepError(f"cannot read the checkpoint {name}: {error}") from error
 
@@ -223,54 +245,3 @@ class TrialRun:
             return state.trainer.evaluate()["performance"] == state.history[-1]["performance"]
         except (SafetensorError, Diverged, ValueError, LookupError, RuntimeError):
             return False
-
-    def _checkpoint(self, epoch: int, weights_file: Packed | None = None) -> dict[str, str]:
-        """Write what is kept of this epoch, and return its checksum under its name."""
-        state, stage = self._state, self._recipe.stage_key(self._params, self._seed)
-        if self._store is None:
-            return {}
-        if stage and epoch == state.trainer.options.warmup_epochs:
-            return self._write(stage_checkpoint(stage), state.packed(optimiser=False))
-        if self._resumable:
-            name = epoch_checkpoint(self._config, self._seed, epoch)
-            return self._write(name, state.packed(weights_file=weights_file))
-        return {}
-
-    def _finish(self, report: Report) -> None:
-        """Complete the last report: go back to the selected epoch, measure it and keep it."""
-        state, checksums = self._state, {}
-        was_cut_short = report["epoch"] == state.trainer.options.epochs
-        if was_cut_short and not self._recipe.why_length_matters(self._params):
-            # In case `train.epochs` is raised. Weights that are kept anyway are not written twice.
-            kept = None if "selected_epoch" in report else final_files(state.weights)[0]
-            checksums = self._checkpoint(report["epoch"], kept)
-        if "selected_epoch" in report:
-            state.go_back_to_selected(
-                partial(self._recipe.trainer, self._data, self._params, self._seed, "cpu")
-            )
-        enforced, report["test"] = final_figures(state.trainer)
-        if "selected_epoch" in report:
-            report["enforced"] = enforced
-        else:
-            report["metrics"] |= enforced
-        report.update(reported_outputs(state.trainer, bool(self.validation["collapsed"])))
-        report["status"], report["checksums"] = "completed", checksums | self._keep_weights()
-
-    def _keep_weights(self) -> dict[str, str]:
-        if self._store is None:
-            return {}
-        own, frozen = final_files(self._state.weights)
-        for shard in frozen:
-            self._write(frozen_checkpoint(shard.checksum), shard, unless_there=True)
-        return self._write(model_checkpoint(self._config, self._seed), own)
-
-    def _write(self, name: str, content: Packed, unless_there: bool = False) -> dict[str, str]:
-        assert self._store is not None
-        try:
-            if not unless_there or self._store.size(name) != content.size:
-                self._store.write(name, content)
-        except OSError as error:
-            raise SweepError(
-                f"cannot write a checkpoint to {self._store.location}: {error.strerror or error}"
-            ) from error
-        return {name: content.checksum}

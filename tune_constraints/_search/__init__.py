@@ -1,5 +1,6 @@
 """What runs next, what is pruned and what is confirmed."""
 
+from tune_constraints._search._cohort_sample import sample_of_a_cohort
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
 from tune_constraints._search._continuing import (
@@ -32,6 +33,7 @@ __all__ = [
     "continued_manifest",
     "forget_training_states",
     "open_sweep",
+    "sample_of_a_cohort",
     "seconds_allowed",
     "seconds_left",
     "sweep_folder",

@@ -1,75 +1,68 @@
 """The driver's memory of cohorts: who may join whom, and who has."""
 
 import logging
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Hashable, Iterable
 
-from tune_constraints._planning import Recipe, cohort_key
-from tune_constraints._records import Params, TrialRecord
+from tune_constraints._planning import CohortKeys, Recipe
+from tune_constraints._records import TrialRecord
+from tune_constraints._running import CohortSizes
 
 logger = logging.getLogger(__name__)
-
-_AUTO = {False: 16, True: 64}
-"""The largest cohort under `auto`, without a GPU and with one."""
-
-_SMALLEST_AUTO = 4
-"""Batching has a cost of its own, which a cohort of 4 only just earns back."""
 
 
 class Cohorts:
     """One sweep's. It forms none until `allow` is called."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._largest = recipe, 1
+        self.keys, self.sizes = CohortKeys(recipe), CohortSizes()
         self._worker_of: dict[str, object] = {}
-        self._lone_trials: set[str] = set()
-        self._lone_keys: set[str | None] = {None}
-        self._reasons: set[str] = set()
-        self._keys: dict[str, str | None] = {}
+        self._limits: dict[Hashable, int] = {None: 1}  # By a cohort's key, or by a trial's id.
+        self._trials: dict[tuple[str, int], int] = {}
+        self._keys: dict[str, Hashable] = {}
 
-    def allow(self, has_gpu: bool) -> None:
-        setting = self._recipe.spec.resources.cohort
-        self._largest = _AUTO[has_gpu] if setting == "auto" else setting
-
-    def key(self, params: Params) -> str | None:
-        """Equal for configurations that may share a cohort."""
-        return cohort_key(self._recipe, params)
+    def allow(self, sizes: CohortSizes) -> None:
+        self.sizes, self._trials = sizes, {}
 
     def size_for(self, lead: TrialRecord, left: int, room: int) -> int:
-        """How large its cohort may be, so that the `left` trials keep `room` workers busy."""
-        if self._largest == 1 or lead.trial in self._lone_trials:
+        """How large its cohort may be, so that `left` trials keep `room` workers evenly busy."""
+        if self.sizes.largest == 1 or (lead.stage == "search" and not self.sizes.in_search):
             return 1
-        if self._key_of(lead) in self._lone_keys:
-            return 1
-        return max(1, min(self._largest, -(-left // room)))
+        limit = self._limit(lead)
+        # Counted once, or cohorts would shrink as the stage goes on.
+        left = self._trials.setdefault((lead.stage, room), left)
+        return math.ceil(left / (room * math.ceil(left / (room * limit))))
 
-    def is_worthwhile(self, size: int) -> bool:
-        return size >= _SMALLEST_AUTO or self._recipe.spec.resources.cohort != "auto"
-
-    def fits(self, lead: TrialRecord, other: TrialRecord) -> bool:
-        if other.trial in self._lone_trials or other.seed != lead.seed:
+    def fits(self, lead: TrialRecord, other: TrialRecord, size: int) -> bool:
+        """Whether `other` may join `lead` in a cohort of that size."""
+        is_in_step = (other.seed, other.epochs) == (lead.seed, lead.epochs)
+        if not (is_in_step or self.sizes.mixes_streams) or self._limit(other) < size:
             return False
-        return other.epochs == lead.epochs and self._key_of(other) == self._key_of(lead)
+        return self._key_of(other) == self._key_of(lead)
 
-    def handed_out(self, records: Iterable[TrialRecord]) -> None:
-        """These trials go to one worker."""
-        self._worker_of |= dict.fromkeys((record.trial for record in records), object())
+    def handed_out(self, records: Iterable[TrialRecord], beside: TrialRecord | None = None) -> None:
+        """These trials go to one worker: a new one, or that of the trial `beside`."""
+        worker = self._worker_of[beside.trial] if beside else object()
+        self._worker_of |= dict.fromkeys((record.trial for record in records), worker)
 
     def workers(self, trials: Collection[str]) -> int:
         """How many workers these running trials take."""
         return len({self._worker_of[trial] for trial in trials})
 
-    def disband(self, records: Collection[TrialRecord]) -> None:
-        """These trials run alone from now on."""
-        self._lone_trials.update(record.trial for record in records)
+    def halve(self, records: Collection[TrialRecord]) -> None:
+        """These trials go on in cohorts of half their number. One at fault ends up alone."""
+        self._limits |= dict.fromkeys((r.trial for r in records), math.ceil(len(records) / 2))
 
-    def rule_out(self, record: TrialRecord, reason: str) -> None:
-        """So do all that could have shared a cohort with this one."""
-        self._lone_keys.add(self._key_of(record))
-        if reason not in self._reasons:
-            self._reasons.add(reason)
-            logger.info("Trials like %s (%s) run alone: %s", record.trial, record.cell, reason)
+    def limit(self, like: TrialRecord, size: int) -> None:
+        """No cohort that could have had this trial has more than `size` from now on."""
+        key = self._key_of(like)
+        self._limits[key] = min(size, self._limits.get(key, size))
 
-    def _key_of(self, record: TrialRecord) -> str | None:
+    def _limit(self, record: TrialRecord) -> int:
+        largest = self.sizes.largest
+        return min(self._limits.get(key, largest) for key in (record.trial, self._key_of(record)))
+
+    def _key_of(self, record: TrialRecord) -> Hashable:
         if record.config not in self._keys:
-            self._keys[record.config] = self.key(record.params)
+            self._keys[record.config] = self.keys.key(record.params)
         return self._keys[record.config]

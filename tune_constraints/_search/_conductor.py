@@ -2,22 +2,21 @@
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 
-from tune_constraints._planning import Recipe
+from tune_constraints._planning import Recipe, Workload
 from tune_constraints._records import Params, Report, Stage, TrialRecord
+from tune_constraints._running import CohortSizes
 from tune_constraints._search._cohorts import Cohorts
 from tune_constraints._search._confirm import confirm_trials
 from tune_constraints._search._pruning import Pruner
 from tune_constraints._search._search import Search
 from tune_constraints._store import (
     CheckpointStore,
-    FinalStates,
     Ledger,
-    delete_epochs,
+    TrainingStates,
     epoch_checkpoint,
+    model_checkpoint,
     stage_checkpoint,
 )
 from tune_constraints.core import SweepError
@@ -48,7 +47,7 @@ class Conductor:
         self._recipe, self._search, self._ledger, self._store = recipe, search, ledger, store
         records = list(ledger.trials.values())
         self._pruner = Pruner(recipe.spec, records)
-        self._final_states = FinalStates(store, recipe.spec.objective, records)
+        self._states = TrainingStates(store, recipe.spec.objective, records)
         self._waiting = deque(record for record in records if not record.finished)
         self._held: dict[str, TrialRecord] = {}
         self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
@@ -58,6 +57,7 @@ class Conductor:
         self._stages: dict[str, str | None] = {}
         self._trained_stages: set[str | None] = {None}
         self._searched = sum(record.stage == "search" for record in records)
+        self._searched_at_once = 1
         self._stage_checksums: dict[str, str] = {}
         for record in records:
             self._note_stages(record.checksums or {})
@@ -88,6 +88,26 @@ class Conductor:
             to_come = len(self._confirm_queue())
         return len(self._ledger.trials) + to_come
 
+    def workload(self, most_to_confirm: int) -> Workload:
+        """The trials that have yet to end."""
+        to_search = len(self._open_search) + self._search.planned - self._searched
+        ended = sum(record.finished for record in self._ledger.trials.values())
+        return Workload.of(self._recipe, to_search, self.total(most_to_confirm) - ended - to_search)
+
+    def allow_cohorts(self, sizes: CohortSizes) -> None:
+        """Let `companions` find some. A grid is then filled in a few cells at a time."""
+        self.cohorts.allow(sizes)
+        if sizes.in_search:
+            self._search.sort_grid(self.cohorts.keys.order)
+            self._waiting = deque(sorted(self._waiting, key=self._place_in_line))
+            self._searched_at_once = self.workload(0).searched_at_once
+
+    def bundles(self, record: TrialRecord) -> dict[str, str]:
+        """The bundles that hold the checkpoints from which a trial may go on."""
+        own = record.config, record.seed
+        names = epoch_checkpoint(*own, record.epochs), model_checkpoint(*own)
+        return {name: record.bundles[name] for name in names if name in record.bundles}
+
     def checksums(self, record: TrialRecord) -> dict[str, str | None]:
         """What the ledger knows of the checkpoints from which a trial may go on."""
         known: dict[str, str | None] = {}
@@ -114,46 +134,46 @@ class Conductor:
                 break
         return None
 
-    def companions(self, lead: TrialRecord, room: int) -> list[TrialRecord]:
-        """Trials to run in a cohort with the one that `next_trial` has just given."""
-        if self._stage(lead) not in self._trained_stages:
-            return []
-        left = len(self.running) + len(self._waiting) + self._search.planned - self._searched
-        wanted = self.cohorts.size_for(lead, left + len(self._to_confirm or ()), room) - 1
-        waiting = (r for r in self._waiting if self.cohorts.fits(lead, r) and self._is_ready(r))
-        found = list(islice(waiting, wanted))
-        while len(found) < wanted and not lead.epochs and (new := self._start_like(lead)):
-            if not self._is_ready(new):
-                break
-            found.append(new)
-        if not self.cohorts.is_worthwhile(1 + len(found)):
-            return []
-        for record in found:
-            self._waiting.remove(record)
-            self.running[record.trial] = record
-        self.cohorts.handed_out([lead, *found])
+    def companions(self, cohort: Sequence[TrialRecord], room: int) -> list[TrialRecord]:
+        """Trials to join these running ones: one from `next_trial`, or what is left of a cohort."""
+        lead, sizes = cohort[0], self.cohorts.sizes
+        left = len(self.running) + len(self._waiting) + len(self._to_confirm or ())
+        left += self._search.planned - self._searched
+        if lead.stage == "search":
+            left = min(left, max(room, self._searched_at_once))
+        size = self.cohorts.size_for(lead, left, room)
+        wanted, passed_over = size - len(cohort), list[TrialRecord]()
+        found: list[TrialRecord] = []
+        with self._ledger.together():
+            while len(found) < wanted:
+                may_start = len(passed_over) < wanted and (sizes.mixes_streams or not lead.epochs)
+                if not self._waiting and not (may_start and self._start_for_a_cohort(lead, wanted)):
+                    break
+                record = self._waiting.popleft()
+                if self.cohorts.fits(lead, record, size) and not self._awaits_stage(record):
+                    self.running[record.trial] = record
+                    found.append(record)
+                else:
+                    passed_over.append(record)
+        if len(cohort) + len(found) < sizes.smallest:
+            found, passed_over = [], [*(self.running.pop(r.trial) for r in found), *passed_over]
+        self._waiting.extendleft(reversed(passed_over))
+        self.cohorts.handed_out(found, beside=lead)
         return found
 
     def report(self, trial: str, report: Report) -> bool:
-        """Record a worker's report, and say whether the trial has ended."""
-        if trial in self._held:
-            self.running[trial] = self._held.pop(trial)
-        record = self.running[trial]
-        if "metrics" in report:
-            self._worker_deaths.pop(trial, None)
-            standing = report["metrics"]
-            if "selected_epoch" in report:
-                standing = record.history[report["selected_epoch"] - 1]
-            lags = self._pruner.should_stop(record, report["epoch"], standing)
-            if lags and "status" not in report:  # One that is out of patience has completed.
-                report = {**report, "status": "pruned"}
-        self._ledger.report(trial, **report)
-        self._note_stages(report.get("checksums", {}))
-        if record.epochs >= record.warmup_epochs(self._recipe.spec.train.warmup_epochs):
-            self._trained_stages.add(self._stage(record))
-        if record.finished:
-            self._end(record)
-        return record.finished
+        """Record a worker's report on one trial, and say whether the trial has ended."""
+        self.report_all({trial: report})
+        return self._ledger.trials[trial].finished
+
+    def report_all(self, reports: Mapping[str, Report]) -> None:
+        """Record a worker's reports on some trials, with one write to the ledger."""
+        with self._ledger.together():
+            records = [self._record(*each) for each in self._ledger.filed(reports).items()]
+        self._states.update(records)
+        for record in records:
+            if record.finished:
+                self._end(record)
 
     def hold(self, trial: str) -> None:
         """Take back a running trial, until it is requeued or its end is reported."""
@@ -176,8 +196,26 @@ class Conductor:
         self.requeue(trial)
         return None
 
-    def _start_another(self) -> bool:
-        params = self._search.propose()
+    def _record(self, trial: str, report: Report) -> TrialRecord:
+        if trial in self._held:
+            self.running[trial] = self._held.pop(trial)
+        record = self.running[trial]
+        if "metrics" in report:
+            self._worker_deaths.pop(trial, None)
+            standing = report["metrics"]
+            if "selected_epoch" in report:
+                standing = record.history[report["selected_epoch"] - 1]
+            lags = self._pruner.should_stop(record, report["epoch"], standing)
+            if lags and "status" not in report:  # One that is out of patience has completed.
+                report = {**report, "status": "pruned"}
+        self._ledger.report(trial, **report)
+        self._note_stages(report.get("checksums", {}))
+        if record.epochs >= record.warmup_epochs(self._recipe.spec.train.warmup_epochs):
+            self._trained_stages.add(self._stage(record))
+        return record
+
+    def _start_another(self, together: int = 1) -> bool:
+        params = self._search.propose(together)
         if params is not None:
             self._start(params, self._recipe.spec.search.seed, "search")
         elif not self._open_search and self._confirm_queue():
@@ -186,18 +224,12 @@ class Conductor:
             return False
         return True
 
-    def _start_like(self, lead: TrialRecord) -> TrialRecord | None:
-        """Start a trial that is known ahead and may share a cohort with `lead`, if there is one."""
-        key = self.cohorts.key
-        if lead.stage == "search":
-            params = self._search.propose_like(lead.params, key)
-            return None if params is None else self._start(params, lead.seed, "search")
-        wanted, queue = key(lead.params), self._to_confirm or deque()
-        for params, seed in queue:
-            if seed == lead.seed and key(params) == wanted:
-                queue.remove((params, seed))
-                return self._start(params, seed, "confirm")
-        return None
+    def _start_for_a_cohort(self, lead: TrialRecord, together: int) -> bool:
+        is_full = lead.stage == "search" and len(self._open_search) >= self._searched_at_once
+        return not is_full and self._start_another(together)
+
+    def _place_in_line(self, record: TrialRecord) -> tuple[object, ...]:
+        return record.seed, -record.epochs, self.cohorts.keys.order(record.params)
 
     def _start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
         record = self._ledger.start(params, seed, stage)
@@ -206,9 +238,6 @@ class Conductor:
             self._searched += 1
         self._waiting.append(record)
         return record
-
-    def _is_ready(self, record: TrialRecord) -> bool:
-        return self._stage(record) in self._trained_stages
 
     def _confirm_queue(self) -> deque[tuple[Params, int]]:
         if self._to_confirm is None:
@@ -237,9 +266,6 @@ class Conductor:
         self._open_search.discard(record.trial)
         if record.stage == "search":
             self._search.learn(record)
-        with suppress(OSError):  # What is left is deleted when the sweep ends.
-            delete_epochs(self._store, record)
-            self._final_states.add(record)
         self.on_finish(record)
         self._stop_if_all_fail_alike(record)
 

@@ -36,6 +36,7 @@ _CANDIDATES = 1600  # In all cells together, drawn afresh for each trial.
 _FEWEST_IN_A_CELL = 8
 _MOST_IN_A_CELL = 128
 _DRAWS = 100
+_FITS_TO_A_COHORT = 8
 _REFIT_AFTER = 1.1  # The kernel is fitted again once the observations have grown by this factor.
 
 # A candidate this near to an earlier trial, as a share of the ranges, goes last. Otherwise the
@@ -63,6 +64,10 @@ class GuidedSampler(optuna.samplers.BaseSampler):
     Args:
         is_new: Whether a configuration has yet to be tried.
         to_study: A configuration's values, under their names in the study.
+
+    Attributes:
+        together: How many configurations are being drawn before any of them runs. Where they are
+            many, each fit of the models gives several: the best of as many cells.
     """
 
     def __init__(
@@ -81,6 +86,8 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self._kernels: dict[Shape, Any] = {}
         self._fitted_to = 0
         self._chosen: dict[str, Any] = {}
+        self.together = 1
+        self._next: list[Params] = []
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
@@ -93,6 +100,10 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         return {}
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        self._next = list(filter(self._is_new, self._next)) or self._best(study)
+        self._chosen = self._to_study(self._next.pop(0))
+
+    def _best(self, study: optuna.Study) -> list[Params]:
         trials = study.get_trials(deepcopy=False)
         finished = [each.user_attrs[RECORD] for each in trials if RECORD in each.user_attrs]
         running = [
@@ -101,7 +112,12 @@ class GuidedSampler(optuna.samplers.BaseSampler):
             if each.state == TrialState.RUNNING and PARAMS in each.user_attrs
         ]
         ordered = self._in_order_of_merit(self._outcomes(finished), running)
-        self._chosen = self._to_study(next(filter(self._is_new, ordered), ordered[0]))
+        best: dict[Cell, Params] = {}
+        for params in filter(self._is_new, ordered):
+            best.setdefault(Cell.of(params), params)
+            if len(best) >= self.together / _FITS_TO_A_COHORT:
+                break
+        return list(best.values()) or ordered[:1]
 
     def sample_independent(
         self,

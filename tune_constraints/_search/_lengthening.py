@@ -8,7 +8,7 @@ from tune_constraints._planning import Plan, Space
 from tune_constraints._records import TrialRecord, is_complete
 from tune_constraints._search._pruning import Pruner
 from tune_constraints._search._withdrawn import why_withdrawn
-from tune_constraints._store import CheckpointStore, Ledger, Manifest, final_state
+from tune_constraints._store import CheckpointStore, Ledger, Manifest, needed_state
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def reopen_cut_short(
             counts["repeated"] += 1
             ledger.retry(record.trial)
         else:
-            counts["continued" if final_state(record) in stored else "repeated"] += 1
+            counts["continued" if needed_state(record) in stored else "repeated"] += 1
             ledger.reopen(record.trial, "unfinished")
     logger.info(
         "Of the completed trials, %d go on from their last epoch to epoch %d, %d train again from "

@@ -1,11 +1,11 @@
 """The sweeps of one run, taking turns on the cluster: a plain one, or an ablation's conditions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tune_constraints._planning import Plan, why_no_cohorts
+from tune_constraints._planning import Plan, Workload
 from tune_constraints._records import Report, TrialRecord
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
@@ -50,6 +50,11 @@ class OpenSweep:
         """How many trials have yet to end in the search or, once that is over, in `confirm`."""
         ended = [record.stage for record in self.ledger.trials.values() if record.finished]
         return self.search.planned - ended.count("search") or self.total - len(ended)
+
+    def workload(self, cohorts: bool = True) -> Workload:
+        """What it has yet to train, with or without leave to form `cohorts`."""
+        work = self.conductor.workload(self.most_to_confirm)
+        return work if cohorts else replace(work, why_alone="a Tune callback follows each trial")
 
     def name_of(self, record: TrialRecord) -> str:
         """A trial's name within the whole run, such as `c2/t0007`."""
@@ -126,18 +131,11 @@ class Rota(ExitStack):
         self._left_room_unused = free > 0
         return None
 
-    def allow_cohorts(self, has_gpu: bool) -> None:
-        """Let `companions` find some, in the sweeps whose settings allow it."""
-        for sweep in self.sweeps.values():
-            is_auto = sweep.plan.spec.resources.cohort == "auto"
-            if is_auto and not sweep.folder.manifest().has_cohorts:
-                continue
-            if not why_no_cohorts(sweep.plan.recipe, sweep.search.planned, sweep.most_to_confirm):
-                sweep.conductor.cohorts.allow(has_gpu)
-
-    def companions(self, sweep: OpenSweep, lead: TrialRecord, room: int) -> list[TrialRecord]:
-        """The trials that share a worker with the one that `next_trial` has just given."""
-        found = sweep.conductor.companions(lead, room)
+    def companions(
+        self, sweep: OpenSweep, cohort: Sequence[TrialRecord], room: int
+    ) -> list[TrialRecord]:
+        """`Conductor.companions`."""
+        found = sweep.conductor.companions(cohort, room)
         for record in found:
             self.triage.handed_out(sweep.name_of(record))
         return found
@@ -156,23 +154,39 @@ class Rota(ExitStack):
         report: Report,
         place: Callable[[], Place | None] = lambda: None,
     ) -> bool:
-        """Take a report on a trial of the named sweep, and say whether its worker is done with it.
+        """`report_all` for one trial. It says whether the trial's worker is done with it."""
+        return bool(self.report_all(name, {trial: report}, place))
+
+    def report_all(
+        self, name: str, reports: Mapping[str, Report], place: Callable[[], Place | None]
+    ) -> list[str]:
+        """Take a worker's reports on the named sweep's trials, and give those it is done with.
 
         Args:
-            place: Finds out where the trial ran. It is called once, when the worker is done.
+            place: Finds out where they ran.
         """
         sweep = self.sweeps[name]
-        whole_name = trial_name(name, trial)
-        if report.get("status") in ("failed", "diverged"):
-            sweep.conductor.hold(trial)
-            self._held[whole_name] = sweep, trial
-            self.triage.failed(whole_name, report, place())
-            return True
+        if all(report.get("status") in ("failed", "diverged") for report in reports.values()):
+            for trial in reports:
+                sweep.conductor.hold(trial)
+                self._held[trial_name(name, trial)] = sweep, trial
+            self.triage.failed({trial_name(name, k): own for k, own in reports.items()}, place())
+            return list(reports)
+        # Where some trials of a cohort go on, the hardware is not to blame for the others.
         with in_condition(sweep.values):
-            ended = sweep.conductor.report(trial, report)
-        if ended:
-            self.triage.ended_well(whole_name, place())
+            sweep.conductor.report_all(reports)
+        ended = [trial for trial in reports if sweep.ledger.trials[trial].finished]
+        for trial in ended:
+            if reports[trial].get("status") in ("failed", "diverged"):
+                self.triage.failed_by_itself(trial_name(name, trial))
+            else:
+                self.triage.ended_well(trial_name(name, trial), place())
         return ended
+
+    def requeue_running(self) -> None:
+        """Let every running trial go on from its checkpoint, as its worker is gone."""
+        for sweep, record in reversed(self.running):
+            sweep.conductor.requeue(record.trial)
 
     def check_in_place(self) -> None:
         """Raise `SweepError` if a folder with trials under way was deleted, moved or replaced."""

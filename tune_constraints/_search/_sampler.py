@@ -34,6 +34,9 @@ class Sampler:
 
     Args:
         is_new: Whether a configuration has yet to be tried.
+
+    Attributes:
+        together: How many configurations are being drawn before any of them runs.
     """
 
     def __init__(
@@ -45,7 +48,7 @@ class Sampler:
         is_new: Callable[[Params], bool],
     ) -> None:
         self._space, self._cells, self._objective = space, cells, spec.objective
-        self._is_new = is_new
+        self._is_new, self.together = is_new, 1
         self._axes = {
             axis: Domain("choice", tuple(dict.fromkeys(cell.values().get(axis) for cell in cells)))
             for axis in _AXES
@@ -72,6 +75,8 @@ class Sampler:
 
     def draw(self) -> Params | None:
         """A configuration, or None if the one drawn is a repeat."""
+        if isinstance(self.study.sampler, GuidedSampler):
+            self.study.sampler.together = self.together
         with quiet_optuna():
             trial = self.study.ask()
             params = self._walk(lambda key, name, domain: _suggest(trial, name, domain))

@@ -2,8 +2,9 @@
 
 import logging
 import random
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from tune_constraints._planning import Space
 from tune_constraints._records import BASELINE, Cell, Params, TrialRecord, digest
@@ -60,9 +61,7 @@ class Search:
             self.planned = len(past) + len(first) + len(planned)
         else:
             planned, self.planned = self._opening(past, first)
-        self._first, self._planned = iter(first), iter(planned)
-        self._ungrouped = planned if spec.search.algorithm == "grid" else []
-        self._groups: dict[object, deque[Params]] = defaultdict(deque)
+        self._first, self._planned = iter(first), deque(planned)
 
     @property
     def space(self) -> Space:
@@ -72,25 +71,33 @@ class Search:
     def exhausted(self) -> bool:
         return self._started >= self.planned
 
-    def propose(self) -> Params | None:
-        """The next configuration, or None when the search has all its trials."""
+    @property
+    def is_grid(self) -> bool:
+        return self._spec.search.algorithm == "grid"
+
+    @property
+    def upcoming(self) -> Sequence[Params]:
+        """The configurations that are known ahead, in their order: for a grid, all."""
+        return self._planned
+
+    def sort_grid(self, key: Callable[[Params], Any]) -> None:
+        """Put what is left of a grid in another order. Other searches keep theirs."""
+        if self.is_grid:
+            self._planned = deque(sorted(self._planned, key=key))
+
+    def propose(self, together: int = 1) -> Params | None:
+        """The next configuration, or None when the search has all its trials.
+
+        Args:
+            together: How many are being asked for before any of them runs.
+        """
+        self._sampler.together = together
         params = None if self.exhausted else next(filter(self._is_new, self._candidates()), None)
         if params is None:
             self.planned = self._started
         else:
             self._count(params)
         return params
-
-    def propose_like(self, params: Params, key: Callable[[Params], object]) -> Params | None:
-        """A grid's next configuration that has the same `key`, which must not change."""
-        for other in self._ungrouped:
-            self._groups[key(other)].append(other)
-        self._ungrouped, alike = [], self._groups[key(params)]
-        while alike and not self.exhausted:
-            if self._is_new(found := alike.popleft()):
-                self._count(found)
-                return found
-        return None
 
     def learn(self, record: TrialRecord) -> None:
         self._sampler.learn([record])
@@ -108,7 +115,8 @@ class Search:
         yield from self._first
         if self._started >= _BASELINE_EVERY * self._baselines_started:
             yield from self._baselines
-        yield from self._planned
+        while self._planned:
+            yield self._planned.popleft()
         if self._started >= self.planned - sum(map(self._is_new, self._baselines)):
             yield from self._baselines
         for _ in range(_SAMPLER_TRIES):

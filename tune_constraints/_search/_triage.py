@@ -10,7 +10,7 @@ there is other hardware, a failure is therefore held back from the ledger until 
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -21,7 +21,10 @@ from tune_constraints.core import SweepError
 logger = logging.getLogger(__name__)
 
 SPARE_FAILURES = 2
-"""A place is benched when it holds so many more first failures than it runs trials at once."""
+"""A place is benched when it holds so many more first failures than it has workers.
+
+A cohort whose trials all fail at once counts as one.
+"""
 
 WITNESSES = 2
 """How many of those must end well elsewhere for the place to stay out. One may be chance."""
@@ -76,7 +79,7 @@ class Triage:
 
     Attributes:
         benched: The places that must be given no trial.
-        slots_without: How many trials the cluster could hold without the given places.
+        slots_without: How many workers the cluster could hold without the given places.
     """
 
     def __init__(
@@ -95,20 +98,26 @@ class Triage:
         """A trial is about to start or continue."""
         self._last_event[trial] = next(self._clock)
 
-    def failed(self, trial: str, report: Report, place: Place | None) -> None:
-        """A trial has failed or diverged. It is recorded or requeued, now or later."""
+    def failed(self, reports: Mapping[str, Report], place: Place | None) -> None:
+        """A worker's trials have all failed or diverged. Each is recorded or requeued, in time."""
         if place is None:
-            self._uphold(trial, report)
+            for trial, report in reports.items():
+                self._uphold(trial, report)
             return
-        case = self._cases[place]
-        self._failed_in[trial][place] = case.held[trial] = report
-        self._last_event[trial] = next(self._clock)
+        case, now = self._cases[place], next(self._clock)
+        for trial, report in reports.items():
+            self._failed_in[trial][place] = case.held[trial] = report
+            self._last_event[trial] = now
         alone = not self._can_spare(place)
         slots = self.slots_without(()) - self.slots_without({place})
         if alone or place in self.benched or self._first_failures(case) >= slots + SPARE_FAILURES:
             self._refer(place)
         if alone and not (place in self.benched or place.gpu is None or self._suspects):
             self._stop_if_only_gpu_is_broken(place, report.get("error", ""))
+
+    def failed_by_itself(self, trial: str) -> None:
+        """A trial's failure has been recorded, as the others of its cohort went on."""
+        self._close(trial, ended_well=False)
 
     def ended_well(self, trial: str, place: Place | None) -> None:
         """A trial has completed or been pruned."""
@@ -155,7 +164,7 @@ class Triage:
         return sum(len(case.held) for case in self._cases.values())
 
     def _first_failures(self, case: _Case) -> int:
-        return sum(len(self._failed_in[trial]) == 1 for trial in case.held)
+        return len({self._last_event[t] for t in case.held if len(self._failed_in[t]) == 1})
 
     def _can_spare(self, place: Place) -> bool:
         return self.slots_without(self.benched | {place}) > 0

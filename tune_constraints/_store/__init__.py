@@ -1,6 +1,7 @@
 """A sweep's folder: manifest, ledger, checkpoints and lock."""
 
 from tune_constraints._store._ablation import Ablation, Condition
+from tune_constraints._store._bundles import safetensors_header
 from tune_constraints._store._checkpoints import (
     CheckpointStore,
     RunningChecksum,
@@ -11,9 +12,8 @@ from tune_constraints._store._checkpoints import (
     stage_checkpoint,
 )
 from tune_constraints._store._choosing import choose_folder, named_trial
-from tune_constraints._store._cleanup import delete_all, delete_epochs, delete_spare
+from tune_constraints._store._cleanup import delete_all, delete_spare
 from tune_constraints._store._confirm_advice import ConfirmAdvice, lead_text
-from tune_constraints._store._final_states import FinalStates, final_state
 from tune_constraints._store._fingerprints import (
     code_fingerprint,
     exact_info,
@@ -25,8 +25,6 @@ from tune_constraints._store._folder import SweepFolder
 from tune_constraints._store._item_files import ItemFiles, OutputsMissing, as_report, figures_of
 from tune_constraints._store._ledger import Ledger
 from tune_constraints._store._manifest import (
-    FORMAT_VERSION,
-    MIXED_FORMAT_VERSION,
     Manifest,
     Provenance,
     read_versioned,
@@ -34,16 +32,14 @@ from tune_constraints._store._manifest import (
 from tune_constraints._store._preflight import check_storage
 from tune_constraints._store._progress import EpochProgress, Progress, duration_text, trial_name
 from tune_constraints._store._stored_spec import read_spec_or_folder
+from tune_constraints._store._training_states import TrainingStates, needed_state
 
 __all__ = [
-    "FORMAT_VERSION",
-    "MIXED_FORMAT_VERSION",
     "Ablation",
     "CheckpointStore",
     "Condition",
     "ConfirmAdvice",
     "EpochProgress",
-    "FinalStates",
     "ItemFiles",
     "Ledger",
     "Manifest",
@@ -52,26 +48,27 @@ __all__ = [
     "Provenance",
     "RunningChecksum",
     "SweepFolder",
+    "TrainingStates",
     "as_report",
     "check_storage",
     "checksum",
     "choose_folder",
     "code_fingerprint",
     "delete_all",
-    "delete_epochs",
     "delete_spare",
     "duration_text",
     "epoch_checkpoint",
     "exact_info",
     "figures_of",
-    "final_state",
     "frozen_checkpoint",
     "lead_text",
     "model_checkpoint",
     "named_trial",
+    "needed_state",
     "parse_quietly",
     "read_spec_or_folder",
     "read_versioned",
+    "safetensors_header",
     "stage_checkpoint",
     "syntax",
     "trial_name",

@@ -8,8 +8,12 @@ from pydantic import BaseModel, Field
 from tune_constraints._spec import condition_label, overlaps, value_text
 from tune_constraints.core import InputError
 
-ABLATION_FORMAT_VERSION = 3
-"""The version of a folder of conditions, in which a reader of version 2 would find no ledger."""
+FORMAT_VERSION = 4
+"""The version of every manifest that is written now, of a plain sweep or of conditions.
+
+In version 4 a cohort's files lie in bundles. Earlier releases wrote 1; 2 for a sweep with accepted
+changes, a selected epoch or reopened trials; and 3 for conditions.
+"""
 
 
 class Condition(BaseModel):
@@ -39,7 +43,7 @@ class Ablation(BaseModel):
         accepted: The differences between old and new conditions that the user overruled.
     """
 
-    format_version: int = ABLATION_FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     name: str
     spec: dict[str, Any]
     base: str

@@ -1,13 +1,14 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tune_constraints._files import write_atomically
+from tune_constraints._store._bundles import Bundle, InParts, read_entry
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._retries import Result, patiently, with_bounded_wait
 
@@ -85,9 +86,18 @@ class CheckpointStore:
     def write(self, name: str, content: Content) -> None:
         self._patiently(lambda: self._write(name, content))
 
-    def read(self, name: str) -> bytes | None:
-        """The file's content, or None if there is no such file."""
-        return self._patiently(lambda: self._read(name))
+    def write_together(self, files: Mapping[str, InParts]) -> str | None:
+        """Write several files as one bundle, and return its name. One is written as it is."""
+        if len(files) == 1:
+            self.write(*next(iter(files.items())))
+            return None
+        bundle = Bundle(files)
+        self.write(bundle.name, bundle)
+        return bundle.name
+
+    def read(self, name: str, bundle: str | None = None) -> bytes | None:
+        """The file's content, or None if there is no such file or no such `bundle` for it."""
+        return self._patiently(lambda: self._read(name, bundle))
 
     def size(self, name: str) -> int | None:
         """The file's length in bytes, or None if there is no such file."""
@@ -133,11 +143,11 @@ class CheckpointStore:
             with filesystem.open_output_stream(f"{root}/{name}") as stream:
                 stream.writelines([content] if isinstance(content, bytes) else content)
 
-    def _read(self, name: str) -> bytes | None:
+    def _read(self, name: str, bundle: str | None) -> bytes | None:
         filesystem, root = self._root
         try:
-            with filesystem.open_input_file(f"{root}/{name}") as file:
-                return file.read()
+            with filesystem.open_input_file(f"{root}/{bundle or name}") as file:
+                return read_entry(file, name) if bundle else file.read()
         except FileNotFoundError:
             return None
 

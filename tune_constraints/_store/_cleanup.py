@@ -6,20 +6,9 @@ from pathlib import Path
 
 from tune_constraints._files import is_being_written
 from tune_constraints._records import TrialRecord
-from tune_constraints._store._checkpoints import (
-    CheckpointStore,
-    epoch_checkpoint,
-    model_checkpoint,
-)
-from tune_constraints._store._final_states import final_state
-
-
-def delete_epochs(store: CheckpointStore, record: TrialRecord) -> None:
-    """Delete the training states of a trial that has just ended, but for its `final_state`."""
-    for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
-        name = epoch_checkpoint(record.config, record.seed, epoch)
-        if name != final_state(record):
-            store.discard(name)
+from tune_constraints._store._bundles import BUNDLE_MARK
+from tune_constraints._store._checkpoints import CheckpointStore, model_checkpoint
+from tune_constraints._store._training_states import needed_state
 
 
 def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None:
@@ -31,20 +20,24 @@ def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None
     known, needed, outdated = set(), set(), set()
     for record in records:
         known.add(f"{record.config}-{record.seed}")
-        if not record.finished or final_state(record):
-            needed.add(epoch_checkpoint(record.config, record.seed, record.epochs))
-        if record.status == "pruned" and store.is_claimed:  # It may have completed a shorter run.
-            outdated.add(model_checkpoint(record.config, record.seed))
+        needed.add(needed_state(record))
+        model = model_checkpoint(record.config, record.seed)
+        if record.status == "pruned":  # It may have completed a shorter run.
+            outdated.add(model)
+        else:
+            needed.add(record.file_of(model))
     for name in store.names():
         is_epoch = name.partition(".epoch")[0] in known and name.endswith(".safetensors")
-        if (is_epoch and name not in needed) or name in outdated or _is_left_over(store, name):
+        is_model = name in outdated or (".model." in name and BUNDLE_MARK.search(name))
+        is_spare = (is_epoch or (is_model and store.is_claimed)) and name not in needed
+        if is_spare or _is_left_over(store, name):
             store.delete(name)
 
 
 def delete_all(store: CheckpointStore) -> None:
     """Delete the training states and first stages of a sweep that starts afresh."""
     for name in store.names():
-        if re.fullmatch(r"[0-9a-f-]+\.(epoch\d+|stage)\.safetensors", name):
+        if re.fullmatch(r"[0-9a-f-]+\.(epoch\d+|stage)\.safetensors", BUNDLE_MARK.sub("", name)):
             store.delete(name)
 
 

@@ -6,10 +6,20 @@ checkpoints go. The ledger has their checksums.
 
 import base64
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from tune_constraints._files import write_atomically
-from tune_constraints._records import ItemTexts, Metrics, Text, TrialOutputs, TrialRecord, digest
+from tune_constraints._records import (
+    ItemTexts,
+    Metrics,
+    Report,
+    Text,
+    TrialOutputs,
+    TrialRecord,
+    digest,
+)
+from tune_constraints._store._bundles import Bundle, read_entry
 from tune_constraints._store._checkpoints import checksum
 from tune_constraints._store._manifest import Provenance
 from tune_constraints.core import InputError, SweepError
@@ -43,11 +53,22 @@ class ItemFiles:
     def __init__(self, folder: Path) -> None:
         self.path = folder / ITEMS
 
-    def write_outputs(self, record: TrialRecord, reported: str) -> dict[str, str]:
-        """Keep what `as_report` gave, and return its checksum under its name."""
-        name, content = _outputs_name(record), base64.b64decode(reported)
-        self._write(name, content)
-        return {name: checksum(content)}
+    def write_outputs(self, reports: Mapping[str, Report]) -> dict[str, Report]:
+        """The trials' reports, with the checksums of their outputs' files in the outputs' place."""
+        filed = {trial: report.copy() for trial, report in reports.items()}
+        files = {t: base64.b64decode(r.pop("outputs", "")) for t, r in filed.items()}
+        files = {trial: content for trial, content in files.items() if content}
+        bundle = Bundle({_outputs_name(t): own for t, own in files.items()}) if files else None
+        for trial, content in files.items():
+            name, report = _outputs_name(trial), filed[trial]
+            report["checksums"] = report.get("checksums", {}) | {name: checksum(content)}
+            if bundle and len(files) > 1:
+                report["bundles"] = report.get("bundles", {}) | {name: bundle.name}
+            else:
+                self._write(name, content)
+        if bundle and len(files) > 1:
+            self._write(bundle.name, bundle)
+        return filed
 
     def outputs(self, record: TrialRecord) -> TrialOutputs:
         """A completed trial's outputs, if they are those that the ledger knows.
@@ -55,13 +76,14 @@ class ItemFiles:
         Raises:
             OutputsMissing: Otherwise, with the reason.
         """
-        name = _outputs_name(record)
+        name = _outputs_name(record.trial)
         subject = f"the outputs of trial {record.trial}"
         expected = (record.checksums or {}).get(name)
         if expected is None:
             raise OutputsMissing(f"{subject} were not stored")
         try:
-            content = (self.path / name).read_bytes()
+            with (self.path / record.file_of(name)).open("rb") as file:
+                content = read_entry(file, name) if name in record.bundles else file.read()
             if checksum(content) != expected:
                 raise ValueError("its checksum is not the ledger's")
             outputs = TrialOutputs.from_bytes(content)
@@ -84,16 +106,16 @@ class ItemFiles:
         except _UNREADABLE:
             return ItemTexts(splits={})
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, content: bytes | Bundle) -> None:
         try:
             self.path.mkdir(exist_ok=True)
-            write_atomically(self.path / name, content)
+            write_atomically(self.path / name, content, tidy=False)
         except OSError as error:
             raise SweepError(f"cannot write to {self.path / name}: {error.strerror}") from error
 
 
-def _outputs_name(record: TrialRecord) -> str:
-    return f"{record.trial}.outputs.json.gz"
+def _outputs_name(trial: str) -> str:
+    return f"{trial}.outputs.json.gz"
 
 
 def _texts_name(provenance: Provenance) -> str:

@@ -5,8 +5,8 @@ Every line starts with the CRC-32 of its remainder, and is one of these events:
 - `start`: a trial's id, configuration, seed and stage.
 - `report`: an epoch's metrics, or the trial's final status, or both, so that neither can be
   recorded without the other. A report on epoch n replaces any earlier ones from n on. It has
-  the checksum of any checkpoint that the epoch wrote, and names the selected epoch if that is an
-  earlier one.
+  the checksum of any checkpoint that the epoch wrote, with its bundle if it lies in one, and names
+  the selected epoch if that is an earlier one.
 - `retry`: a trial begins afresh.
 - `reopen`: `train.epochs` was raised, so a completed trial is unfinished or pruned after all.
 - `rescore`: a metric was mended. It has a completed trial's new figures, for its selected epoch.
@@ -17,7 +17,8 @@ An event has a `provenance` only when the trial's changes. Every trial's is 0 un
 import json
 import os
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
@@ -83,6 +84,24 @@ class Ledger:
         self.trials, self._size = _replay(path)
         self._file = path.open("ab", buffering=0)
         self._file.truncate(self._size)
+        self._unwritten: list[bytes] | None = None
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Write the block's events with one wait for the disk, at its end.
+
+        Until then `trials` is ahead of the file, so nothing may be deleted on their account.
+        """
+        if self._unwritten is not None:
+            yield
+            return
+        self._unwritten = []
+        try:
+            yield
+        finally:
+            lines, self._unwritten = self._unwritten, None
+            if lines:
+                self._write(b"".join(lines))
 
     def start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
         trial = f"t{len(self.trials):04d}"
@@ -101,7 +120,14 @@ class Ledger:
     def report(self, trial: str, **fields: Unpack[Report]) -> None:
         """Record the fields of a `Report`, leaving out any that are None."""
         given = cast(Report, {key: value for key, value in fields.items() if value is not None})
-        self._append({"event": "report", "trial": trial, **self._with_outputs_filed(trial, given)})
+        self._append({"event": "report", "trial": trial, **self.filed({trial: given})[trial]})
+
+    def filed(self, reports: Mapping[str, Report]) -> Mapping[str, Report]:
+        """The trials' reports, after writing their outputs. Those of several go in one bundle."""
+        if not any("outputs" in report for report in reports.values()):
+            return reports
+        self.check_in_place()
+        return ItemFiles(self.path.parent).write_outputs(reports)
 
     def retry(self, trial: str) -> None:
         self._append({"event": "retry", "trial": trial})
@@ -111,7 +137,7 @@ class Ledger:
 
     def rescore(self, trial: str, new: Report) -> None:
         """Record a completed trial's new `metrics`, `test` and `outputs`; nothing for any other."""
-        self._append({"event": "rescore", "trial": trial, **self._with_outputs_filed(trial, new)})
+        self._append({"event": "rescore", "trial": trial, **self.filed({trial: new})[trial]})
 
     def restart(self) -> Path:
         """Empty the ledger, and return the path of a copy of what it held."""
@@ -140,27 +166,25 @@ class Ledger:
     def close(self) -> None:
         self._file.close()
 
-    def _with_outputs_filed(self, trial: str, report: Report) -> Report:
-        """The report with the checksum of its outputs' file in their place."""
-        report = report.copy()
-        if outputs := report.pop("outputs", None):
-            self.check_in_place()
-            written = ItemFiles(self.path.parent).write_outputs(self.trials[trial], outputs)
-            report["checksums"] = report.get("checksums", {}) | written
-        return report
-
     def _append(self, event: _Event) -> None:
-        self.check_in_place()
         known = self.trials.get(event["trial"])
         if self.provenance != (known.provenance if known else 0):
             event["provenance"] = self.provenance
         text = json.dumps(event, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         body = text.encode(errors="replace")[1:]  # An error may quote bytes that are not text.
         line = b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
+        if self._unwritten is None:
+            self._write(line)
+        else:
+            self._unwritten.append(line)
+        _apply(self.trials, event)
+
+    def _write(self, lines: bytes) -> None:
+        self.check_in_place()
         try:
             written = 0
-            while written < len(line):
-                written += self._file.write(line[written:])
+            while written < len(lines):
+                written += self._file.write(lines[written:])
             os.fsync(self._file.fileno())
         except OSError as error:
             with suppress(OSError):
@@ -169,8 +193,7 @@ class Ledger:
                 f"cannot write to {self.path}: {error.strerror}. Everything recorded so far is "
                 "kept; make room and run the same command again."
             ) from error
-        self._size += len(line)
-        _apply(self.trials, event)
+        self._size += len(lines)
 
 
 def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
@@ -204,7 +227,7 @@ def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
     if event["event"] == "retry":
         record.status, record.history, record.test = "unfinished", [], {}
         record.error = record.traceback = record.checksums = None
-        record.selections, record.rescored = {}, False
+        record.selections, record.bundles, record.rescored = {}, {}, False
     elif event["event"] == "reopen":
         record.history[record.selected_epoch - 1] = without_enforced(record.validation)
         record.status, record.test, record.collapse_reason = event["status"], {}, None
@@ -220,13 +243,19 @@ def _apply_rescore(record: TrialRecord, new: Report) -> None:
     if "metrics" in new:
         record.history[record.selected_epoch - 1], record.test = new["metrics"], new["test"]
         record.collapse_reason = new.get("collapse_reason")
-    if "checksums" in new:
-        record.checksums = (record.checksums or {}) | new["checksums"]
+    _apply_files(record, new)
+
+
+def _apply_files(record: TrialRecord, report: Report) -> None:
+    if "checksums" in report:
+        record.checksums = (record.checksums or {}) | report["checksums"]
+        for name in record.bundles.keys() & report["checksums"].keys():
+            del record.bundles[name]
+        record.bundles.update(report.get("bundles", ()))
 
 
 def _apply_report(record: TrialRecord, report: Report) -> None:
-    if "checksums" in report:
-        record.checksums = (record.checksums or {}) | report["checksums"]
+    _apply_files(record, report)
     if "epoch" in report:
         if report["epoch"] > record.epochs + 1:
             raise ValueError(

@@ -8,18 +8,10 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from tune_constraints._records import TrialRecord, digest
-from tune_constraints._store._ablation import ABLATION_FORMAT_VERSION, Ablation
+from tune_constraints._store._ablation import FORMAT_VERSION, Ablation
 from tune_constraints._store._fingerprints import code_fingerprint, with_info
 from tune_constraints._wording import explain
 from tune_constraints.core import InputError, Objective, TrainOptions
-
-FORMAT_VERSION = 1
-MIXED_FORMAT_VERSION = 2
-"""The version of a sweep that would mislead a reader of version 1.
-
-With accepted changes it would export the wrong code, and with `select: best` show the wrong epoch.
-It would also pass over the ledger's events for trials that were reopened or rescored.
-"""
 
 
 class Provenance(BaseModel):
@@ -106,7 +98,6 @@ class Manifest(Provenance):
         task: The task's name in results tables.
         planned: How many search trials were asked for.
         finished: Whether the last run had nothing left to do when it ended.
-        has_cohorts: Whether `cohort: auto` may form any. A sweep from before them goes on without.
         origins: Where the user's named files last lay, for a task that reads data beside them.
         earlier: The provenances before this one, oldest first.
     """
@@ -118,7 +109,6 @@ class Manifest(Provenance):
     created: str
     planned: int = 0
     finished: bool = False
-    has_cohorts: bool = False
     origins: dict[str, str] = {}
     earlier: list[Provenance] = []
 
@@ -169,8 +159,8 @@ def read_versioned(path: Path, supported: int) -> dict[str, Any]:
 
 
 def read_manifest(path: Path) -> Manifest | Ablation:
-    content = read_versioned(path, ABLATION_FORMAT_VERSION)
-    has_conditions = content["format_version"] == ABLATION_FORMAT_VERSION
+    content = read_versioned(path, FORMAT_VERSION)
+    has_conditions = "conditions" in content or content["format_version"] == 3
     model: type[Manifest | Ablation] = Ablation if has_conditions else Manifest
     try:
         manifest = model.model_validate(content)

@@ -1,4 +1,4 @@
-"""Feeding an `Algorithm` from another framework's loop, across processes and under a scaler."""
+"""Taking a method's steps from another framework's loop: its warm-up, its draws and its logs."""
 
 import copy
 import logging
@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from tune_constraints._seeding import stream
 from tune_constraints.adapters._method import Method
 from tune_constraints.adapters._replicas import Replicas, unsupported
-from tune_constraints.algorithms import Algorithm, AxisValue, GradientIntegration, Term
+from tune_constraints.algorithms import Algorithm, GradientIntegration, Step, Term
 from tune_constraints.constraints import Batch, Output, group_constraints
 from tune_constraints.core import InputError
 
@@ -25,8 +25,7 @@ Terms = Mapping[str, Term]
 class Stepper:
     """One run's optimiser steps. Each is `begin`, `accumulate` for every part, and `finish`.
 
-    `grad` is then as DDP would leave it after `scaler.scale(loss).backward()`, so the framework
-    unscales, clips and steps as usual. The algorithm sees the whole batch's unscaled figures.
+    The framework then unscales, clips and steps as usual.
 
     Attributes:
         algorithm: This run's copy of the method's.
@@ -37,7 +36,7 @@ class Stepper:
         self._method, self._seed, self._device = method, seed, device
         self._groups = group_constraints(method.constraints) if method.algorithm else []
         self._active: Algorithm | None = None  # None during the warm-up, too.
-        self._parts: list[Terms] = []
+        self._step: Step | None = None
         self._totals: dict[str, Tensor] = {}
         self._counted = 0
         self._warming_up = False
@@ -45,7 +44,7 @@ class Stepper:
     @property
     def unfinished(self) -> bool:
         """Whether some part has been accumulated since the last `finish`."""
-        return bool(self._parts)
+        return self._step is not None and bool(self._step.parts)
 
     def begin(
         self,
@@ -57,8 +56,8 @@ class Stepper:
         step: int,
     ) -> None:
         """Start a step, after `epoch` whole epochs and `step` steps. Forget any unfinished one."""
-        if self.unfinished:
-            self._roll_back()
+        if self._step is not None and self.unfinished:
+            self._step.undo()
         self._parameters = [each for each in dict.fromkeys(parameters) if each.requires_grad]
         self._replicas = replicas
         self._scaler = scaler if scaler is not None and scaler.is_enabled() else None
@@ -67,10 +66,7 @@ class Stepper:
         self._active = None if self._warming_up else self.algorithm
         # Draws that follow from the step need no saving, and leave dropout's generator alone.
         self._generator = stream(self._seed, step, replicas.rank, "draws", device=self._device)
-        self._before = [
-            (part, {key: value.clone() for key, value in part.state_dict().items()})
-            for part in self._parts_that_change_early()
-        ]
+        self._step = Step(self._active, self._parameters, replicas, self._scaler, may_undo=True)
 
     def trains_on(self, source: DataSource) -> bool:
         """Whether this step has a constraint loss on that source of data."""
@@ -87,39 +83,19 @@ class Stepper:
         )
 
     def accumulate(
-        self, supervised: Tensor, sources: Sequence[Terms], scale: Tensor | float
+        self, supervised: Tensor, sources: Sequence[Terms], scale: Tensor | None
     ) -> None:
-        """Take one part's backward passes, with gradients multiplied by the scaler's `scale`."""
-        if self._active is None:
-            (supervised * scale).backward()
-            self._parts.append({})
-            return
-        terms = [term for source in sources for term in source.values()]
-        own = [supervised, *(term.loss for term in terms), *(term.violation for term in terms)]
-        means = torch.stack([value.detach().float() for value in own])
-        self._replicas.average([means])
-        # Each loss takes the value of the mean over the processes, and keeps its own gradient.
-        values = iter(means)
-        supervised = _with_gradient(next(values), supervised, scale)
-        losses = iter([_with_gradient(next(values), term.loss, scale) for term in terms])
-        sources = [{name: Term(next(losses), next(values)) for name in each} for each in sources]
-        joined = self._active.accumulate(supervised, sources, self._parameters)
-        self._parts.append({name: Term(t.loss.detach(), t.violation) for name, t in joined.items()})
+        """`Step.accumulate`."""
+        assert self._step is not None
+        self._step.accumulate(supervised, sources, scale)
 
     def finish(self) -> None:
         """Complete `grad`. If it overflowed, the algorithm stays as it was before the step."""
+        assert self._step is not None
         self._replicas.share_buffers()
-        if self._active and isinstance(self._active.integration, GradientIntegration):
-            taken = self._combine_gradients(self._active.integration)
-        else:
-            taken = self._average_grad()
-        if not taken:
-            self._roll_back()
-            for parameter in self._parameters:  # This is what makes the scaler skip the step.
-                parameter.grad = torch.full_like(parameter, torch.inf)
-        elif self._active:
-            self._count_step()
-        self._parts = []
+        if self._step.finish() and self._active:
+            self._count([terms for _, terms in self._step.parts])
+        self._step.parts.clear()
 
     def logs(self) -> dict[str, float]:
         """Means over the steps taken since the last call, and the algorithm's own logs."""
@@ -138,62 +114,9 @@ class Stepper:
                 self._method.train.warmup_epochs,
             )
 
-    def _combine_gradients(self, integration: GradientIntegration) -> bool:
-        step = integration.pending
-        assert self._active is not None and step is not None
-        # A running mean in half precision would soon stop moving.
-        dtype = torch.promote_types(step.sup.dtype, torch.float32)
-        step.sup, step.con = step.sup.to(dtype), step.con.to(dtype)
-        self._replicas.average([step.sup, step.con])
-        used = [id(parameter) in step.reached for parameter in self._parameters]
-        step.reached = set(map(id, self._replicas.used_anywhere(self._parameters, used)))
-        if self._scaler is None:
-            self._active.finish(self._parameters)
-            return True
-        if not _are_finite([step.sup, step.con]):
-            return False
-        scale = self._scaler.get_scale()
-        step.sup, step.con = step.sup.div_(scale), step.con.div_(scale)
-        self._active.finish(self._parameters)
-        for gradient in self._gradients():
-            gradient.mul_(scale)
-        return True
-
-    def _average_grad(self) -> bool:
-        if self._replicas.count > 1:
-            used = [parameter.grad is not None for parameter in self._parameters]
-            for parameter in self._replicas.used_anywhere(self._parameters, used):
-                own = parameter.grad
-                parameter.grad = torch.zeros_like(parameter) if own is None else own.to_dense()
-            self._replicas.average(self._gradients())
-        if self._scaler is not None and not _are_finite(self._gradients()):
-            return False
-        if self._active:
-            self._active.finish(self._parameters)
-        return True
-
-    def _gradients(self) -> list[Tensor]:
-        return [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-
-    def _parts_that_change_early(self) -> list[AxisValue]:
-        """A `GradientIntegration` changes only in `combine`, so its large state needs no copy."""
-        parts = self._active.parts().values() if self._active else ()
-        return [part for part in parts if not isinstance(part, GradientIntegration)]
-
-    def _roll_back(self) -> None:
-        self._parts = []
-        if self._active is None:
-            return
-        if isinstance(self._active.integration, GradientIntegration):
-            self._active.integration.pending = None
-        else:
-            self._active.finish(self._parameters)  # It drops what it holds of the step's parts.
-        for part, state in self._before:
-            part.load_state_dict(state)
-
-    def _count_step(self) -> None:
+    def _count(self, parts: Sequence[Terms]) -> None:
         self._counted += 1
-        for terms in self._parts:
+        for terms in parts:
             for group, (loss, violation) in terms.items():
                 for name, value in (("constraint_loss", loss), (f"violation_{group}", violation)):
                     self._totals[name] = value + self._totals.get(name, 0)
@@ -213,14 +136,3 @@ class Stepper:
                 "`backward`, give it `reads_gradients = False`. Otherwise subclass "
                 "GradientIntegration."
             )
-
-
-def _with_gradient(value: Tensor, loss: Tensor, scale: Tensor | float) -> Tensor:
-    """`value`, with `scale` times the gradient of `loss`."""
-    return value + (loss - loss.detach()).float() * scale
-
-
-def _are_finite(tensors: Sequence[Tensor]) -> bool:
-    """This waits for the device, as the scaler's own step does."""
-    flags = [tensor.to_dense().isfinite().all() for tensor in tensors]
-    return bool(torch.stack(flags).all())

@@ -107,7 +107,7 @@ class ConstrainedTrainer(Trainer):
                 supervised, outputs = self._supervised(model, batch, num_items_in_batch)
                 sources = [self._labelled_terms(outputs, batch), self._unlabelled_terms(model)]
             scaler = self.accelerator.scaler
-            scale = 1.0 if scaler is None else scaler.scale(torch.ones((), device=self.args.device))
+            scale = scaler and scaler.scale(torch.ones((), device=self.args.device))
             self._stepper.accumulate(supervised, sources, scale)
         self._part += 1
         if self.accelerator.sync_gradients:

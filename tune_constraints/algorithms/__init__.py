@@ -4,6 +4,7 @@ from tune_constraints.algorithms._algorithm import Algorithm
 from tune_constraints.algorithms._base import AxisValue, Situation, Term
 from tune_constraints.algorithms._contracts import check_exploration, check_integration, check_loss
 from tune_constraints.algorithms._registry import built_in_values
+from tune_constraints.algorithms._step import Step as Step
 from tune_constraints.algorithms.explorations._base import Exploration
 from tune_constraints.algorithms.explorations._exhaustive import Exhaustive
 from tune_constraints.algorithms.explorations._sampling import Sampling
@@ -14,6 +15,9 @@ from tune_constraints.algorithms.integrations._primal_dual import PrimalDual
 from tune_constraints.algorithms.integrations._proj_both import ProjBoth
 from tune_constraints.algorithms.integrations._proj_con import ProjCon
 from tune_constraints.algorithms.integrations._proj_sup import ProjSup
+from tune_constraints.algorithms.integrations._stacked import (
+    StackedIntegrations as StackedIntegrations,
+)
 from tune_constraints.algorithms.integrations._static import Static
 from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.algorithms.losses._binary import Binary

@@ -74,6 +74,11 @@ class AxisValue(Generic[OptionsT]):
         """Whether one of its options has any effect in that cell."""
         return True
 
+    @property
+    def _is_built_in(self) -> bool:
+        """A built-in class keeps nothing in Python from step to step, and draws only by `rand`."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
     def state_dict(self) -> dict[str, Tensor]:
         """Whatever it carries from step to step, for checkpoints."""
         return {}

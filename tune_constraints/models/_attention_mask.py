@@ -12,10 +12,15 @@ from torch import nn
 _PLAIN_ENCODERS = ("albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
 
 
-def expand_masks_on_gpus(model: Any) -> None:
-    """Have a Hugging Face model expand its own masks, if it is of a kind for which that is safe."""
+def takes_expanded_masks(model: Any) -> bool:
+    """Whether a Hugging Face model is of a kind for which that is safe. It then never waits."""
     config = model.config
-    if config.model_type in _PLAIN_ENCODERS and not getattr(config, "is_decoder", False):
+    return config.model_type in _PLAIN_ENCODERS and not getattr(config, "is_decoder", False)
+
+
+def expand_masks_on_gpus(model: Any) -> None:
+    """Have the model expand its own masks, if it takes them."""
+    if takes_expanded_masks(model):
         model.base_model.register_forward_pre_hook(_expand, with_kwargs=True)
 
 

@@ -49,7 +49,7 @@ class BiLSTM(nn.Module):
         """The state at each word. No sequence sees another."""
         self._shut_gates()
         shut = gaps.view(-1, 1).to(words.dtype) * _SHUT
-        laid = words.new_zeros(len(shut), words.shape[1]).index_copy_(0, places, words)
+        laid = words.new_zeros(len(shut), words.shape[1]).index_copy(0, places, words)
         states = self.lstm(torch.cat([laid, shut], 1).unflatten(0, gaps.shape))[0]
         return states.flatten(0, 1).index_select(0, places)
 
@@ -58,6 +58,7 @@ class BiLSTM(nn.Module):
 
         They have no gradient: their input is 0 at words, and saturates at gaps. Writing to `data`
         keeps valid the graph of an earlier pass in the same step, which saw these same values.
+        In a cohort, that of all the trials' weights lies under the wrapper that `vmap` gives.
         """
         for name in ("weight_ih_l0", "weight_ih_l0_reverse"):
-            getattr(self.lstm, name).data[:, -1] = -1
+            torch.func.debug_unwrap(getattr(self.lstm, name)).data[..., -1].fill_(-1)

@@ -12,7 +12,7 @@ from torch import nn
 from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, use_correction
 from tune_constraints.constraints import Batch
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.models._attention_mask import expand_masks_on_gpus
+from tune_constraints.models._attention_mask import expand_masks_on_gpus, takes_expanded_masks
 from tune_constraints.models._digest import content_digest
 from tune_constraints.models._families import encoder_class, is_decoder
 from tune_constraints.models._hub import (
@@ -106,6 +106,10 @@ class FineTunedBackbone:
         weights = {k.removeprefix(_PREFIX): v for k, v in shared.items() if k.startswith(_PREFIX)}
         if unexpected := model.load_state_dict(weights, strict=False).unexpected_keys:
             raise InputError(f"the rebuilt model has no place for the weight {unexpected[0]}")
+
+    def can_replay(self, model: Any) -> bool:
+        """For `Task.can_replay`: whether the model is of BERT's kind, and reads whole texts."""
+        return not self.words and takes_expanded_masks(model)
 
     def export(self, model: Any, info: Mapping[str, Any], folder: Path) -> None:
         """Write the model and its tokenizer for plain transformers to load, for `Task.export`."""

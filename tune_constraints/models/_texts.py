@@ -22,11 +22,20 @@ def text_batch(rows: Tensor, shared: Batch) -> dict[str, Tensor]:
             rows = send(rows, table.device)
         return {"features": table.index_select(0, rows)}
     starts, ends = shared["offsets"][rows, None], shared["offsets"][rows + 1, None]
-    places = starts + torch.arange(int((ends - starts).max()))
+    length = int((ends - starts).max())
+    if "longest_text" in shared:
+        length = min(_padded_length(length), int(shared["longest_text"]))
+    places = starts + torch.arange(length)
     mask = places < ends
     places = places.where(mask, -1)  # The table's last token is padding.
     tokens = {key: shared[key][places].long() for key in _TOKEN_ARRAYS if key in shared}
     return tokens | {"attention_mask": mask.long()}
+
+
+def _padded_length(length: int) -> int:
+    """The next of 16, 32, 48, 64, 96, 128, 192 and so on."""
+    unit = max(16, 2 ** (length - 1).bit_length() // 4)
+    return -(-length // unit) * unit
 
 
 def model_inputs(batch: Batch) -> dict[str, Tensor]:

@@ -2,8 +2,7 @@
 
 from tune_constraints.training._batches import iterate_batches
 from tune_constraints.training._checks import check_task
-from tune_constraints.training._cohort import Cohort
-from tune_constraints.training._cohort_checks import why_alone
+from tune_constraints.training._cohort import Cohort, why_alone
 from tune_constraints.training._data import Data, Split
 from tune_constraints.training._evaluation import Diverged, evaluate, predict
 from tune_constraints.training._failures import failed_rules
@@ -13,6 +12,8 @@ from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._summary import DataSummary, summarise_data
 from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
+from tune_constraints.training.engine._stacking import shape_key as shape_key
+from tune_constraints.training.engine._stacking import why_unstackable as why_unstackable
 
 __all__ = [
     "Cohort",

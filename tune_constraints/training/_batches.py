@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import prefetch
+from tune_constraints._devices import send
 from tune_constraints.constraints import Batch
 from tune_constraints.training._collating import collate_of, with_padding
-from tune_constraints.training._data import Arrays, Split, as_arrays, as_tensors
-from tune_constraints.training._tables import shared_tensors
+from tune_constraints.training._data import Arrays, Split, as_arrays
+from tune_constraints.training._tables import shared_tensors, split_tensors
 from tune_constraints.training._task import Task
 from tune_constraints.training.splits._packed import even_runs, is_wasteful
 from tune_constraints.training.splits._split import read_rows, uneven_lengths, whole_columns
@@ -35,15 +35,28 @@ def iterate_batches(
 
 
 class Batches:
-    """A split stays on the CPU, where the trials of a node share it; only batches are copied."""
+    """A split's batches on a device. On the CPU, the trials of a node share the split's arrays."""
 
     def __init__(
-        self, task: Task, split: Split, shared: Arrays, device: torch.device, training: bool = False
+        self,
+        task: Task,
+        split: Split,
+        shared: Arrays,
+        device: torch.device,
+        training: bool = False,
+        few_shapes: bool = False,
     ) -> None:
         self.split, self.arrays = split, whole_columns(split)
-        self._in_memory = as_tensors(split.arrays)
+        self._in_memory = split_tensors(task, split, device)
         self._collate, self._device = collate_of(task, training), device
-        self._shared = shared_tensors(task, shared, device)
+        self._shared = shared_tensors(task, shared, device, few_shapes)
+        self._task, self._arrays_shared = task, shared
+
+    def on(self, device: torch.device) -> "Batches":
+        """These batches of held-out examples, on another device."""
+        if device.type == self._device.type:
+            return self
+        return Batches(self._task, self.split, self._arrays_shared, device)
 
     def __len__(self) -> int:
         return len(self.split)
@@ -54,8 +67,7 @@ class Batches:
             batch = with_padding(batch, self.split.ragged)
         if self._device.type == "cpu":
             return batch
-        tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
-        return {**batch, **prefetch(tensors, self._device)}
+        return {k: send(v, self._device) if isinstance(v, Tensor) else v for k, v in batch.items()}
 
     def in_order(self, size: int) -> Iterator[Batch]:
         for rows in self.in_parts(torch.arange(len(self)), size):

@@ -25,9 +25,9 @@ from tune_constraints.training._head_names import HeadNames
 from tune_constraints.training._performance import task_metrics
 from tune_constraints.training._rule_checks import check_rules
 from tune_constraints.training._shares import warn_if_inexact
-from tune_constraints.training._step import SPLIT_OF
 from tune_constraints.training._task import Task
 from tune_constraints.training._trainer import Trainer
+from tune_constraints.training.engine._parts import SPLIT_OF
 from tune_constraints.training.splits._split import has_gold
 
 _PROBE_ROWS = 5

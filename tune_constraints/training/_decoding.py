@@ -1,49 +1,54 @@
-"""From a model's outputs on a split to their labels, and to the rules that those break."""
+"""From models' outputs on a split to their labels, and to the rules that those break.
 
+Shapes: M trials, n items, B of them in a batch, N positions. The rules judge the outputs of M
+trials as they do M draws.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import (
-    PADDING,
-    Batch,
-    Factorised,
-    Group,
-    Output,
-    Program,
-    enforce_constraints,
-)
+from tune_constraints._devices import for_varying_shapes
+from tune_constraints.constraints import PADDING, Batch, Factorised, Group, Program
 from tune_constraints.training._batches import Batches
+from tune_constraints.training._choosing import Chosen, choose
 from tune_constraints.training._outputs import OrderedOutputs, OutputKeeper
-from tune_constraints.training._searching import Searchable, searched
 from tune_constraints.training._task import Task
+from tune_constraints.training.engine._models import Models
 from tune_constraints.training.splits._split import uneven_lengths
+
+
+class Counts(NamedTuple):
+    """How many items violate anything, and for each group how many violate it and trigger it."""
+
+    violating: int
+    violating_group: dict[str, int]
+    triggering_group: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """Labels [n, N], and for each group whether each item violates it and triggers it, [n].
+    """One trial's labels [n, N] on `batches`, and whether each item violates each group, [n].
 
     If the split is too uneven to pad, `labels` has no columns, and `pieces` has each batch's.
     """
 
+    batches: Batches
     labels: Tensor
     violated: dict[str, Tensor]
-    triggered: dict[str, Tensor]
-    outputs: Iterable[Factorised] | None = None
-    programs: dict[tuple[str, int], Tensor] = field(default_factory=dict)
-    pieces: Sequence[Tensor] = ()
-    rule_inputs: dict[str, Tensor] = field(default_factory=dict)
-    timed_out: Tensor | None = None
-
-    def any_violated(self) -> Tensor:
-        none = torch.zeros(len(self.labels), dtype=torch.bool)
-        return torch.stack([none, *self.violated.values()]).any(0)
+    any_violated: Tensor
+    counts: Counts
+    outputs: Iterable[Factorised] | None
+    programs: dict[tuple[str, int], Tensor]
+    pieces: Sequence[Tensor]
+    rule_inputs: dict[str, Tensor]
+    timed_out: Tensor | None
 
 
-@torch.no_grad()
 def decode(
     task: Task,
     model: nn.Module,
@@ -54,33 +59,46 @@ def decode(
     time_limit: float | None = None,
 ) -> Decoded:
     """Run a model on a split: its top-1 outputs, or with `enforce` the best that obey."""
-    model.eval()
-    decoder = Decoder(task, model, groups, batches, batch_size, enforce, time_limit)
-    for batch in batches.in_order(batch_size):
-        decoder.add(batch, task.forward(model, batch))
-    return decoder.decoded()
+    models = Models([model], own_dropout=task.mixed_precision)
+    return decode_each(task, models, groups, batches, batch_size, enforce, time_limit)[0]
 
 
-class Decoder:
-    """`decode`, for a caller that runs the model itself. It takes each batch of `in_order`."""
+@torch.no_grad()
+def decode_each(
+    task: Task,
+    models: Models,
+    groups: Sequence[Group],
+    batches: Batches,
+    batch_size: int,
+    enforce: bool,
+    time_limit: float | None,
+) -> list[Decoded]:
+    """`decode` for each of the models, in one pass over the split."""
+    models.first.eval()
+    groups = [group for group in groups if batches.split.has(group.name)]
+    together = Group([c for group in groups for c in group.constraints]) if groups else None
+    judge = _Judge(groups, batches, len(models.each))
+    keeper = OutputKeeper(task, models.each, batches, batch_size)
+    enforced = together if enforce else None
+    with models.in_use(), for_varying_shapes():
+        for batch in batches.in_order(batch_size):
+            chosen = choose(task, models, groups, batch, enforced, time_limit)
+            keeper.add(chosen.logits, chosen.mask)
+            judge.add(batch, chosen)
+    outputs: Sequence[Iterable[Factorised] | None] = keeper.outputs()
+    if enforced is not None:
+        outputs = [own and OrderedOutputs(own, enforced) for own in outputs]
+    return judge.decoded(outputs)
 
-    def __init__(
-        self,
-        task: Task,
-        model: nn.Module,
-        groups: Sequence[Group],
-        batches: Batches,
-        batch_size: int,
-        enforce: bool = False,
-        time_limit: float | None = None,
-    ) -> None:
-        self._split, self._enforce, self._time_limit = batches.split, enforce, time_limit
-        self._groups = groups = [group for group in groups if batches.split.has(group.name)]
-        constraints = [constraint for group in groups for constraint in group.constraints]
-        self._together = Group(constraints) if groups else None
+
+class _Judge:
+    """Collects the labels of each batch in turn, with what the rules say of them."""
+
+    def __init__(self, groups: Sequence[Group], batches: Batches, trials: int) -> None:
+        self._groups, self._batches, self._trials = groups, batches, trials
         self._labels: list[Tensor] = []
-        self._violated: dict[str, list[Tensor]] = {group.name: [] for group in groups}
-        self._triggered: dict[str, list[Tensor]] = {group.name: [] for group in groups}
+        self._violated: dict[str, list[Tensor]] = defaultdict(list)
+        self._triggered: dict[str, list[Tensor]] = defaultdict(list)
         # A rule can be judged again from the labels, but a program needs its batch.
         self._programs = {
             (group.name, place): constraint
@@ -88,59 +106,67 @@ class Decoder:
             for place, constraint in enumerate(group.constraints)
             if isinstance(constraint, Program) and len(group.constraints) > 1
         }
-        self._by_program: dict[tuple[str, int], list[Tensor]] = {key: [] for key in self._programs}
-        self._inputs: dict[str, list[Tensor]] = {k: [] for group in groups for k in group.inputs}
+        self._by_program: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
+        self._inputs: dict[str, list[Tensor]] = defaultdict(list)
         self._timed_out: list[Tensor] = []
-        self._keeper = OutputKeeper(task, model, batches, batch_size)
 
-    def add(self, batch: Batch, output: Output) -> None:
-        self._keeper.add(output)
+    def add(self, batch: Batch, chosen: Chosen) -> None:
+        labels = chosen.labels
+        self._labels.append(labels)
+        if chosen.timed_out is not None:
+            self._timed_out.append(chosen.timed_out)
+        inputs: dict[str, Tensor] = {}
         for group in self._groups:
-            group.given(batch).check(output)
-        chosen = self._choose(batch, output)
-        self._labels.append(chosen[0])
-        for group in self._groups:
-            self._violated[group.name].append(group.violated(chosen, batch)[0])
-            self._triggered[group.name].append(group.given(batch).triggered(chosen)[0])
+            self._violated[group.name].append(group.violated(labels, batch))
+            self._triggered[group.name].append(group.given(batch).triggered(labels))
+            inputs |= group.inputs_of(batch)
         for key, program in self._programs.items():
-            self._by_program[key].append(program.own_degree(batch, chosen)[0] > 0)
-        if self._together is not None:
-            for name, column in self._together.inputs_of(batch).items():
-                self._inputs[name].append(column)
+            self._by_program[key].append(program.own_degree(batch, labels) > 0)
+        for name, column in inputs.items():
+            self._inputs[name].append(column)
 
-    def decoded(self) -> Decoded:
+    def decoded(self, outputs: Sequence[Iterable[Factorised] | None]) -> list[Decoded]:
         labels, pieces = self._labels, []
-        if uneven_lengths(self._split) is not None:
-            pieces, labels = [part.cpu() for part in labels], [part[:, :0] for part in labels]
-        outputs = self._keeper.outputs()
-        if self._enforce and self._together is not None and outputs is not None:
-            outputs = OrderedOutputs(outputs, self._together)
-        return Decoded(
-            _joined(labels),
-            {name: torch.cat(parts).cpu() for name, parts in self._violated.items()},
-            {name: torch.cat(parts).cpu() for name, parts in self._triggered.items()},
-            outputs,
-            {key: torch.cat(parts).cpu() for key, parts in self._by_program.items()},
-            pieces,
-            {name: _joined(parts) for name, parts in self._inputs.items()},
-            torch.cat(self._timed_out) if self._timed_out else None,
-        )
+        if uneven_lengths(self._batches.split) is not None:
+            pieces, labels = [part.cpu() for part in labels], [part[..., :0] for part in labels]
+        violated, triggered = _flags(self._violated), _flags(self._triggered)
+        programs = _flags(self._by_program)
+        none = torch.zeros(self._trials, len(self._batches), dtype=torch.bool)
+        anything = torch.stack([none, *violated.values()]).any(0)
+        totals = [{k: v.sum(1).tolist() for k, v in own.items()} for own in (violated, triggered)]
+        inputs = {name: _joined(parts) for name, parts in self._inputs.items()}
+        timed_out = torch.cat(self._timed_out, 1) if self._timed_out else None
+        rows = zip(_joined(labels), anything, anything.sum(1).tolist(), outputs, strict=True)
+        return [
+            Decoded(
+                self._batches,
+                own_labels,
+                _row(violated, row),
+                own_violated,
+                Counts(violating, _row(totals[0], row), _row(totals[1], row)),
+                own_outputs,
+                _row(programs, row),
+                [piece[row] for piece in pieces],
+                inputs,
+                None if timed_out is None else timed_out[row],
+            )
+            for row, (own_labels, own_violated, violating, own_outputs) in enumerate(rows)
+        ]
 
-    def _choose(self, batch: Batch, output: Output) -> Tensor:
-        """Labels [1, B, N]."""
-        if not self._enforce or self._together is None:
-            return output.top1().labels
-        if isinstance(output, Searchable):
-            return searched(output, self._groups, batch).unsqueeze(0)
-        enforced = enforce_constraints(self._together, output, batch, self._time_limit)
-        self._timed_out.append(enforced.timed_out)
-        return enforced.labels.unsqueeze(0)
+
+def _flags(by_batch: dict[Any, list[Tensor]]) -> dict[Any, Tensor]:
+    return {key: torch.cat(parts, 1).cpu() for key, parts in by_batch.items()}
+
+
+def _row(of_trials: dict[Any, Any], row: int) -> dict[Any, Any]:
+    return {key: values[row] for key, values in of_trials.items()}
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
-    width = max(part.shape[1] for part in parts)
-    return torch.cat([widen(part, width) for part in parts]).cpu()
+    width = max(part.shape[-1] for part in parts)
+    return torch.cat([widen(part, width) for part in parts], -2).cpu()
 
 
 def widen(labels: Tensor, width: int) -> Tensor:
-    return nn.functional.pad(labels, (0, max(0, width - labels.shape[1])), value=PADDING)
+    missing = width - labels.shape[-1]
+    return nn.functional.pad(labels, (0, missing), value=PADDING) if missing > 0 else labels

@@ -1,7 +1,6 @@
 """Performance and violation rates of a model's decoded outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -63,7 +62,7 @@ def predict(
         groups = group_constraints(task.constraints(info))
     batches = Batches(task, split, as_arrays(shared or {}), next(model.parameters()).device)
     decoded = decode(task, model, groups, batches, batch_size, enforce, time_limit)
-    return _predictions(decoded, batches, info)
+    return _predictions(decoded, info)
 
 
 def evaluate(
@@ -93,21 +92,17 @@ def evaluate(
         own = as_arrays(unlabelled_shared or shared or {})
         parts.append(Batches(task, unlabelled, own, device))
     decoded = [decode(task, model, groups, part, batch_size, enforce, time_limit) for part in parts]
-    return measure(task, info, parts[0], decoded, Schema(group.name for group in groups))
+    return measure(task, info, decoded, Schema(group.name for group in groups))
 
 
-def evaluated(
-    parts: Sequence[Batches], decoded: Sequence[Decoded], info: Info, metrics: Metrics
-) -> Evaluated:
+def evaluated(decoded: Sequence[Decoded], info: Info, metrics: Metrics) -> Evaluated:
     """What is worth keeping of a labelled split and any unlabelled one that were measured."""
-    labelled, *rest = (
-        _predictions(replace(own, outputs=None), part, info)
-        for own, part in zip(decoded, parts, strict=True)
-    )
+    labelled, *rest = (_predictions(part, info, with_outputs=False) for part in decoded)
     return Evaluated(labelled, rest[0] if rest else None, dict(metrics))
 
 
-def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
+def _predictions(decoded: Decoded, info: Info, with_outputs: bool = True) -> Predictions:
+    batches = decoded.batches
     if "y" in batches.arrays and not decoded.pieces:
         gold = batches.arrays["y"].reshape(len(batches), -1).long()
     else:
@@ -116,11 +111,11 @@ def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
     whole = Predictions(
         labels,
         gold,
-        decoded.any_violated(),
+        decoded.any_violated,
         batches.arrays,
         info,
         decoded.violated,
-        decoded.outputs,
+        decoded.outputs if with_outputs else None,
         decoded.programs,
         decoded.rule_inputs,
         timed_out=decoded.timed_out,
@@ -130,9 +125,7 @@ def _predictions(decoded: Decoded, batches: Batches, info: Info) -> Predictions:
     return whole
 
 
-def measure(
-    task: Task, info: Info, labelled: Batches, decoded: Sequence[Decoded], schema: Schema
-) -> Metrics:
+def measure(task: Task, info: Info, decoded: Sequence[Decoded], schema: Schema) -> Metrics:
     """The metrics of `decoded`: first the labelled split, then any that has no labels.
 
     `items` counts the rows to which some group applies, and `violation` is the share of them that
@@ -140,13 +133,13 @@ def measure(
     applies to, and its tau the share of those where a premise holds. Performance is measured on
     every labelled row.
     """
-    predictions = _predictions(decoded[0], labelled, info)
+    predictions = _predictions(decoded[0], info)
     performance, extra = task_metrics(task, predictions)
     if performance is None:
         name = task.objective_metric or "performance"
         raise Diverged(f"the task's {name} is not a finite number")
     items = sum(len(part.labels) for part in decoded if part.violated)
-    violations = sum(int(part.any_violated().sum()) for part in decoded)
+    violations = sum(part.counts.violating for part in decoded)
     metrics: Metrics = {
         "performance": performance,
         "violation": violations / items if items else None,
@@ -155,8 +148,8 @@ def measure(
     }
     for group in dict.fromkeys(name for part in decoded for name in part.violated):
         parts = [part for part in decoded if group in part.violated]
-        violating = sum(int(part.violated[group].sum()) for part in parts)
-        triggering = sum(int(part.triggered[group].sum()) for part in parts)
+        violating = sum(part.counts.violating_group[group] for part in parts)
+        triggering = sum(part.counts.triggering_group[group] for part in parts)
         metrics[f"rho_{group}"] = violating / sum(len(part.labels) for part in parts)
         metrics[f"tau_{group}"] = violating / triggering if triggering else None
     if reached := sum(int(part.timed_out.sum()) for part in decoded if part.timed_out is not None):

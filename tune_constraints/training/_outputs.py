@@ -1,45 +1,77 @@
 """Keeping a model's outputs on a split for the metrics that read probabilities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tune_constraints._seeding import keeping_generators
-from tune_constraints.constraints import Factorised, Group, Output, ordered_probabilities
+from tune_constraints.constraints import Factorised, Group, ordered_probabilities
 from tune_constraints.core import InputError
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._task import Task
 
 MOST_KEPT = 2**24
-"""How many logits of one split are kept: 64 MiB. Most metrics never read them."""
+"""How many logits of one split are kept for a trial: 64 MiB. Most metrics never read them."""
+
+_MOST_TRIALS_WORTH = 8
+"""All the trials of a stack together keep so many times as much."""
 
 
 class OutputKeeper:
-    """Collects the outputs of one pass over `batches`, unless they turn out too large."""
+    """Collects the models' outputs of one pass over `batches`, unless they turn out too large."""
 
-    def __init__(self, task: Task, model: nn.Module, batches: Batches, batch_size: int) -> None:
-        self._pass = task, model, batches, batch_size
-        self._kept: list[Factorised] = []
-        self._logits = 0
+    def __init__(
+        self, task: Task, models: Sequence[nn.Module], batches: Batches, batch_size: int
+    ) -> None:
+        self._task, self._models, self._batches, self._size = task, models, batches, batch_size
+        self._kept: list[tuple[Tensor, Tensor | None]] = []
+        self._room = MOST_KEPT * min(len(models), _MOST_TRIALS_WORTH)
         self._factorised = True
 
-    def add(self, output: Output) -> None:
-        if not isinstance(output, Factorised):
+    def add(self, logits: Tensor | None, mask: Tensor | None) -> None:
+        """Both have a first axis of models. There are no `logits` unless they are `Factorised`."""
+        if logits is None:
             self._factorised = False
             return
-        self._logits += output.logits.numel()
-        if self._logits > MOST_KEPT:
+        self._room -= logits.numel()
+        if self._room < 0:
             self._kept.clear()
         else:
             # The logits may be a view of something larger, or of a weight that training changes.
-            self._kept.append(Factorised(output.logits.detach().clone(), output.mask))
+            self._kept.append((logits.detach().clone(), mask))
 
-    def outputs(self) -> Iterable[Factorised] | None:
-        """What `Predictions.outputs` holds."""
+    def outputs(self) -> list[Iterable[Factorised] | None]:
+        """What `Predictions.outputs` holds, for each model."""
         if not self._factorised:
-            return None
-        return _SecondPass(*self._pass) if self._logits > MOST_KEPT else self._kept
+            return [None] * len(self._models)
+        if self._room < 0:
+            return [_SecondPass(self._task, m, self._batches, self._size) for m in self._models]
+        on_devices: dict[torch.device, list[tuple[Tensor, Tensor | None]]] = {}
+        return [_Kept(self._kept, on_devices, *each) for each in enumerate(self._models)]
+
+
+class _Kept:
+    """One model's row of the kept outputs. All the rows go to its device together, once."""
+
+    def __init__(
+        self,
+        kept: list[tuple[Tensor, Tensor | None]],
+        on_devices: dict[torch.device, list[tuple[Tensor, Tensor | None]]],
+        row: int,
+        model: nn.Module,
+    ) -> None:
+        self._kept, self._on_devices, self._row, self._model = kept, on_devices, row, model
+
+    def __iter__(self) -> Iterator[Factorised]:
+        device = next(self._model.parameters()).device
+        if device not in self._on_devices:
+            self._on_devices[device] = [
+                (logits.to(device), None if mask is None else mask.to(device))
+                for logits, mask in self._kept
+            ]
+        for logits, mask in self._on_devices[device]:
+            yield Factorised(logits[self._row], None if mask is None else mask[self._row])
 
 
 class OrderedOutputs:
@@ -67,7 +99,8 @@ class _SecondPass:
             )
         self._model.eval()
         with keeping_generators():
-            for batch in self._batches.in_order(self._size):
+            batches = self._batches.on(next(self._model.parameters()).device)
+            for batch in batches.in_order(self._size):
                 with torch.no_grad():
                     output = self._task.forward(self._model, batch)
                 assert isinstance(output, Factorised)

@@ -12,10 +12,21 @@ from tune_constraints.training._task import Task
 
 
 class Precision:
-    """`train.precision`, worked out for one model on one device."""
+    """`train.precision`, worked out for one model on one device.
 
-    def __init__(self, setting: str, task: Task, model: nn.Module, device: torch.device) -> None:
-        self._device = device.type
+    Args:
+        in_a_graph: Whether steps may be captured, which autocast's cache of weights does not allow.
+    """
+
+    def __init__(
+        self,
+        setting: str,
+        task: Task,
+        model: nn.Module,
+        device: torch.device,
+        in_a_graph: bool = False,
+    ) -> None:
+        self._device, self._caches = device.type, not in_a_graph
         self._bfloat16 = setting == "bfloat16" or (
             setting == "auto"
             and task.mixed_precision
@@ -38,7 +49,9 @@ class Precision:
         with ExitStack() as stack:
             for layer in self._recurrent:
                 stack.enter_context(_in_float32(layer))
-            stack.enter_context(torch.autocast(self._device, torch.bfloat16))
+            stack.enter_context(
+                torch.autocast(self._device, torch.bfloat16, cache_enabled=self._caches)
+            )
             yield
 
 

@@ -59,7 +59,9 @@ class Task(ABC, Generic[OptionsT]):
             it from `objective.metric`.
         gpu_tables: The arrays of `Data.shared` that stay on a GPU if they fit. `collate` must then
             take them on either device, as `text_batch` and `word_batch` do. A subclass that writes
-            its own `collate` must name them again.
+            its own `collate` must name them again. Without a `collate`, the splits stay there too.
+        dropout_options: Those of `model_options` that set nothing but the `p` of some `nn.Dropout`
+            layers. Trials that differ in them can still train as one model.
         too_large_to_probe: Set it to spare the driver building the model and trying it on a few
             rows. The task must then write `outline`, and its mistakes show in the first trial.
     """
@@ -68,6 +70,7 @@ class Task(ABC, Generic[OptionsT]):
     model_options: ClassVar[tuple[str, ...]] = ()
     metric_scales: ClassVar[Mapping[str, tuple[float, float] | Callable[[float], float]]] = {}
     gpu_tables: ClassVar[tuple[str, ...]] = ()
+    dropout_options: ClassVar[tuple[str, ...]] = ()
     too_large_to_probe: ClassVar[bool] = False
     objective_metric: str | None = None
 
@@ -110,6 +113,11 @@ class Task(ABC, Generic[OptionsT]):
             training: Whether the batch is for a training step. An override may leave it out.
         """
         return rows
+
+    @property
+    def _collates_anywhere(self) -> bool:
+        """Whether a built-in task's `collate` takes its rows on a GPU too."""
+        return False
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
         """The model's output: by default, its logits on `batch["x"]`, under `batch["mask"]`."""
@@ -177,6 +185,17 @@ class Task(ABC, Generic[OptionsT]):
     @property
     def mixed_precision(self) -> bool:
         """Whether `precision: auto` means bfloat16 on a GPU."""
+        return False
+
+    def can_replay(self, model: nn.Module) -> bool:
+        """Whether a step depends only on the weights, on the batch and on `torch.rand` or dropout.
+
+        Its batches must also have few shapes, and it may not read a tensor's value. A GPU then
+        replays the step as a graph, which freezes all that the step decides in Python, and trials
+        of different seeds can train as one model. A task needs no such promise if it leaves
+        `collate`, `forward` and `loss` as they are, builds its model from torch's own layers, and
+        has only plain rules. A subclass that writes one of those must make it again.
+        """
         return False
 
     # Evaluation

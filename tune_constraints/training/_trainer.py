@@ -1,7 +1,8 @@
 """The constrained trainer. It knows no task and no axis value."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -15,15 +16,20 @@ from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, Settings, TrainOptions
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._data import Data, as_tensors
-from tune_constraints.training._decoding import Decoded, decode
+from tune_constraints.training._decoding import Decoded, decode_each
 from tune_constraints.training._evaluation import Diverged, Evaluated, evaluated, measure
 from tune_constraints.training._items import trial_outputs
 from tune_constraints.training._lone_rows import refuse_lone_unlabelled, without_lone_rows
-from tune_constraints.training._optimiser import Optimiser, TorchOptimiser, build_optimiser
+from tune_constraints.training._optimiser import Optimiser
 from tune_constraints.training._order import steps_of_epoch
+from tune_constraints.training._own_optimiser import TorchOptimiser, build_optimiser
 from tune_constraints.training._precision import Precision
-from tune_constraints.training._step import SPLIT_OF, Steps, trained_names
+from tune_constraints.training._schedule import lr_factor
 from tune_constraints.training._task import Task
+from tune_constraints.training.engine._models import Models, StackedModels
+from tune_constraints.training.engine._parts import SPLIT_OF, StepRows, Trained, trained_names
+from tune_constraints.training.engine._stack import Epoch, Stack, layout, streams_of
+from tune_constraints.training.engine._stacking import has_uniform_steps, shape_key
 
 
 class Trainer:
@@ -63,8 +69,7 @@ class Trainer:
             raise InputError(f"Task.model must return a torch module, found {self.model!r:.100}")
         task.initialise(self.model, as_tensors(data.shared))
         self.model.to(self.device)
-        self._parameters: list[Tensor] = [p for p in self.model.parameters() if p.requires_grad]
-        if not self._parameters:
+        if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise InputError("the model has no trainable parameters")
         self._groups = group_constraints(task.constraints(data.info))
         self._schema = Schema(group.name for group in self._groups)
@@ -72,12 +77,9 @@ class Trainer:
             for part in algorithm.parts().values():
                 if isinstance(own := getattr(part, "options", None), Settings):
                     self._schema.add_settings(own.model_fields_set)
-        self._batches = {
-            name: Batches(task, split, data.shared, self.device, name in SPLIT_OF.values())
-            for name, split in data.splits.items()
-        }
-        self._trained = trained_names(algorithm, self._groups, self._batches)
-        self._optimiser: Optimiser | None = None  # Built when its stage begins.
+        self._trained = trained_names(algorithm, self._groups, data.splits)
+        self._optimiser: Optimiser | TorchOptimiser | None = None  # Built when its stage begins.
+        self._stack: Stack | None = None
         self._evaluated: dict[str, tuple[int, Evaluated]] = {}
 
     @keeping_generators()
@@ -94,35 +96,25 @@ class Trainer:
                 `options.schedule` has run its course.
         """
         self._begin_epoch()
-        steps = self._new_steps()
-        rows = self._rows_of_epoch()
-        for done, (labelled, unlabelled) in enumerate(rows, 1):
-            self._zero_grad()
-            steps.backward(labelled, unlabelled)
-            self._update()
-            if after_step is not None:
-                after_step(done, len(rows))
-        return self._end_epoch(steps.mean_losses())
+        if self._stack is None or self._stack.layout != layout([self]):
+            self._stack = Stack([self])
+        return self._end_epoch(*self._stack.train_epoch([self], after_step))
 
     @keeping_generators()
     def evaluate(
         self, split: Literal["validation", "test"] = "validation", *, enforce: bool = False
     ) -> Metrics:
         """`performance`, `violation`, `collapsed`, `items`, rho, tau and the task's own metrics."""
-        parts = self._begin_evaluation(split)
-        size, limit = self.options.eval_batch_size, self.options.enforce_time_limit
-        with Precision(self.options.precision, self.task, self.model, self.device).evaluation():
-            decoded = [
-                decode(self.task, self.model, self._groups, p, size, enforce, limit) for p in parts
-            ]
-        return self._end_evaluation(split, parts, decoded, keep=not enforce)
+        self._require(split)
+        (decoded,) = self._decode([self], split, enforce)
+        return self._measure(split, decoded, keep=not enforce)
 
     @keeping_generators()
     def item_outputs(self) -> TrialOutputs:
         """Each held-out item's output, for `errors`. It reuses this epoch's `evaluate`."""
         found: dict[str, Evaluated] = {}
         for split in ("validation", "test"):
-            if split in self._batches:
+            if split in self.data.splits:
                 if split not in self._evaluated or self._evaluated[split][0] != self.epoch:
                     self.evaluate(split)
                 found[split] = self._evaluated[split][1]
@@ -167,11 +159,56 @@ class Trainer:
         if self.algorithm and self.epoch > self.options.warmup_epochs:
             self.algorithm.load_state_dict(state, self.device)
 
-    # An epoch and an evaluation in parts, which a `Cohort` also calls.
+    # What its `Stack` and a `Cohort` use.
 
     @property
     def _active_algorithm(self) -> Algorithm | None:
         return None if self.epoch < self.options.warmup_epochs else self.algorithm
+
+    @property
+    def _trained_now(self) -> Trained:
+        return self._trained if self._active_algorithm else dict.fromkeys(SPLIT_OF, frozenset())
+
+    @property
+    def _has_built_in_algorithm(self) -> bool:
+        algorithm = self._active_algorithm
+        return algorithm is None or all(part._is_built_in for part in algorithm.parts().values())
+
+    @property
+    def _can_replay(self) -> bool:
+        is_ours = self._has_built_in_algorithm and isinstance(self._optimiser, Optimiser)
+        return is_ours and self._has_uniform_steps
+
+    @cached_property
+    def _has_uniform_steps(self) -> bool:
+        return has_uniform_steps(self.task, self.model, self._groups, self.data)
+
+    @cached_property
+    def _shape_key(self) -> Hashable:
+        return shape_key(self.task, self.options)
+
+    @cached_property
+    def _batches(self) -> dict[str, Batches]:
+        """Most trainers of a cohort never make theirs."""
+        few_shapes = self.device.type == "cuda" and self._has_uniform_steps
+        batches = {}
+        for name, split in self.data.splits.items():
+            training = name in SPLIT_OF.values()
+            batches[name] = Batches(
+                self.task, split, self.data.shared, self.device, training, training and few_shapes
+            )
+        return batches
+
+    def _move_to(self, device: torch.device) -> None:
+        if device.type == self.device.type:
+            return
+        self.device = device
+        self.model.to(device)
+        vars(self).pop("_batches", None)
+        if self._optimiser is not None:
+            self._optimiser.load_state_dict(self._optimiser.state_dict())
+        if self.algorithm and self.epoch > self.options.warmup_epochs:
+            self.algorithm.load_state_dict(self.algorithm.state_dict(), device)
 
     def _begin_epoch(self) -> None:
         options = self.options
@@ -184,22 +221,7 @@ class Trainer:
         if self._optimiser is None or second_stage_begins:
             self._optimiser = self._new_optimiser(self.epoch)
 
-    def _new_steps(self) -> Steps:
-        """Seed the epoch, and give what takes its gradients."""
-        assert self._optimiser is not None
-        seed_globals(self._seed, self.epoch, "dropout")
-        return Steps(
-            self.task,
-            self.model,
-            self._optimiser.parameters,
-            self._batches,
-            self.options,
-            self._active_algorithm,
-            self._groups,
-            stream(self._seed, self.epoch, "draws", device=self.device),
-        )
-
-    def _rows_of_epoch(self) -> list[tuple[Tensor, Tensor | None]]:
+    def _rows_of_epoch(self) -> list[StepRows]:
         """Each step's labelled and unlabelled rows. The model is left in training mode."""
         batches = steps_of_epoch(self._one_pass, self.epoch, self.options.steps_per_epoch)
         unlabelled = self._unlabelled_rows(len(batches)) if self._active_algorithm else None
@@ -208,52 +230,74 @@ class Trainer:
             return [(rows, None) for rows in batches]
         return list(zip(batches, unlabelled, strict=True))
 
-    def _zero_grad(self) -> None:
-        assert self._optimiser is not None
-        self._optimiser.zero_grad()
+    def _rates_of_epoch(self, steps: int) -> list[float]:
+        """The learning rate of each of this epoch's steps."""
+        options, first = self._stage(self.epoch)
+        if not options.has_schedule:
+            return [options.lr] * steps
+        taken = range((self.epoch - first) * steps, (self.epoch - first + 1) * steps)
+        return [options.lr * lr_factor(options, options.epochs * steps, step) for step in taken]
 
-    def _update(self) -> None:
-        assert self._optimiser is not None
-        if (limit := self.options.clip_norm) is not None:
-            nn.utils.clip_grad_norm_(self._optimiser.parameters, limit, foreach=True)
-        self._optimiser.step()
-
-    def _end_epoch(self, losses: dict[str, float]) -> dict[str, float]:
+    def _end_epoch(self, epoch: Epoch) -> dict[str, float]:
         algorithm = self._active_algorithm
         self.epoch += 1
-        logs = losses | (self._logs_of(algorithm) if algorithm else {})
-        weights = float(nn.utils.get_total_norm(self._parameters).detach())
-        for name, value in {**logs, "the norm of the weights": weights}.items():
+        logs = epoch.losses | (self._logs_of(algorithm) if algorithm else {})
+        for name, value in {**logs, "the norm of the weights": epoch.norm}.items():
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value} in epoch {self.epoch}")
         return logs
 
-    def _begin_evaluation(self, split: str) -> list[Batches]:
-        """Seed the evaluation, and give the labelled split and any unlabelled part of it."""
-        if split not in self._batches:
+    def _require(self, split: str) -> None:
+        if split not in self.data.splits:
             raise InputError(f"the task has no {split} data")
-        seed_globals(self._seed, self.epoch, "evaluation")
-        return [self._batches[k] for k in (split, f"unlabelled_{split}") if k in self._batches]
 
-    def _end_evaluation(
-        self, split: str, parts: Sequence[Batches], decoded: Sequence[Decoded], keep: bool = True
-    ) -> Metrics:
-        metrics = measure(self.task, self.data.info, parts[0], decoded, self._schema)
+    def _decode(
+        self, trainers: Sequence["Trainer"], split: str, enforce: bool
+    ) -> Sequence[Sequence[Decoded]]:
+        """Each trainer's outputs on the labelled split and on any unlabelled part of it.
+
+        This one comes first among them, and its model runs for all.
+        """
+        seed_globals(self._seed, self.epoch, "evaluation")
+        each = [trainer.model for trainer in trainers]
+        if len(each) == 1:
+            models = Models(each, own_dropout=self.task.mixed_precision)
+        else:
+            models = StackedModels(each, streams_of(trainers), training=False)
+        size, limit = self.options.eval_batch_size, self.options.enforce_time_limit
+        parts = [self._batches[k] for k in (split, f"unlabelled_{split}") if k in self._batches]
+        with Precision(self.options.precision, self.task, self.model, self.device).evaluation():
+            by_part = [
+                decode_each(self.task, models, self._groups, part, size, enforce, limit)
+                for part in parts
+            ]
+        return list(zip(*by_part, strict=True))
+
+    def _measure(self, split: str, decoded: Sequence[Decoded], keep: bool) -> Metrics:
+        seed_globals(self._seed, self.epoch, "metrics")
+        metrics = measure(self.task, self.data.info, decoded, self._schema)
         if keep:
-            self._evaluated[split] = self.epoch, evaluated(parts, decoded, self.data.info, metrics)
+            self._evaluated[split] = self.epoch, evaluated(decoded, self.data.info, metrics)
         return metrics
 
-    @keeping_generators()
-    def _new_optimiser(self, epoch: int) -> Optimiser:
-        """The optimiser of the stage that has `epoch`, as it is when that stage begins."""
+    def _stage(self, epoch: int) -> tuple[TrainOptions, int]:
+        """The options of the stage that has `epoch`, as if it were alone, and its first epoch."""
         options = self.options
-        if options.warmup_lr is not None:
-            if epoch < options.warmup_epochs:
-                stage = {"lr": options.warmup_lr, "epochs": options.warmup_epochs}
-            else:
-                stage = {"epochs": options.epochs - options.warmup_epochs}
-            options = options.model_copy(update={**stage, "warmup_epochs": 0, "warmup_lr": None})
-        steps = options.epochs * (options.steps_per_epoch or len(self._one_pass(0)))
+        if options.warmup_lr is None:
+            return options, 0
+        first, stage = 0, {"lr": options.warmup_lr, "epochs": options.warmup_epochs}
+        if epoch >= options.warmup_epochs:
+            first, stage = options.warmup_epochs, {"epochs": options.epochs - options.warmup_epochs}
+        return options.model_copy(update={**stage, "warmup_epochs": 0, "warmup_lr": None}), first
+
+    @keeping_generators()
+    def _new_optimiser(self, epoch: int) -> Optimiser | TorchOptimiser:
+        """The optimiser of the stage that has `epoch`, as it is when that stage begins."""
+        options, _ = self._stage(epoch)
+
+        def steps() -> int:
+            return options.epochs * (options.steps_per_epoch or len(self._one_pass(0)))
+
         return build_optimiser(self.task, self.model, options, steps)
 
     def _one_pass(self, number: int) -> Sequence[Tensor]:

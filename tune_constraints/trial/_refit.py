@@ -7,7 +7,7 @@ from torch import nn
 
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import Metrics, TrialRecord, score_of
-from tune_constraints._running import figures_on_test
+from tune_constraints._running import alone, figures_on_test
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
 from tune_constraints.training import Data, Diverged, Trainer
 
@@ -38,7 +38,7 @@ def refitted(
             for metrics in record.history[: record.selected_epoch]:
                 trainer.train_epoch(partial(show, trainer.epoch))
                 trainer.observe(score_of(metrics, objective))
-            test = figures_on_test(trainer)
+            (test,) = figures_on_test(alone(trainer))
         except Diverged as error:
             raise SweepError(f"refitting trial {record.trial} diverged: {error}") from None
     return Refitted(trainer.model.cpu(), len(trainer.data.splits["train"]), test)

@@ -73,7 +73,6 @@ def test_an_accepted_change_is_recorded_and_each_trial_exports_with_its_own_rule
     assert "Data.info is different" in note
     assert note in status(out)
     assert "Changes were accepted" in write_report(out, output=tmp_path / "r.html").read_text()
-    assert manifest.format_version == 2
     sweep_in_process(tmp_path / "clean", small_spec(changed))
     assert setup_id(tmp_path / "clean") != setup_id(out)
 
@@ -168,7 +167,7 @@ def test_comments_formatting_and_docstrings_are_no_change(tmp_path, first_releas
     assert setup_id(tmp_path / "fresh") == setup_id(out)
     assert len(sweep_in_process(out, small_spec(task, trials=2))) == 2
     assert SweepFolder(out).manifest().notes() == []
-    assert SweepFolder(out).manifest().format_version == 1
+    assert not SweepFolder(out).manifest().accepted
 
 
 def test_a_fingerprint_of_code_is_the_same_in_every_python():

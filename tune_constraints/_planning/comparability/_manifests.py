@@ -16,8 +16,6 @@ from tune_constraints._planning.comparability._corrections import (
 from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
 from tune_constraints._records import digest
 from tune_constraints._store import (
-    FORMAT_VERSION,
-    MIXED_FORMAT_VERSION,
     Manifest,
     Provenance,
     code_fingerprint,
@@ -61,13 +59,11 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
     untrained = old.untrained if old else None
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Manifest(
-        format_version=FORMAT_VERSION if plan.spec.train.select == "last" else MIXED_FORMAT_VERSION,
         id=old.id if old else f"{plan.label}-{uuid.uuid4().hex[:12]}",
         name=old.name if old else plan.name,
         task=plan.label,
         created=old.created if old else now,
         since=now,
-        has_cohorts=old.has_cohorts if old else True,
         spec=spec,
         comparable=with_info(comparable, spec["task"], data.info),
         evaluation=digest([data.evaluation_fingerprint(), names]),
@@ -92,18 +88,12 @@ def with_history(
     update: dict[str, Any] = {"earlier": [*old.earlier, old.provenance], "accepted": [*accepted]}
     mixed = [change for each in update["earlier"] for change in each.accepted] + [*accepted]
     if mixed:
-        manifest = manifest.model_copy(
-            update={
-                "format_version": MIXED_FORMAT_VERSION,
-                "comparable": manifest.comparable | {"accepted changes": digest(mixed)},
-            }
-        )
+        comparable = manifest.comparable | {"accepted changes": digest(mixed)}
+        manifest = manifest.model_copy(update={"comparable": comparable})
     if not accepted and not rescored and _substance(manifest) == _substance(old):
         update = {name: getattr(old, name) for name in ("earlier", *_HOW_IT_BEGAN)}
     if rescored:
         update["rescored"] = True
-    if rescored or manifest.epochs != old.epochs or old.format_version == MIXED_FORMAT_VERSION:
-        update["format_version"] = MIXED_FORMAT_VERSION
     return manifest.model_copy(update=update)
 
 

@@ -48,6 +48,26 @@ class Integration(AxisValue[OptionsT], ABC):
     def finish(self, parameters: Sequence[Tensor]) -> None:
         """End the step. Its update has then been added to each used parameter's `grad`."""
 
+    def _carried(self) -> list[dict[str, Tensor]]:
+        """A built-in class's state. Steps update it in place, so that a CUDA graph can too."""
+        return []
+
+
+class WeightedSum(Integration[OptionsT]):
+    """An integration that forms one loss, and takes one backward pass."""
+
+    reads_gradients = False
+
+    @abstractmethod
+    def _total(self, supervised: Tensor, terms: Mapping[str, Term]) -> Tensor:
+        """That loss. In a cohort, the losses and the options have a value for each trial."""
+
+    def accumulate(
+        self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
+    ) -> None:
+        """Add the gradient of this part's weighted sum to each `grad`."""
+        self._total(supervised, terms).backward()
+
 
 @dataclass
 class StepGradients:
@@ -84,25 +104,23 @@ class GradientIntegration(Integration[OptionsT]):
     def combine(self, g_sup: Tensor, g_con: Tensor) -> Tensor:
         """The update, from the gradients of L and C over all parameters, each one vector."""
 
+    def _combine(self, g_sup: Tensor, g_con: Tensor, in_place: bool) -> Tensor:
+        """`combine`, which a built-in class may do `in_place`, in the memory of its arguments."""
+        return self.combine(g_sup, g_con)
+
     def accumulate(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
     ) -> None:
         """Add this part's two gradients to those of the step."""
-        losses = (supervised, True), (total_loss(terms), False)
-        self._gather((gradients(loss, parameters, keep_graph=k) for loss, k in losses), parameters)
-
-    def _gather(
-        self, of_l_and_c: Iterable[Sequence[Tensor | None]], parameters: Sequence[Tensor]
-    ) -> None:
-        """L's gradients are flattened, and so freed, before C's are asked for."""
         reached: set[int] = set()
 
-        def flat(parts: Sequence[Tensor | None]) -> Tensor:
+        def flat(loss: Tensor, keep_graph: bool) -> Tensor:
+            parts = gradients(loss, parameters, keep_graph=keep_graph)
             pairs = zip(parameters, parts, strict=True)
             reached.update(id(parameter) for parameter, part in pairs if part is not None)
             return flatten(parts, parameters)
 
-        g_sup, g_con = map(flat, of_l_and_c)
+        g_sup, g_con = flat(supervised, True), flat(total_loss(terms), False)
         if self.pending is None:
             self.pending = StepGradients(g_sup, g_con, reached)
         else:

@@ -1,15 +1,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from tune_constraints.algorithms._base import Term
-from tune_constraints.algorithms.integrations._base import Integration
+from tune_constraints.algorithms.integrations._base import WeightedSum
 from tune_constraints.core import Settings
 
 
-class Monotone(Integration["Monotone.Options"]):
+class Monotone(WeightedSum["Monotone.Options"]):
     """g_sup + the sum over groups of lambda g_con, by dual ascent (Song and Lee 2024).
 
     Each group's lambda starts at 0, and after each step lambda += `dual_lr` * v, where v >= 0 is
@@ -20,7 +21,6 @@ class Monotone(Integration["Monotone.Options"]):
     """
 
     name = "monotone"
-    reads_gradients = False
 
     class Options(Settings):
         """`dual_lr` is the learning rate of each lambda."""
@@ -32,27 +32,33 @@ class Monotone(Integration["Monotone.Options"]):
         self.lambdas: dict[str, Tensor] = {}
         self._violations: list[tuple[str, Tensor]] = []
 
-    def accumulate(
-        self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
-    ) -> None:
+    def _total(self, supervised: Tensor, terms: Mapping[str, Term]) -> Tensor:
         total = supervised
         for group, term in terms.items():
             if group not in self.lambdas:
-                self.lambdas[group] = term.violation.new_zeros(())
+                self.lambdas[group] = torch.zeros_like(term.violation)
             total = total + self.lambdas[group] * term.loss
             self._violations.append((group, term.violation))
-        total.backward()
+        return total
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
         for group, violation in self._violations:
-            self.lambdas[group] = self.lambdas[group].add(violation, alpha=self.options.dual_lr)
+            self.lambdas[group] += self.options.dual_lr * violation
         self._violations.clear()
 
+    def _carried(self) -> list[dict[str, Tensor]]:
+        return [self.lambdas]
+
     def state_dict(self) -> dict[str, Tensor]:
-        return dict(self.lambdas)
+        return copied(self.lambdas)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.lambdas = dict(state)
+        self.lambdas = copied(state)
 
     def logs(self) -> dict[str, float]:
         return {f"lambda_{group}": float(value) for group, value in self.lambdas.items()}
+
+
+def copied(state: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
+    """Copies of the tensors whose names start with `prefix`, without it."""
+    return {k.removeprefix(prefix): v.clone() for k, v in state.items() if k.startswith(prefix)}

@@ -1,10 +1,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
-from tune_constraints.algorithms.integrations._monotone import Monotone
+from tune_constraints.algorithms.integrations._monotone import Monotone, copied
 
 
 class PrimalDual(Monotone):
@@ -39,19 +40,20 @@ class PrimalDual(Monotone):
         excess: dict[str, Tensor] = {}
         for group, part in self._violations:  # The parts of a step add up to its v.
             excess[group] = excess.get(group, -target) + part
-            self.duals[group] = self.duals.get(group, part.new_zeros(())).add(part, alpha=rate)
+            if group not in self.duals:
+                self.duals[group] = torch.zeros_like(part)
+            self.duals[group] += rate * part
         self._violations.clear()
         for group in excess:
-            self.duals[group] = (self.duals[group] - rate * target).clamp(min=0)
-            self.lambdas[group] = (self.duals[group] + damping * excess[group]).clamp(min=0)
+            dual = self.duals[group].sub_(rate * target).clamp_(min=0)
+            self.lambdas[group].copy_(dual + damping * excess[group]).clamp_(min=0)
+
+    def _carried(self) -> list[dict[str, Tensor]]:
+        return [self.lambdas, self.duals]
 
     def state_dict(self) -> dict[str, Tensor]:
         lambdas = {f"lambda.{group}": value for group, value in self.lambdas.items()}
-        return lambdas | {f"dual.{group}": value for group, value in self.duals.items()}
+        return copied(lambdas | {f"dual.{group}": value for group, value in self.duals.items()})
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.lambdas, self.duals = _under("lambda.", state), _under("dual.", state)
-
-
-def _under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        self.lambdas, self.duals = copied(state, "lambda."), copied(state, "dual.")

@@ -6,15 +6,20 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import add_scaled, dot, per_trial
 from tune_constraints.algorithms.integrations._base import GradientIntegration, Weighted
 from tune_constraints.core import InputError
 
 
-def project(gradient: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    """P(g, r) = g - (g.r / r.r) r if g.r < 0, else g; and whether g was changed."""
-    dot, norm = gradient.dot(reference), reference.dot(reference)
-    conflicts = (dot < 0) & (norm > 0)
-    return gradient.addcmul(reference, torch.where(conflicts, dot / norm, 0.0), value=-1), conflicts
+def project(gradient: Tensor, reference: Tensor, in_place: bool = False) -> tuple[Tensor, Tensor]:
+    """P(g, r) = g - (g.r / r.r) r if g.r < 0, else g; and whether g was changed.
+
+    Both are [weights], or [trials, weights] in a cohort.
+    """
+    along, norm = dot(gradient, reference), dot(reference, reference)
+    conflicts = (along < 0) & (norm > 0)
+    factor = torch.where(conflicts, -along / norm, 0.0)
+    return add_scaled(gradient, reference, factor, in_place), conflicts
 
 
 class Projection(GradientIntegration[Weighted]):
@@ -33,39 +38,52 @@ class Projection(GradientIntegration[Weighted]):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.means: dict[str, Tensor] = {}
-        self._steps = 0
-        self._projections = 0
-        self._conflicts: Tensor | int = 0
+        self._counts: dict[str, Tensor] = {}  # Of all steps, and of what has yet to be logged.
 
     def combine(self, g_sup: Tensor, g_con: Tensor) -> Tensor:
+        return self._combine(g_sup, g_con, in_place=False)
+
+    def _combine(self, g_sup: Tensor, g_con: Tensor, in_place: bool) -> Tensor:
         if not self.means:
-            self.means = {side: torch.zeros_like(g_sup) for side in self.protects}
+            self.means.update({side: torch.zeros_like(g_sup) for side in self.protects})
+            self._count_from(g_sup.new_zeros(g_sup.shape[:-1], dtype=torch.long))
         gradients = {"sup": g_sup, "con": g_con}
         for side, mean in self.means.items():
-            if len(mean) != len(g_sup):
+            if mean.shape != g_sup.shape:
                 raise InputError(
                     f"{self.name} has running means over {len(mean)} weights, and this step trains "
                     f"{len(g_sup)}. A projection needs the same parameters in every step."
                 )
+            self.means[side] = mean = mean.to(g_sup.dtype)
             other = "con" if side == "sup" else "sup"
-            gradients[other], conflicts = project(gradients[other], mean)
-            self._conflicts = conflicts.long() + self._conflicts
-            self._projections += 1
-        self._steps += 1
+            gradients[other], conflicts = project(gradients[other], mean, in_place)
+            self._counts["conflicts"] += conflicts
+        self._counts["projections"] += len(self.means)
+        share = self._counts["steps"].add_(1).to(g_sup.dtype).reciprocal()
         for side, mean in self.means.items():
-            mean.lerp_(gradients[side], 1 / self._steps)
-        return gradients["sup"].add(gradients["con"], alpha=self.options.weight)
+            mean.lerp_(gradients[side], per_trial(share, mean))
+        return add_scaled(gradients["sup"], gradients["con"], self.options.weight, in_place)
+
+    def _carried(self) -> list[dict[str, Tensor]]:
+        return [self.means, self._counts]
 
     def state_dict(self) -> dict[str, Tensor]:
-        means = {side: mean.clone() for side, mean in self.means.items()}
-        return {"steps": torch.tensor(self._steps), **means}
+        state = {"steps": self._counts.get("steps", torch.tensor(0)), **self.means}
+        return {name: value.clone() for name, value in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._steps = int(state["steps"])
         self.means = {side: state[side].clone() for side in self.protects if side in state}
+        self._count_from(state["steps"].clone())
 
     def logs(self) -> dict[str, float]:
         """`projection_rate`: the share of gradients that were changed since the last call."""
-        conflicts, projections = int(self._conflicts), self._projections
-        self._conflicts = self._projections = 0
-        return {"projection_rate": conflicts / projections} if projections else {}
+        if not (projections := int(self._counts.get("projections", 0))):
+            return {}
+        conflicts = int(self._counts["conflicts"])
+        self._counts["projections"].zero_()
+        self._counts["conflicts"].zero_()
+        return {"projection_rate": conflicts / projections}
+
+    def _count_from(self, steps: Tensor) -> None:
+        none = torch.zeros_like(steps)
+        self._counts.update(steps=steps, projections=none, conflicts=none.clone())

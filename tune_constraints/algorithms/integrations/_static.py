@@ -1,19 +1,19 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from torch import Tensor
 
+from tune_constraints._devices import add_scaled
 from tune_constraints.algorithms._base import Term
-from tune_constraints.algorithms.integrations._base import Integration, Weighted, total_loss
+from tune_constraints.algorithms.integrations._base import Weighted, WeightedSum, total_loss
 
 
-class Static(Integration[Weighted]):
+class Static(WeightedSum[Weighted]):
     """g_sup + lambda g_con, in one backward pass. Lambda is `weight`."""
 
     name = "static"
-    reads_gradients = False
     Options = Weighted
 
-    def accumulate(
-        self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]
-    ) -> None:
-        supervised.add(total_loss(terms), alpha=self.options.weight).backward()
+    def _total(self, supervised: Tensor, terms: Mapping[str, Term]) -> Tensor:
+        if not terms:
+            return supervised
+        return add_scaled(supervised, total_loss(terms), self.options.weight)

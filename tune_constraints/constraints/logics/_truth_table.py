@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import is_stacked
 from tune_constraints.constraints._output import PADDING
 
 _MOST_ROWS = 4096  # Building a table judges every row once.
@@ -53,7 +54,7 @@ class TruthTable:
     def violated(self, labels: Tensor) -> Tensor:
         """Whether each output violates any grounding: [...]."""
         number = self._number(labels)
-        if torch.func.debug_unwrap(number) is not number:
+        if is_stacked(number):
             return self._any[number]  # `take` is faster, but `vmap` has no rule for it.
         return self._any.take(number)
 

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import send
 from tune_constraints.constraints._constraint import Rule, Solver
 from tune_constraints.constraints._group import Group
 from tune_constraints.constraints._heads import Joint
@@ -56,6 +57,7 @@ class _Part(NamedTuple):
 
 
 _PARTS: WeakKeyDictionary[Group, list[_Part]] = WeakKeyDictionary()
+_CHOICES: WeakKeyDictionary[Group, dict[object, tuple[Tensor, Tensor]]] = WeakKeyDictionary()
 
 
 def why_not_exact(group: Group, output: Output) -> str | None:
@@ -221,14 +223,22 @@ def _classes(group: Group, output: Factorised) -> list[int]:
     return [output.logits.shape[-1]] * len(positions)
 
 
+def _all_choices(
+    positions: tuple[int, ...], classes: tuple[int, ...], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The positions, and every way to label them. A CUDA graph could not copy them each time."""
+    *places, total = accumulate(classes, operator.mul, initial=1)
+    choices = torch.arange(total).unsqueeze(-1) // torch.tensor(places) % torch.tensor(classes)
+    return send(torch.tensor(positions), device), send(choices, device)
+
+
 def _enumerate(group: Group, output: Factorised, batch: Batch) -> tuple[Tensor, Tensor]:
     """All choices [A, R] at the positions read, and the log-probability [A, B] of the obeying."""
-    size, classes = len(output.logits), _classes(group, output)
-    device, positions = output.logits.device, _positions(group, output)
-    read = torch.tensor(positions).to(device, non_blocking=True)
-    *places, total = accumulate(classes, operator.mul, initial=1)
-    place, base = torch.tensor([places, classes]).to(device, non_blocking=True)
-    choices = torch.arange(total, device=device).unsqueeze(-1) // place % base
+    size, positions = len(output.logits), _positions(group, output)
+    key = tuple(positions), tuple(_classes(group, output)), output.logits.device
+    if key not in _CHOICES.setdefault(group, {}):
+        _CHOICES[group][key] = _all_choices(*key)
+    read, choices = _CHOICES[group][key]
     # Unless the batch or padding matters, every example is judged alike, so one stands for all.
     judged = size if group.programs or group.inputs or output.mask is not None else 1
     labels = choices.new_zeros(len(choices), judged, positions[-1] + 1)

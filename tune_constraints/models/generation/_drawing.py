@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from tune_constraints._devices import for_varying_shapes
 from tune_constraints.constraints import PADDING
 from tune_constraints.models.generation._modes import without_dropout, without_gradient
 from tune_constraints.models.generation._prompts import Prompts
@@ -47,7 +48,7 @@ def draw(
     log_probs = torch.zeros_like(tokens, dtype=torch.float32)
     going = torch.arange(len(rows), device=rows.device)
     distinct, place = rows.unique(return_inverse=True)
-    with without_gradient(), without_dropout(model):
+    with without_gradient(), without_dropout(model), for_varying_shapes():
         texts = _Texts(model, prompts.take(distinct))
         scores = texts.next_scores()[place]
         texts.keep(place)

@@ -12,7 +12,14 @@ from tune_constraints._wording import unknown
 from tune_constraints.constraints import Batch, Factorised, Output, parents_of
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data import Records, input_source
-from tune_constraints.models import model_inputs, pack_json, text_batch, text_head, unpack_json
+from tune_constraints.models import (
+    FineTunedBackbone,
+    model_inputs,
+    pack_json,
+    text_batch,
+    text_head,
+    unpack_json,
+)
 from tune_constraints.tasks._classification._collapse import has_collapsed
 from tune_constraints.tasks._classification._features import (
     feature_data,
@@ -61,6 +68,7 @@ class Classification(NoCodeTask):
     Options = ClassificationOptions
     options: ClassificationOptions
     model_options = ("hidden", "dropout", "hidden_layers", "input_dropout")
+    dropout_options = ("dropout", "input_dropout")
     gpu_tables = ("features",)
     metric_scales = dict.fromkeys(ON_REQUEST, (0, 1)) | {"mcc": (-1, 1)}
     auto_class = "AutoModelForSequenceClassification"
@@ -139,6 +147,16 @@ class Classification(NoCodeTask):
 
     def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
         return {**rows, **text_batch(rows["row"], shared)} if self.options.reads_text else rows
+
+    @property
+    def _collates_anywhere(self) -> bool:
+        return not self.options.reads_text
+
+    def can_replay(self, model: Any) -> bool:
+        if self.options.model is None:
+            return True
+        assert isinstance(self._backbone, FineTunedBackbone)
+        return self._backbone.can_replay(model.network)
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
         return Factorised(model(batch))

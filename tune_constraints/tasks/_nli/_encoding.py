@@ -49,6 +49,10 @@ class Encoding(ABC):
     def logits(self, model: nn.Module, batch: Batch, slots: Slots) -> Tensor:
         """[slots, B, 3]. A single slot is (p, h), for which only its own inputs are computed."""
 
+    def can_replay(self, model: nn.Module) -> bool:
+        """`Task.can_replay`."""
+        return False
+
     def initialise(self, model: nn.Module, shared: Batch) -> None:  # noqa: B027 (optional)
         """Load pretrained weights."""
 

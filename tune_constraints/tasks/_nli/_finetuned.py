@@ -84,6 +84,9 @@ class FineTunedCross(FineTuned):
     def initialise(self, model: nn.Module, shared: Batch) -> None:
         self._backbone.initialise(model, shared)
 
+    def can_replay(self, model: nn.Module) -> bool:
+        return self._backbone.can_replay(model)
+
     def logits(self, model: Any, batch: Batch, slots: Slots) -> Tensor:
         columns = model(**self._inputs(batch, slots)).logits.unbind(-1)
         ordered = [columns[model.config.label2id[name]] for name in NLI_LABELS]
@@ -111,6 +114,9 @@ class FineTunedSiamese(FineTuned):
 
     def initialise(self, model: Any, shared: Batch) -> None:
         self._backbone.initialise(model.encoder, shared)
+
+    def can_replay(self, model: Any) -> bool:
+        return self._backbone.can_replay(model.encoder)
 
     def logits(self, model: Any, batch: Batch, slots: Slots) -> Tensor:
         inputs = self._inputs(batch, slots)

@@ -39,6 +39,9 @@ class Frozen(Encoding):
     def logits(self, model: nn.Module, batch: Batch, slots: Slots) -> Tensor:
         return model(batch["x"][: self.labelled_inputs] if len(slots) == 1 else batch["x"], slots)
 
+    def can_replay(self, model: nn.Module) -> bool:
+        return True
+
     def _backbone(self) -> FrozenBackbone:
         options = self.options
         return FrozenBackbone(

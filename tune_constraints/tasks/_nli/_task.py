@@ -46,6 +46,7 @@ class NLI(Task):
     Options = NLIOptions
     options: NLIOptions
     model_options = ("hidden", "dropout")
+    dropout_options = ("dropout",)
     gpu_tables = ("features",)
 
     def __init__(self, options: Settings | None = None) -> None:
@@ -116,6 +117,9 @@ class NLI(Task):
     @property
     def mixed_precision(self) -> bool:
         return self.options.finetune
+
+    def can_replay(self, model: nn.Module) -> bool:
+        return self._encoding.can_replay(model)
 
     def gold_output(self, batch: Batch) -> None:
         """Only (p, h) has a gold label, and every rule reads another slot."""

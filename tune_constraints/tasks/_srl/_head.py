@@ -22,7 +22,7 @@ class Tagger(WordHead):
         self.word = nn.Linear(width, hidden)
         self.predicate = nn.Linear(width, hidden, bias=False)
         self.distance = nn.Embedding(2 * MAX_DISTANCE + 1, hidden)
-        self.dropout = dropout
+        self.dropout = nn.Dropout(dropout)
 
     def first_layer(self, batch: Batch) -> Tensor:
         predicates = self.predicate(batch["predicates"]).index_select(0, batch["owners"])
@@ -30,10 +30,7 @@ class Tagger(WordHead):
         words = self.word(batch["features"])
         if "words" in batch:
             words = words.index_select(0, batch["words"])
-        states = (words + predicates + distances).relu_()
-        if self.training and self.dropout:
-            states = states * self._kept(len(states), states.device)
-        return states
+        return self.dropout((words + predicates + distances).relu_())
 
     def forward(self, batch: Batch) -> Tensor:
         features = batch["features"]
@@ -43,7 +40,7 @@ class Tagger(WordHead):
             features,
             batch["owners"],
             batch["distances"],
-            self._kept(len(features), features.device),
+            self.dropout(features.new_ones(()).expand(len(features), self.distance.embedding_dim)),
             self.predicate(batch["predicates"]),
             _DISTANCE_SCALE * self.distance.weight,
             self.word.weight,
@@ -58,10 +55,3 @@ class Tagger(WordHead):
         is_training = self.training and "words" not in batch
         is_plain_cpu = features.is_cpu and not torch.is_autocast_enabled("cpu")
         return self.lstm is None and is_training and is_plain_cpu and not features.requires_grad
-
-    def _kept(self, words: int, device: torch.device) -> Tensor:
-        """Dropout's factors. On a CPU, `nn.Dropout` takes over twice as long to draw them."""
-        if not self.dropout:
-            return torch.ones(words, 1, device=device)
-        uniform = torch.rand(words, self.distance.embedding_dim, device=device, dtype=torch.float32)
-        return uniform.ge_(self.dropout).div_(1 - self.dropout)

@@ -39,6 +39,7 @@ class SRL(Task):
     Options = SRLOptions
     options: SRLOptions
     model_options = ("head", "hidden", "dropout")
+    dropout_options = ("dropout",)
     gpu_tables = ("features",)
 
     def load(self, context: LoadContext) -> Data:

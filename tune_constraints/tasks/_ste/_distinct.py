@@ -10,8 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints import PADDING, Draws, sample_labels
-from tune_constraints.tasks._ste._model import TOKENS, Seq2Seq, Translations, decoder_step
+from tune_constraints.constraints import PADDING, Draws
+from tune_constraints.tasks._ste._model import (
+    TOKENS,
+    Seq2Seq,
+    Translations,
+    decoder_step,
+    drawn_token,
+)
 from tune_constraints.tasks._ste._strings import END
 
 
@@ -43,9 +49,9 @@ class DistinctTranslations(Translations):
         ended = torch.zeros_like(row_of, dtype=torch.bool)
         hidden, cell = (part[0] for part in self._state)
         token = torch.full((len(hidden),), END)
-        for _ in range(self._steps):
+        for uniform in self._uniform(len(row_of), generator):
             logits, hidden, cell = step(token, hidden, cell)
-            drawn = sample_labels(logits.softmax(-1).index_select(0, row_of), 1, generator)[:, 0]
+            drawn = drawn_token(logits.softmax(-1).index_select(0, row_of), uniform)
             yield drawn.masked_fill(ended, PADDING)
             ended |= drawn == END
             if ended.all():

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import PADDING, Draws, Output, sample_labels
+from tune_constraints._devices import is_stacked
+from tune_constraints.constraints import PADDING, Draws, Output
 from tune_constraints.tasks._ste._strings import END, LONGEST
 
 TOKENS = END + 1
@@ -36,15 +37,20 @@ class Translations(Output):
         self._steps = 3 * width // 2 + 1 + _SPARE_STEPS
 
     def top1(self) -> Draws:
-        return self._decode(1, lambda logits: logits.argmax(-1))
+        return self._decode(1, lambda logits, _: logits.argmax(-1))
 
     def sample(self, k: int, generator: torch.Generator | None = None) -> Draws:
-        return self._decode(k, lambda logits: sample_labels(logits.softmax(-1), 1, generator)[:, 0])
+        uniform = self._uniform(k * self._state[0].shape[1], generator)
+        return self._decode(k, lambda logits, at: drawn_token(logits.softmax(-1), uniform[at]))
 
     def log_probs(self, labels: Tensor) -> Tensor:
         """The log-probability of each token of `labels` [K, B, T], and 0 on padding."""
         state = tuple(part.repeat(1, len(labels), 1) for part in self._state)
         return self._score(state, labels.flatten(0, 1)).reshape_as(labels)
+
+    def _uniform(self, rows: int, generator: torch.Generator | None) -> Tensor:
+        """All the steps' random numbers, so that how soon decoding stops changes no others."""
+        return torch.rand((self._steps, rows, 1), generator=generator, device=self._state[0].device)
 
     def _score(self, state: tuple[Tensor, ...], targets: Tensor) -> Tensor:
         """The same for `targets` [R, T], each from its row of the encoder's `state`."""
@@ -55,7 +61,7 @@ class Translations(Output):
         log_probs = self._model.out(hidden).float().permute(2, 0, 1).log_softmax(0)
         return torch.where(targets != PADDING, log_probs.gather(0, tokens[None])[0].T, 0.0)
 
-    def _decode(self, k: int, choose: Callable[[Tensor], Tensor]) -> Draws:
+    def _decode(self, k: int, choose: Callable[[Tensor, int], Tensor]) -> Draws:
         """Draws tokens without a graph; their gradient comes from one fused pass afterwards."""
         with torch.no_grad():
             step = decoder_step(self._model)
@@ -63,15 +69,26 @@ class Translations(Output):
             token = torch.full_like(hidden[:, 0], END, dtype=torch.long)
             ended = torch.zeros_like(token, dtype=torch.bool)
             steps = []
-            for _ in range(self._steps):
+            for at in range(self._steps):
                 logits, hidden, cell = step(token, hidden, cell)
-                token = choose(logits)
+                token = choose(logits, at)
                 steps.append(token.masked_fill(ended, PADDING))
                 ended = ended | (token == END)
-                if token.is_cpu and ended.all():  # A GPU would have to wait.
+                if is_readable(ended) and ended.all():
                     break
         labels = torch.stack(steps, -1).view(k, -1, len(steps))
         return Draws(labels, lambda: self.log_probs(labels))
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its values may be read: a GPU would have to wait, and a cohort's `vmap` cannot."""
+    return tensor.is_cpu and not is_stacked(tensor)
+
+
+def drawn_token(probs: Tensor, uniform: Tensor) -> Tensor:
+    """A token from each row of `probs` [R, tokens], by its `uniform` number [R, 1]."""
+    cumulative = probs.cumsum(-1)
+    return (uniform * cumulative[:, -1:] >= cumulative[:, :-1]).sum(-1)
 
 
 def decoder_step(model: Seq2Seq) -> Callable[[Tensor, Tensor, Tensor], tuple[Tensor, ...]]:

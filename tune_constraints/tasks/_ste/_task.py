@@ -16,7 +16,7 @@ from tune_constraints.constraints import PADDING, Batch, Constraint, Output, Pro
 from tune_constraints.core import LoadContext, Settings
 from tune_constraints.data import input_source
 from tune_constraints.tasks._ste._distinct import DistinctTranslations
-from tune_constraints.tasks._ste._model import Seq2Seq, Translations
+from tune_constraints.tasks._ste._model import Seq2Seq, Translations, is_readable
 from tune_constraints.tasks._ste._strings import (
     ALPHABET,
     END,
@@ -71,7 +71,7 @@ class STE(Task):
         return [Program("three b for each b", count_mismatch, group="count")]
 
     def forward(self, model: Any, batch: Batch) -> Output:
-        kind = DistinctTranslations if batch["x"].is_cpu else Translations
+        kind = DistinctTranslations if is_readable(model.out.weight) else Translations
         return kind(model, batch["x"])
 
     def loss(self, output: Any, batch: Batch) -> Tensor:
@@ -80,6 +80,9 @@ class STE(Task):
 
     def loss_denominator(self, batch: Batch) -> Tensor:
         return count_labelled(batch)
+
+    def can_replay(self, model: nn.Module) -> bool:
+        return True
 
     def collapsed(self, predictions: Predictions) -> bool:
         """Never: the count applies to every output, so no model can obey it by avoiding it."""

@@ -51,6 +51,7 @@ class Tagging(NoCodeTask):
     Options = TaggingOptions
     options: TaggingOptions
     model_options = ("head", "hidden", "dropout")
+    dropout_options = ("dropout",)
     gpu_tables = ("features",)
     auto_class = "AutoModelForTokenClassification"
     reads_words = True

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
+from tune_constraints._devices import send
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_tensors
@@ -131,7 +132,8 @@ def examples_digest(split: Split) -> str:
 
 def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
     """What `Task.collate` gets for `rows`. `arrays` are the split's own, as tensors."""
-    picked: dict[str, Any] = {name: array.index_select(0, rows) for name, array in arrays.items()}
+    index = {device: send(rows, device) for device in {array.device for array in arrays.values()}}
+    picked: dict[str, Any] = {k: v.index_select(0, index[v.device]) for k, v in arrays.items()}
     if split._packed is not None:
         picked["y"] = torch.from_numpy(split._packed.padded(rows.numpy()))
     if split._examples is not None:

@@ -1,19 +1,15 @@
-"""How many of a sweep's trials can share a GPU, from the memory that a step takes."""
+"""Whether a sweep's trials are small enough to share a GPU, or to be timed by the driver."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import TABLE_SHARE, Survey
+from tune_constraints._devices import TABLE_SHARE
 from tune_constraints._planning import Recipe, Space
 from tune_constraints._records import Params
 from tune_constraints.training import Data, Trainer
-
-MOST_TO_A_GPU = 4
-"""Processes take turns on a GPU: a few fill the gaps in one another's work, and more only wait."""
 
 _SMALL_STEP = 256 * 2**20
 # A small step many times over, for its backward pass and for evaluation, and a CUDA context.
@@ -30,41 +26,14 @@ class _Stepped(Exception):
     pass
 
 
-def trials_to_a_gpu(
-    sizes: Iterable[int | None], nodes: Sequence[tuple[Survey, int]], most_at_once: float
-) -> int:
-    """As many as fit, but no more than leave some for every GPU: Ray fills one before the next.
-
-    Args:
-        sizes: The `small_trial_bytes` of each condition. They are read only if needed.
-        nodes: Each node's GPUs, and how many trials its CPUs allow.
-        most_at_once: The most trials that the sweep can have under way.
-    """
-    nodes = [(survey, by_cpu) for survey, by_cpu in nodes if survey.usable]
-    gpus = [gpu for survey, _ in nodes for gpu in survey.usable]
-    if not gpus or any(survey.exclusive for survey, _ in nodes):
-        return 1
-    # The idle workers that occupy a broken GPU take CPUs too.
-    by_cpu = min(by_cpu // len(survey.gpus) for survey, by_cpu in nodes)
-    count = min(by_cpu, math.ceil(min(most_at_once / len(gpus), MOST_TO_A_GPU)))
-    memory = min(gpu.memory for gpu in gpus)
-    if count <= 1 or memory < 2 * _SMALL_TRIAL:
-        return 1
-    for size in sizes:
-        if size is None:
-            return 1
-        count = min(count, memory // size)
-    return max(1, count)
-
-
 def small_trial_bytes(recipe: Recipe, data: Data, space: Space) -> int | None:
     """The GPU memory to set aside for a trial; None if any trial of the space is not small."""
     task = recipe.task({})
-    if task.mixed_precision:  # It fine-tunes a pretrained model.
+    if task.mixed_precision or task.too_large_to_probe:  # The first fine-tunes a pretrained model.
         return None
     try:
         for params in _largest(space):
-            _take_a_step(recipe.trainer(data, params, 0, "cpu"))
+            take_a_small_step(recipe.trainer(data, params, 0, "cpu"))
     except Exception:  # Too large; or a mistake, which the trial that has it will report.
         return None
     tables = sum(data.shared[name].nbytes for name in data.shared.keys() & task.gpu_tables)
@@ -87,7 +56,7 @@ def _are_numbers(values: tuple[object, ...]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def _take_a_step(trainer: Trainer) -> None:
+def take_a_small_step(trainer: Trainer) -> None:
     """Raise `_TooLarge` as soon as the weights and what a step keeps for its gradient are."""
     weights = {weight.data_ptr(): weight.nbytes for weight in trainer.model.parameters()}
     total, seen = _COPIES_OF_A_WEIGHT * sum(weights.values()), set(weights)

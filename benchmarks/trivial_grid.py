@@ -1,0 +1,37 @@
+"""Run a sweep, and print as JSON its epochs and its seconds from when a worker first had a job.
+
+python -m benchmarks.trivial_grid SPEC FOLDER
+"""
+
+import json
+import sys
+import time
+
+from tune_constraints._planning import plan_conditions
+from tune_constraints._ray import drive
+from tune_constraints._ray._workers import Workers
+from tune_constraints._spec import read_spec
+from tune_constraints._store import SweepFolder
+from tune_constraints.cli._display import Display
+
+times = {}
+look = Workers.look
+
+
+def noting_the_start(workers):
+    if any(trial.status == "RUNNING" for trial in workers.trials):
+        times.setdefault("start", time.perf_counter())
+    look(workers)
+
+
+class NotingTheEnd(Display):
+    def finished(self, sweep, record):
+        super().finished(sweep, record)
+        times["end"] = time.perf_counter()
+
+
+if __name__ == "__main__":
+    Workers.look, folder = noting_the_start, SweepFolder(sys.argv[2])
+    assert drive(plan_conditions(read_spec(sys.argv[1])), folder, observer=NotingTheEnd())
+    epochs = sum(record.epochs for record in folder.trials() if record.status == "completed")
+    print(json.dumps({"seconds": times["end"] - times["start"], "epochs": epochs}))
