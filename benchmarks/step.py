@@ -14,6 +14,7 @@ from tune_constraints.data import SRL_TAGS
 from tune_constraints.tasks._ste._strings import B
 from tune_constraints.training import Data, Split
 from tune_constraints.training._batches import Batches
+from tune_constraints.training.engine._layers import UniformDropout
 
 STEPS, LR = 40, 1e-3
 GENRES = ROOT / "examples" / "classification"
@@ -72,6 +73,9 @@ def both_sides(plan, data, integration, device, steps):
     losses = _losses(plan, data.info, device)
     # A deep copy scatters an LSTM's weights, and moving it gathers them as cuDNN needs them.
     model = copy.deepcopy(trainer.model).to(device)
+    for layer in model.modules():
+        if type(layer) is torch.nn.Dropout:  # The trainer's masks, which are also the faster.
+            layer.__class__ = UniformDropout
     loop = by_hand.Loop(model, batches, losses, INTEGRATIONS[integration], LR)
     epochs = iter(range(10**6))
 
