@@ -42,7 +42,7 @@ def _write_sweep(path):
     """A real folder whose metrics are invented: only its size matters here."""
     (plan, loaded), folder = load(trivial(TRIALS, 8)), SweepFolder(path)
     with folder.drive() as ledger:
-        folder.write_manifest(new_manifest(plan, loaded, None))
+        folder.write_manifest(new_manifest(plan, loaded))
         for record in invented_trials(loaded.space, TRIALS, random.Random(0)):
             trial = ledger.start(record.params, record.seed, record.stage).trial
             for epoch, metrics in enumerate(record.history, 1):

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from tune_constraints._spec._file import SpecFile, read_spec
-from tune_constraints._store import epoch_checkpoint, model_checkpoint
+from tune_constraints._store import epoch_checkpoint, weights_of
 from tune_constraints._store._folder import SweepFolder
 from tune_constraints.core import LoadContext
 
@@ -34,6 +34,18 @@ def plan_and_load(spec):
 
     plan = Plan(read_spec(spec))
     return plan, plan.load(LoadContext())
+
+
+def open_for_a_run(plan, folder, ledger, retry_failed=False):
+    """The data, the search and the storage with which a run of the plan begins."""
+    from tune_constraints._search import Permissions
+    from tune_constraints._search._continuing import continuation
+    from tune_constraints._search._opening import open_sweep
+
+    context = LoadContext()
+    loaded = plan.load(context)
+    chosen = continuation(plan, loaded, folder, context, Permissions(retry_failed))
+    return loaded, *open_sweep(plan, loaded, folder, ledger, chosen, retry_failed)
 
 
 def write_spec(folder, spec):
@@ -91,7 +103,7 @@ def results_of(record):
 def kept_checkpoints(records):
     """The names that a finished sweep of small models leaves: completed trials' last epochs."""
     completed = [record for record in records if record.status == "completed"]
-    names = [model_checkpoint(record.config, record.seed) for record in completed]
+    names = list(map(weights_of, completed))
     return sorted(names + [epoch_checkpoint(r.config, r.seed, r.epochs) for r in completed])
 
 
@@ -115,10 +127,10 @@ def sweep_in_process(folder, spec, *, accept_changes=False, rescore=False, epoch
     """
     from tune_constraints._planning import plan_conditions
     from tune_constraints._running._run import TrialRun
-    from tune_constraints._search import Rota
+    from tune_constraints._search import Permissions, Rota
 
     plans = plan_conditions(spec if isinstance(spec, SpecFile) else read_spec(spec))
-    with Rota(SweepFolder(folder), accept_changes=accept_changes, rescore=rescore) as rota:
+    with Rota(SweepFolder(folder), Permissions(False, accept_changes, rescore)) as rota:
         data = dict(rota.open(plans, LoadContext()))
         while found := rota.next_trial(1):
             sweep, record = found

@@ -77,7 +77,7 @@ def test_the_best_weights_outlive_an_interruption(best, tmp_path, after_the_best
     record = sweep_in_process(tmp_path, noisy())[0]
     assert [m["seconds"] for m in record.history[:stop]] == [m["seconds"] for m in before.history]
     assert results_of(record) == results_of(expected)
-    weights = f"{record.config}-0.model.safetensors"
+    weights = record.newest(".model.safetensors")
     assert record.checksums[weights] == expected.checksums[weights]
 
 

@@ -8,14 +8,12 @@ from pathlib import Path
 import pytest
 from optuna.trial import TrialState
 
-from tests.sweeps import TOY, plan_and_load, toy_spec, trials
+from tests.sweeps import TOY, open_for_a_run, plan_and_load, toy_spec, trials
 from tune_constraints import InputError, SweepError
 from tune_constraints._records._cell import Cell
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
-from tune_constraints._search._opening import open_sweep
 from tune_constraints._store._folder import SweepFolder
-from tune_constraints.core import LoadContext
 
 
 def quality(params):
@@ -40,7 +38,7 @@ def next_report(record, epochs):
 def conducting(folder, spec, retry_failed=False):
     plan, sweep = plan_and_load(spec)[0], SweepFolder(folder)
     with sweep.drive() as ledger:
-        _, search, store = open_sweep(plan, sweep, ledger, LoadContext(), retry_failed)
+        _, search, store = open_for_a_run(plan, sweep, ledger, retry_failed)
         conductor = Conductor(plan.recipe, search, ledger, store)
         conductor.study = search._sampler.study
         yield conductor
@@ -54,7 +52,7 @@ def simulate(folder, spec, reports=math.inf, room=2):
             for record in list(conductor.running.values()):
                 conductor.report(record.trial, next_report(record, spec["train"]["epochs"]))
                 reports -= 1
-    return trials(folder)
+    return SweepFolder(folder).setups()[0].records
 
 
 def axis_values(records):
@@ -290,19 +288,17 @@ def test_the_sweep_stops_when_its_first_trials_fail_alike(tmp_path):
     records = simulate(tmp_path, toy_spec({"size": 32}))
     assert len(records) == 8
     assert all(record.history for record in records)
-    assert len(list(tmp_path.glob("ledger.old-*.jsonl"))) == 1
+    assert {record.status for record in trials(f"{tmp_path}@1")} == {"failed"}
 
 
-def test_a_mended_sweep_keeps_no_diverged_trial_old_seed_or_stale_first_stage(tmp_path):
+def test_a_mended_sweep_keeps_no_diverged_trial_or_old_seed(tmp_path):
     train = {"epochs": 2, "warmup_epochs": 1, "warmup_lr": 0.1}
     with conducting(tmp_path, toy_spec(train=train)) as conductor:
         first = conductor.next_trial(1)
         conductor.report(first.trial, next_report(first, 2))
         conductor.report(conductor.next_trial(2).trial, {"status": "diverged", "error": "nan"})
-    (stale := tmp_path / "checkpoints" / "abc123.stage.safetensors").touch()
     records = simulate(tmp_path, toy_spec(train=train, search={"trials": 3, "seed": 7}))
     assert [(record.status, record.seed) for record in records] == [("completed", 7)] * 3
-    assert not stale.exists()
 
 
 def test_a_first_trial_that_is_under_way_already_binds_the_folder(tmp_path):

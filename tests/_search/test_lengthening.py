@@ -1,14 +1,12 @@
 """Raising `train.epochs`, against a sweep that had that many from the start."""
 
-import logging
-
 import pytest
 
 from tests._planning.comparability.own_task import as_first_release, small_spec, write_task
 from tests.sweeps import TOY, kept_checkpoints, results_of, sweep_in_process, trials
 from tune_constraints import InputError, load_results
 from tune_constraints._search import _opening
-from tune_constraints._store import SweepFolder, _training_states, model_checkpoint
+from tune_constraints._store import SweepFolder, _training_states, weights_of
 from tune_constraints.analysis import errors
 
 
@@ -24,8 +22,7 @@ def outcome(records):
             record.status,
             record.selected_epoch,
             results_of(record),
-            record.status == "completed"
-            and record.checksums[model_checkpoint(record.config, record.seed)],
+            record.status == "completed" and record.checksums[weights_of(record)],
         )
         for record in records
     ]
@@ -63,18 +60,19 @@ def test_asha_decides_which_are_worth_it_as_it_would_have(tmp_path):
     longer = sweep_in_process(tmp_path / "out", spec(5, 8) | asha)
     assert outcome(longer) == outcome(sweep_in_process(tmp_path / "fresh", spec(5, 8) | asha))
     assert {2, 5} <= {record.epochs for record in longer}
-    assert sorted(p.name for p in tmp_path.glob("out/checkpoints/*")) == kept_checkpoints(longer)
+    names = {path.name for path in tmp_path.glob("out/checkpoints/*")}
+    stopped = [old for old, new in zip(short, longer, strict=True) if new.epochs == 2]
+    assert {*kept_checkpoints(longer + stopped), *map(weights_of, short)} == names
 
 
 def test_a_trial_that_ran_out_of_patience_stays_as_it_is(tmp_path):
     short = sweep_in_process(tmp_path / "out", spec(3, 6, patience=1))
     longer = sweep_in_process(tmp_path / "out", spec(6, 6, patience=1))
     assert outcome(longer) == outcome(sweep_in_process(tmp_path / "fresh", spec(6, 6, patience=1)))
-    assert {old == new for old, new in zip(short, longer, strict=True)} == {True, False}
+    assert {a.history == b.history for a, b in zip(short, longer, strict=True)} == {True, False}
 
 
-def test_only_the_best_states_are_kept_and_the_rest_train_again(tmp_path, monkeypatch, caplog):
-    caplog.set_level(logging.INFO)
+def test_only_the_best_states_are_kept_and_the_rest_train_again(tmp_path, monkeypatch):
     sweep_in_process(tmp_path / "out", spec(2, 1))
     (state,) = tmp_path.glob("out/checkpoints/*.epoch*")
     monkeypatch.setattr(_training_states, "MOST_BYTES", 2.5 * state.stat().st_size)
@@ -82,7 +80,6 @@ def test_only_the_best_states_are_kept_and_the_rest_train_again(tmp_path, monkey
     best = load_results(tmp_path / "out").nlargest(2, "score").index
     longer = sweep_in_process(tmp_path / "out", spec(3, 4))
     assert list(map(was_continued, short, longer)) == [place in best for place in range(4)]
-    assert "2 go on from their last epoch to epoch 3, 2 train again" in caplog.text
     sweep_in_process(tmp_path / "fresh", spec(3, 1))
     assert outcome(longer) == outcome(sweep_in_process(tmp_path / "fresh", spec(3, 4)))
 
@@ -92,9 +89,9 @@ def test_it_survives_a_kill_at_either_step_and_works_on_the_first_release(tmp_pa
     sweep_in_process(out, spec(2))
     as_first_release(out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(_opening, "reopen_cut_short", lambda *arguments: 1 / 0)
+        patch.setattr(_opening, "carry_from_shorter_run", lambda *arguments: 1 / 0)
         sweep_in_process(out, spec(4))
-    assert not sweep_in_process(out, spec(4), epochs=1)[0].test
+    assert sweep_in_process(out, spec(4), epochs=1)[0].epochs == 2
     assert outcome(sweep_in_process(out, spec(4))) == outcome(
         sweep_in_process(tmp_path / "fresh", spec(4))
     )
@@ -107,8 +104,8 @@ def test_confirming_goes_on_too_but_not_what_has_left_the_space(tmp_path):
 
     sweep_in_process(tmp_path, confirmed(2, [1e-6, 0.1]))
     for record in sweep_in_process(tmp_path, confirmed(3, [0.1])):
-        expected = ("completed", 3) if record.params["lr"] == 0.1 else ("pruned", 2)
-        assert (record.status, record.epochs) == expected
+        goes_on = record.params["lr"] == 0.1 or record.cell.is_baseline
+        assert (record.status, record.epochs, goes_on) == ("completed", 3, True)
     assert [record.stage for record in trials(tmp_path)].count("confirm") == 2
 
 
@@ -136,24 +133,12 @@ def test_it_says_why_going_on_would_not_equal_a_fresh_run(tmp_path, body, train,
     assert not list(out.glob("checkpoints/*.epoch*"))
     with pytest.raises(InputError, match=f"was 1 and is now 2, and .* fresh run, because {reason}"):
         sweep_in_process(out, spec(2, 1, task, **train))
-    assert sweep_in_process(out, spec(2, 1, task, **train), accept_changes=True) == short
+    (again,) = sweep_in_process(out, spec(2, 1, task, **train), accept_changes=True)
+    assert again.epochs == 2 and not was_continued(short[0], again)
 
 
 def test_more_epochs_excuse_no_other_change(tmp_path):
     short = sweep_in_process(tmp_path, spec(1, 1))
     with pytest.raises(InputError, match=r"train\.clip_norm was None .* train\.epochs was 1"):
         sweep_in_process(tmp_path, spec(2, 1, clip_norm=1))
-    sweep_in_process(tmp_path, spec(1, 1, clip_norm=1), accept_changes=True)
-    with pytest.raises(InputError, match="t0000 ran before a change that was accepted"):
-        sweep_in_process(tmp_path, spec(2, 1, clip_norm=1))
     assert trials(tmp_path) == short
-
-
-def test_every_condition_goes_on_and_none_is_left_behind(tmp_path):
-    def ablated(epochs, sizes):
-        return spec(epochs, 1) | {"ablate": {"task.size": sizes}}
-
-    sweep_in_process(tmp_path, ablated(1, [16, 32]))
-    with pytest.raises(InputError, match=r"c1 \(task.size=32\) is not in `ablate`"):
-        sweep_in_process(tmp_path, ablated(2, [16]))
-    assert [record.epochs for record in sweep_in_process(tmp_path, ablated(2, [16, 32]))] == [2, 2]

@@ -103,7 +103,7 @@ def test_an_unfinished_trial_and_one_with_more_epochs_start_again(tmp_path):
         (
             "    def loss(self, output, batch):\n        return 2 * super().loss(output, batch)",
             {},
-            "`loss` in mine.py has changed, and training uses it",
+            "the first steps of training give other weights",
         ),
         (
             "    def constraints(self, info):\n        return [Rule('order', Is(1, at=0))]",

@@ -4,7 +4,7 @@ import resource
 import pytest
 
 from tune_constraints import InputError, SweepError
-from tune_constraints._store._checkpoints import epoch_checkpoint, model_checkpoint
+from tune_constraints._store._checkpoints import epoch_checkpoint, weights_of
 from tune_constraints._store._cleanup import delete_spare
 from tune_constraints._store._folder import SweepFolder
 from tune_constraints._store._manifest import Manifest
@@ -110,11 +110,11 @@ def test_a_sweep_never_silently_starts_over(folder, lost):
 def test_only_checkpoints_that_may_be_needed_are_kept(folder):
     store, records = folder.checkpoints(folder.manifest()), folder.trials()
     for record in records:
-        store.write(model_checkpoint(record.config, 0), b"x")
+        store.write(weights_of(record), b"x")
         for epoch in (1, 2, 3):
             store.write(epoch_checkpoint(record.config, 0, epoch), b"x")
     store.write(of_a_copy := epoch_checkpoint("other", 0, 1), b"x")
     delete_spare(store, records)
     # A copy that shares the storage may have completed a trial that is unfinished here.
-    models = {model_checkpoint(record.config, 0) for record in records}
+    models = set(map(weights_of, records))
     assert set(store.names()) == {*models, epoch_checkpoint(records[2].config, 0, 2), of_a_copy}

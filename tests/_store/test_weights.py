@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from tests._planning.comparability.own_task import as_first_release, small_spec
-from tests.sweeps import TOY, plan_and_load, results_of, sweep_in_process
+from tests.sweeps import TOY, open_for_a_run, plan_and_load, results_of, sweep_in_process
 from tune_constraints import InputError, SweepError, export_model, load_model
 from tune_constraints._running._run import TrialRun
-from tune_constraints._search._opening import close_sweep, open_sweep
+from tune_constraints._search._opening import close_sweep
+from tune_constraints._store import weights_of
 from tune_constraints._store._folder import SweepFolder
-from tune_constraints.core import LoadContext
 
 
 def zero_the_weights(path):
@@ -67,7 +67,7 @@ def test_damaged_or_swapped_weights_are_neither_exported_nor_loaded(tmp_path):
     out = tmp_path / "out"
     records = sweep_in_process(out, small_spec(TOY, trials=2))
     model = export_model(out, tmp_path / "model", trial=0)
-    first, second = (out / "checkpoints" / f"{r.config}-0.model.safetensors" for r in records)
+    first, second = (out / "checkpoints" / weights_of(r) for r in records)
     shutil.copy(first, second)
     zero_the_weights(first)
     for record in records:
@@ -90,7 +90,7 @@ def test_a_driver_whose_folder_is_gone_stops_and_its_workers_write_nothing(tmp_p
     plan, out = plan_and_load(small_spec(TOY))[0], tmp_path / "out"
     folder = SweepFolder(out)
     with folder.drive() as ledger:
-        loaded, search, store = open_sweep(plan, folder, ledger, LoadContext(), False)
+        loaded, search, store = open_for_a_run(plan, folder, ledger)
         record = ledger.start(search.propose(), 0, "search")
         sent = pickle.loads(pickle.dumps(store))
         worker = TrialRun(plan.recipe, loaded.data, record.params, 0, store=sent)
@@ -101,7 +101,7 @@ def test_a_driver_whose_folder_is_gone_stops_and_its_workers_write_nothing(tmp_p
         before = files_of(tmp_path)
         for action in (
             worker.step,
-            lambda: sent.delete(f"{record.config}-0.model.safetensors"),
+            lambda: sent.delete(weights_of(record)),
             lambda: ledger.report(record.trial, status="pruned"),
             lambda: close_sweep(folder, ledger, store, 1),
         ):

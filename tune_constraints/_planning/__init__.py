@@ -7,7 +7,11 @@ from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._recipe import Recipe
 from tune_constraints._planning._space import Space
 from tune_constraints._planning._user_code import UserCode, user_errors
+from tune_constraints._planning.comparability._behaviour import changes_to_training
 from tune_constraints._planning.comparability._changes import (
+    MEASURING,
+    Change,
+    besides,
     changed_settings,
     changes,
     refuse_changes,
@@ -19,13 +23,13 @@ from tune_constraints._planning.comparability._manifests import (
     new_manifest,
     with_history,
 )
-from tune_constraints._planning.comparability._mending import MEASURING, changes_to_training
 from tune_constraints._planning.comparability._rule_fingerprint import rule_fingerprints
 from tune_constraints._records import Params
 
 __all__ = [
     "FEWEST_FOR_AUTO",
     "MEASURING",
+    "Change",
     "CohortKeys",
     "Domain",
     "Loaded",
@@ -35,6 +39,7 @@ __all__ = [
     "Space",
     "UserCode",
     "Workload",
+    "besides",
     "changed_settings",
     "changes",
     "changes_to_training",

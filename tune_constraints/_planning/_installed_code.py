@@ -1,10 +1,15 @@
 """The text of an installed module, and of the modules of its own package that it imports."""
 
 import ast
+import importlib.abc
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from tune_constraints._store import parse_quietly
 
@@ -25,6 +30,31 @@ def package_sources(module: str) -> dict[str, str]:
             sources[name] = importlib.util.decode_source(path.read_bytes())
             waiting += _imports(sources[name], name if path.name == "__init__.py" else parent)
     return dict(sorted(sources.items()))
+
+
+@contextmanager
+def importing_from(sources: Mapping[str, str], scratch: Path) -> Iterator[None]:
+    """Within the block, importing one of these modules runs that text and not its file."""
+
+    class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+        def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+            others = (other for other in sys.meta_path if other is not self and name in sources)
+            spec = next(filter(None, (other.find_spec(name, path) for other in others)), None)
+            if spec is not None:
+                spec.loader = self
+            return spec
+
+        def exec_module(self, module: ModuleType) -> None:
+            copy = scratch / f"{module.__name__}.py"
+            copy.write_text(sources[module.__name__], encoding="utf-8")
+            exec(compile(sources[module.__name__], copy, "exec"), vars(module))
+
+    finder = Finder()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def _source_file(name: str) -> Path | None:

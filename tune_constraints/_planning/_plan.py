@@ -55,6 +55,13 @@ class Plan:
         self.file = file
         self.name, self.label = file.name, task_label(file.spec.task["name"])
         self.code = UserCode.unpack(file.code, file.origins) if file.code else UserCode(file.base)
+        with self.code.read_files.watching():
+            self._build(file, needs_rules)
+        # A task's module or constructor may seed the generators from which its `load` draws.
+        self._generators = GlobalGenerators()
+        self._context = LoadContext()
+
+    def _build(self, file: SpecFile, needs_rules: bool) -> None:
         cls = task_class(file.spec.task["name"], self.code)
         options = cls.Options.parse(task_options(file.spec.task), "task", file.base)
         self._has_written_rules = file.spec.task["name"] in TASKS_WITH_WRITTEN_RULES
@@ -75,14 +82,11 @@ class Plan:
         self.spec = file.spec.model_copy(update=resolved)
         self._reader = SpaceReader(self.spec, self.task, self.code)
         self.recipe = Recipe(self.spec, self.code.files, self.code)
-        # A task's module or constructor may seed the generators from which its `load` draws.
-        self._generators = GlobalGenerators()
-        self._context = LoadContext()
 
     @keeping_generators()
     def outline(self) -> Space | None:
         """The space, if the task can tell what is legal without reading its data."""
-        with user_errors(f"the task {self.label} failed"):
+        with user_errors(f"the task {self.label} failed"), self.code.read_files.watching():
             outline = self.task.outline()
             if outline is None:
                 return None
@@ -93,9 +97,9 @@ class Plan:
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self._context = context
-        with recording_corrections() as corrected:
+        with recording_corrections() as corrected, self.code.read_files.watching():
             data, groups = self._read(context)
-        with user_errors(f"the task {self.label} failed"):
+        with user_errors(f"the task {self.label} failed"), self.code.read_files.watching():
             model = None
             if not self.task.too_large_to_probe:
                 model = Trainer(self.task, data, device="cpu").model

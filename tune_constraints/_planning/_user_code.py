@@ -10,11 +10,12 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from tune_constraints._files import lasting_scratch_folder
-from tune_constraints._planning._installed_code import package_sources
+from tune_constraints._planning._installed_code import importing_from, package_sources
+from tune_constraints._planning._read_files import ReadFiles
 from tune_constraints._planning.notebook._drift import refuse_drift
 from tune_constraints._planning.notebook._module import lend_variables, module_text
 from tune_constraints._wording import unknown
@@ -32,10 +33,12 @@ class UserCode:
     Attributes:
         files: The text of each named file and of the modules beside it that it imports.
         installed: The text of the installed modules that define the classes or their bases, and of
-            those in the same packages that they import. They are not sent anywhere.
+            those in the same packages that they import. Workers import their own.
         classes: The text of the file of each class that was loaded, by the name it has in results.
         origins: The path of each named file, which is its `__file__`. A copy that is given them
             finds the data that lies beside the original.
+        functions: Those that `load_functions` has imported.
+        read_files: Notices the other files that the code reads.
     """
 
     def __init__(self, base: Path, flat: bool = False) -> None:
@@ -44,6 +47,8 @@ class UserCode:
         self.installed: dict[str, str] = {}
         self.classes: dict[str, str] = {}
         self.origins: dict[str, str] = {}
+        self.functions: list[Callable[..., Any]] = []
+        self.read_files = ReadFiles(self.owns)
         self._modules: dict[str, ModuleType] = {}
         self._not_lent: list[str] = []
 
@@ -97,6 +102,7 @@ class UserCode:
         """Import each `UserFunction` within these options."""
         if isinstance(options, UserFunction):
             options.function = self._load_function(options.reference, setting)
+            self.functions += [options.function] * (options.function not in self.functions)
         elif isinstance(options, Settings):
             self.load_functions(vars(options), setting)
         elif isinstance(options, dict):
@@ -112,6 +118,14 @@ class UserCode:
         names = [_module_name(name) for name in self.files]
         imported = [sys.modules[name] for name in names if name in sys.modules]
         return imported + [m for m in self._modules.values() if m.__name__.startswith("_user_")]
+
+    def owns(self, frame: FrameType) -> bool:
+        """Whether the frame runs this code."""
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith("_user_") or module in self.installed:
+            return True
+        path = module.replace(".", "/")
+        return f"{path}.py" in self.files or f"{path}/__init__.py" in self.files
 
     def require_notebook_variables(self) -> None:
         """Refuse to load the data of a notebook's task where its variables do not exist."""
@@ -228,6 +242,24 @@ class UserCode:
         for top in _imported_names(ast.parse(text, str(path))) - {_PACKAGE.name}:
             for imported in _module_files(root, top):
                 self._collect(imported, root)
+
+
+@contextmanager
+def stored_code(
+    files: Mapping[str, str], origins: Mapping[str, str], installed: Mapping[str, str]
+) -> Iterator[UserCode]:
+    """The code of an earlier run, which `import` finds within the block and not after it."""
+    names, path = {*map(_module_name, files), *installed}, list(sys.path)
+    names -= sys.modules.keys() - _local_modules - installed.keys()
+    present = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
+    try:
+        with importing_from(installed, lasting_scratch_folder()):
+            yield UserCode.unpack(files, origins)
+    finally:
+        for name in names:
+            sys.modules.pop(name, None)
+        sys.modules.update(present)
+        sys.path[:] = path
 
 
 def _require_notebook_class(name: str, parent: type, setting: str) -> None:

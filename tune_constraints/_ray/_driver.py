@@ -23,7 +23,7 @@ from tune_constraints._ray._signals import Interrupts
 from tune_constraints._ray._trainable import Supplies, TrialActor
 from tune_constraints._ray._tuner import Bridge, run_tuner
 from tune_constraints._ray._workers import Workers
-from tune_constraints._search import Observer, Rota, seconds_left
+from tune_constraints._search import Observer, Permissions, Rota, seconds_left
 from tune_constraints._store import Progress, SweepFolder
 from tune_constraints.core import LoadContext
 
@@ -52,7 +52,7 @@ def drive(
     observer = observer or Observer()
     spec = plans[0].spec  # Only for the settings that all conditions share.
     deadline = time.monotonic() + (spec.search.time_limit or math.inf)
-    rota = Rota(folder, retry_failed, accept_changes, rescore)
+    rota = Rota(folder, Permissions(retry_failed, accept_changes, rescore))
     with Interrupts() as interrupts, rota, Runtime(address, folder.path) as runtime:
         gpus = GpuWatch(spec.resources)
         context = LoadContext(ClusterMap(runtime, gpus), observer.progress)

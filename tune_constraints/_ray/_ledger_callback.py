@@ -9,7 +9,7 @@ from tune_constraints._ray._flat_space import FlatSpace
 from tune_constraints._ray._messages import Result
 from tune_constraints._ray._workers import error_of
 from tune_constraints._records import Report, Text
-from tune_constraints._search import close_sweep, forget_training_states
+from tune_constraints._search import close_sweep, is_fit_to_show, show_last_setup
 from tune_constraints._store import ItemFiles, Ledger, Manifest, SweepFolder
 from tune_constraints.core import InputError, SweepError
 
@@ -18,7 +18,6 @@ class LedgerCallback(tune.Callback):
     """Is the folder's driver from Tune's `setup` to the end of the experiment.
 
     Args:
-        changed: Whether changes were accepted, so that old training states must be forgotten.
         texts: `Data.held_out_texts`.
     """
 
@@ -27,28 +26,25 @@ class LedgerCallback(tune.Callback):
         folder: SweepFolder,
         manifest: Manifest,
         space: FlatSpace,
-        changed: bool = False,
         texts: dict[str, list[Text | None]] | None = None,
     ) -> None:
         self._folder, self._manifest, self._space = folder, manifest, space
-        self._changed, self._texts = changed, texts or {}
+        self._texts = texts or {}
         self._open = ExitStack()
         self._ids: dict[str, str] = {}
         self._ledger: Ledger
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (self._folder, self._manifest, self._space, self._changed, self._texts)
+        return type(self), (self._folder, self._manifest, self._space, self._texts)
 
     def setup(self, *arguments: Any, **info: Any) -> None:
         self._ledger = self._open.enter_context(self._folder.drive())
-        if self._folder.exists() and not self._manifest.continues(self._folder.manifest()):
+        if self._folder.exists() and not self._manifest.continues(self._folder.last_manifest()):
             self._open.close()
             raise InputError(f"another sweep has begun in {self._folder.path} in the meantime")
-        if self._changed:
-            forget_training_states(self._ledger, self._folder.checkpoints(self._manifest))
         self._folder.write_manifest(self._manifest)
         ItemFiles(self._folder.path).write_texts(self._manifest, self._texts)
-        self._ledger.provenance = len(self._manifest.earlier)
+        self._ledger.run_under(self._manifest)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         if trial.trial_id not in self._ids:
@@ -78,6 +74,8 @@ class LedgerCallback(tune.Callback):
             if all(record.finished for record in self._ledger.trials.values()):
                 store = self._folder.checkpoints(self._manifest)
                 close_sweep(self._folder, self._ledger, store, len(self._ledger.trials))
+            if is_fit_to_show(self._ledger, self._manifest.shown):
+                show_last_setup(self._folder)
 
     def _end(self, trial: Any, report: Report) -> None:
         ours = self._ids.get(trial.trial_id)

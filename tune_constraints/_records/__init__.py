@@ -27,6 +27,7 @@ from tune_constraints._records._schema import (
     PROVENANCE,
     SETTING_COLUMNS,
     STANDARD,
+    SUPERSEDED,
     NameClash,
     Schema,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "PROVENANCE",
     "SETTING_COLUMNS",
     "STANDARD",
+    "SUPERSEDED",
     "TIME_LIMIT_REACHED",
     "Cell",
     "Failure",

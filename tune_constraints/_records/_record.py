@@ -59,6 +59,10 @@ class TrialRecord:
         collapse_reason: If it completed and collapsed, the labels that show it.
         node: The Ray node that last reported on it.
         device: What it last trained on there, such as `cpu` or `cuda:3 (NVIDIA A10G)`.
+        setup: The set-up that this record belongs to. A trial that was trained for longer, or
+            measured again, has a record in each.
+        left_behind: Whether it did not go on when its set-up's epochs were raised, as the space had
+            lost its values. It then counts as pruned in the search, and has no row in the results.
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
         checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
             epoch, or ran in a release that recorded none.
@@ -85,6 +89,8 @@ class TrialRecord:
     checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
     selections: dict[int, int] = field(default_factory=dict)
     rescored: bool = False
+    setup: int = 1
+    left_behind: bool = False
     bundles: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -117,6 +123,12 @@ class TrialRecord:
     def is_outdated(self) -> bool:
         """Whether it was pruned on figures of a metric that has since been mended."""
         return self.rescored and self.status == "pruned"
+
+    def newest(self, ending: str) -> str | None:
+        """The name of the last file that it wrote whose name ends so."""
+        return next(
+            (name for name in reversed(self.checksums or {}) if name.endswith(ending)), None
+        )
 
     def file_of(self, name: str) -> str:
         """The file that holds its checkpoint or its outputs of that name."""

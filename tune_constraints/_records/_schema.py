@@ -50,7 +50,10 @@ SETTING_COLUMNS = "setting_columns"
 CONDITION_COLUMNS = "condition_columns"
 """The column that names the keys of `ablate`, as a JSON list. A plain sweep has none."""
 
-PROVENANCE = ("sweep", "setup", *OBJECTIVE, SETTING_COLUMNS, CONDITION_COLUMNS)
+SUPERSEDED = "superseded"
+"""The column that marks the rows of a folder's earlier set-ups, which rankings leave out."""
+
+PROVENANCE = ("sweep", "setup", SUPERSEDED, *OBJECTIVE, SETTING_COLUMNS, CONDITION_COLUMNS)
 
 REFERENCE_METRICS = tuple(
     f"{prefix}{name}"

@@ -15,7 +15,7 @@ from tune_constraints._planning import Recipe
 from tune_constraints._records import TrialRecord
 from tune_constraints._running._packing import Packed, unpack
 from tune_constraints._running._weights import Weights
-from tune_constraints._store import CheckpointStore, checksum, frozen_checkpoint, model_checkpoint
+from tune_constraints._store import CheckpointStore, checksum, frozen_checkpoint, weights_of
 from tune_constraints.core import InputError
 from tune_constraints.training import Data, Trainer
 
@@ -32,7 +32,7 @@ def final_files(weights: Weights) -> tuple[Packed, list[Packed]]:
 
 def read_weights(store: CheckpointStore, record: TrialRecord) -> dict[str, Tensor]:
     """The trial's whole `state_dict`, if its files are those that the ledger knows."""
-    name = model_checkpoint(record.config, record.seed)
+    name = weights_of(record)
     expected = (record.checksums or {}).get(name)
     state, notes = _read(store, record, name, expected)
     if expected is None:

@@ -14,6 +14,7 @@ from tune_constraints._running._kept import final_files
 from tune_constraints._running._packing import Packed
 from tune_constraints._running._state import TrialState
 from tune_constraints._store import (
+    MODEL,
     CheckpointStore,
     checksum,
     epoch_checkpoint,
@@ -173,7 +174,7 @@ class TrialRun:
         trained, frozen = final_files(self._state.weights)
         for shard in frozen:
             self.write({frozen_checkpoint(shard.checksum): shard}, unless_there=True)
-        return model_checkpoint(self._config, self._seed), trained
+        return model_checkpoint(self._config, self._seed, trained.checksum), trained
 
     def write(self, files: Mapping[str, Packed], unless_there: bool = False) -> str | None:
         """`CheckpointStore.write_together`, for this trial's files and its companions'."""
@@ -227,8 +228,10 @@ class TrialRun:
             intact = self._repeats_its_performance(content)
         else:
             intact = checksum(content) == self._checksums[name]
-        weights_file = partial(self._read, model_checkpoint(self._config, self._seed))
-        return intact and self._state.load(content, weights_file)
+        weights = next((known for known in self._checksums if known.endswith(MODEL)), None)
+        return intact and self._state.load(
+            content, lambda: self._read(weights) if weights else None
+        )
 
     def _read(self, name: str) -> bytes | None:
         assert self._store is not None

@@ -4,13 +4,14 @@ from tune_constraints._search._cohort_sample import sample_of_a_cohort
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
 from tune_constraints._search._continuing import (
-    continued_manifest,
-    forget_training_states,
+    Permissions,
+    continuation,
 )
 from tune_constraints._search._observer import Observer
 from tune_constraints._search._opening import (
     close_sweep,
-    open_sweep,
+    is_fit_to_show,
+    show_last_setup,
     sweep_folder,
 )
 from tune_constraints._search._pace import seconds_allowed, usual_if_slow
@@ -24,18 +25,19 @@ __all__ = [
     "Conductor",
     "Observer",
     "OpenSweep",
+    "Permissions",
     "Place",
     "Rota",
     "Search",
     "check_folder",
     "close_sweep",
     "confirm_bound",
-    "continued_manifest",
-    "forget_training_states",
-    "open_sweep",
+    "continuation",
+    "is_fit_to_show",
     "sample_of_a_cohort",
     "seconds_allowed",
     "seconds_left",
+    "show_last_setup",
     "sweep_folder",
     "usual_if_slow",
 ]

@@ -16,8 +16,8 @@ from tune_constraints._store import (
     Ledger,
     TrainingStates,
     epoch_checkpoint,
-    model_checkpoint,
     stage_checkpoint,
+    weights_of,
 )
 from tune_constraints.core import SweepError
 
@@ -104,8 +104,7 @@ class Conductor:
 
     def bundles(self, record: TrialRecord) -> dict[str, str]:
         """The bundles that hold the checkpoints from which a trial may go on."""
-        own = record.config, record.seed
-        names = epoch_checkpoint(*own, record.epochs), model_checkpoint(*own)
+        names = epoch_checkpoint(record.config, record.seed, record.epochs), weights_of(record)
         return {name: record.bundles[name] for name in names if name in record.bundles}
 
     def checksums(self, record: TrialRecord) -> dict[str, str | None]:
@@ -114,8 +113,8 @@ class Conductor:
         own = epoch_checkpoint(record.config, record.seed, record.epochs)
         if record.history and record.checksums is None:
             known[own] = None
-        elif record.checksums and own in record.checksums:
-            known[own] = record.checksums[own]
+        elif record.checksums:
+            known |= {k: v for k, v in record.checksums.items() if k in (own, weights_of(record))}
         stage = self._stage(record)
         if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
             known[name] = self._stage_checksums[name]

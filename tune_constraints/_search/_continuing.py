@@ -1,106 +1,226 @@
-"""Whether a folder's sweep may be continued under a plan, and what changes if it is."""
+"""Which of a folder's set-ups a run continues, or which new one it begins, or why it is refused.
+
+Nothing here writes. A set-up that has results is never changed by a run of another.
+"""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tune_constraints._planning import (
     MEASURING,
+    Change,
     Loaded,
     Plan,
+    besides,
     changed_settings,
     changes,
+    changes_to_training,
     corrections_lacking,
     new_manifest,
     refuse_changes,
     refuse_other_storage,
     with_history,
 )
-from tune_constraints._records import TrialRecord
+from tune_constraints._records import Measured, Report, TrialRecord, rank
+from tune_constraints._running import MeasureAgain
 from tune_constraints._search._lengthening import unless_only_longer
-from tune_constraints._store import (
-    CheckpointStore,
-    Ledger,
-    Manifest,
-    SweepFolder,
-    delete_all,
-)
-from tune_constraints.core import SweepError
+from tune_constraints._store import Manifest, Setup, SweepFolder
+from tune_constraints.core import InputError, LoadContext
 
 logger = logging.getLogger(__name__)
 
-
-def check_resumable(
-    plan: Plan,
-    folder: SweepFolder,
-    records: Sequence[TrialRecord],
-    accept_changes: bool = False,
-    rescore: bool = False,
-) -> bool:
-    """Refuse the changes that show without the data. Returns whether the folder has results."""
-    if not folder.exists() or not _has_results(records):
-        return False
-    manifest = folder.manifest()
-    refuse_other_storage(manifest, plan.spec.storage, folder.path)
-    if rescore:
-        found = changed_settings(manifest, plan, besides=MEASURING)
-    else:
-        found = unless_only_longer(changed_settings(manifest, plan), manifest, plan, records)
-    if not accept_changes:
-        refuse_changes(found, folder.path)
-    return True
+_MEASURED_TO_COMPARE = 3
 
 
-def continued_manifest(
+class Permissions(NamedTuple):
+    """What the user has asked for or allowed, beyond the sweep file."""
+
+    retry_failed: bool = False
+    accept_changes: bool = False
+    rescore: bool = False
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A run's manifest and, if it begins a set-up by `--rescore`, the completed trials' figures."""
+
+    manifest: Manifest
+    figures: dict[str, Report] | None = field(default=None)
+
+
+def check_resumable(plan: Plan, folder: SweepFolder, allowed: Permissions) -> None:
+    """Refuse the changes that show without the data."""
+    setups = folder.setups() if folder.exists() else []
+    if not any(map(has_results, setups)):
+        return
+    refuse_other_storage(setups[0].manifest, plan.spec.storage, folder.path)
+    obstacles = []
+    for setup in setups:
+        found = changed_settings(setup.manifest, plan)
+        if allowed.rescore:
+            obstacles.append(besides(found, MEASURING))
+        else:
+            obstacles.append(unless_only_longer(found, setup, plan))
+    if not allowed.accept_changes:
+        refuse_changes(min(obstacles, key=len), folder.path)
+
+
+def continuation(
     plan: Plan,
     loaded: Loaded,
     folder: SweepFolder,
-    records: Sequence[TrialRecord],
-    *,
-    accept_changes: bool,
-    adds_trials: Callable[[], bool] = lambda: True,
-    reopens_trials: bool = False,
-) -> tuple[Manifest, list[str]]:
-    """The manifest that continues the folder's, and the changes that had to be accepted for it.
+    context: LoadContext,
+    allowed: Permissions,
+    adds_trials: Callable[[Setup], bool] | None = None,
+) -> Continuation:
+    """What the run is to the folder.
 
     Args:
-        reopens_trials: Whether the caller will let completed trials go on for more epochs.
+        adds_trials: Whether a set-up has work left. Without it, no trial may go on for longer.
     """
-    old = folder.manifest()
-    refuse_other_storage(old, plan.spec.storage, folder.path)
-    manifest = new_manifest(plan, loaded, old)
-    found = changes(old, manifest, plan)
-    lacking = corrections_lacking(old, records, plan, loaded)
-    if lacking and not found and not adds_trials():
-        # No new trial will be ranked with the old ones, so a warning is enough.
-        logger.warning("%s: %s", folder.path, "; ".join(lacking))
-        manifest.corrections, manifest.comparable = old.corrections, old.comparable
+    new = new_manifest(plan, loaded)
+    setups = folder.setups() if folder.exists() else []
+    if any(setup.records for setup in setups):
+        chooser = _Chooser(plan, loaded, folder, context, new, setups)
+        if not any(map(has_results, setups)):
+            chosen = Continuation(chooser.after_failures())
+        elif allowed.rescore:
+            chosen = chooser.rescoring(allowed.accept_changes)
+        else:
+            chosen = Continuation(chooser.resuming(allowed.accept_changes, adds_trials))
     else:
-        found += lacking
-    if reopens_trials:
-        found = unless_only_longer(found, old, plan, records)
-    if not accept_changes:
-        refuse_changes(found, folder.path)
-    if found and old.untrained:
-        manifest.untrained = plan.untrained_metrics(loaded.data)
-    manifest = with_history(manifest, old, found)
-    if len(manifest.earlier) > len(old.earlier):
-        for note in manifest.notes_since(old):
+        chosen = Continuation(new)
+    manifest = chosen.manifest
+    manifest.untrained = manifest.untrained or plan.untrained_metrics(loaded.data)
+    if setups and len(manifest.earlier) > len(setups[0].manifest.earlier):
+        for note in manifest.notes_on(len(manifest.earlier)):
             logger.warning("%s", note)
-    return manifest, found
+    return chosen
 
 
-def forget_training_states(ledger: Ledger, store: CheckpointStore) -> None:
-    """After a change, no trial goes on from an epoch or a first stage that was trained before."""
-    for record in ledger.trials.values():
-        if record.history and not record.finished:
-            ledger.retry(record.trial)
-    try:
-        delete_all(store)
-    except OSError as error:
-        raise SweepError(f"cannot delete old checkpoints in {store.location}: {error}") from error
-
-
-def _has_results(records: Iterable[TrialRecord]) -> bool:
+def has_results(setup: Setup) -> bool:
     """Whether some trial ended well, or has trained while none has gone wrong."""
-    statuses = {record.status for record in records if record.finished or record.history}
+    statuses = {record.status for record in setup.records if record.finished or record.history}
     return bool(statuses & {"completed", "pruned"}) or statuses == {"unfinished"}
+
+
+class _Chooser:
+    def __init__(
+        self,
+        plan: Plan,
+        loaded: Loaded,
+        folder: SweepFolder,
+        context: LoadContext,
+        new: Manifest,
+        setups: Sequence[Setup],
+    ) -> None:
+        self._plan, self._loaded, self._folder, self._context = plan, loaded, folder, context
+        self._new, self._last = new, setups[0].manifest
+        if any(map(has_results, setups)):
+            refuse_other_storage(self._last, plan.spec.storage, folder.path)
+        compared = [(self._changes(setup), setup) for setup in setups]
+        self._latest = compared[0]
+        self._nearest_first = sorted(compared, key=lambda pair: len(pair[0]))
+
+    def after_failures(self) -> Manifest:
+        """Any change may be the cure, and begins a new set-up."""
+        found, setup = self._latest
+        if not found and all(self._last.spec[k] == self._new.spec[k] for k in ("space", "storage")):
+            return self._same_setup(setup)
+        logger.info("The sweep has changed, and starts afresh")
+        return self._new_setup()
+
+    def resuming(self, accept: bool, adds_trials: Callable[[Setup], bool] | None) -> Manifest:
+        found, nearest = self._nearest_first[0]
+        if not found:
+            return self._same_setup(nearest)
+        if adds_trials and not besides(found, ["correction"]) and not adds_trials(nearest):
+            # No new trial will be ranked with the old ones, so a warning is enough.
+            logger.warning("%s: %s", self._folder.path, "; ".join(_texts(found)))
+            self._new.corrections = nearest.manifest.corrections
+            self._new.comparable = nearest.manifest.comparable
+            return self._same_setup(nearest)
+        candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
+        if adds_trials:
+            obstacles = [(unless_only_longer(*pair, self._plan), pair[1]) for pair in candidates]
+            if shorter := [setup for found, setup in obstacles if not found]:
+                return self._new_setup(max(shorter, key=lambda setup: setup.manifest.epochs))
+            found = min((found for found, _ in obstacles), key=len)
+        if not accept:
+            refuse_changes(found, self._folder.path)
+        found, nearest = candidates[0]
+        if self._are_harmless(found, nearest):
+            return self._same_setup(nearest, found)
+        return self._new_setup(None, found)
+
+    def rescoring(self, accept: bool) -> Continuation:
+        candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
+        found, setup = min(candidates, key=lambda pair: len(besides(pair[0], MEASURING)))
+        accepted = besides(found, MEASURING) or self._changes_to_training(found, setup)
+        if not accept:
+            refuse_changes(accepted, self._folder.path)
+        completed = [r for r in setup.records if r.status == "completed"]
+        figures = self._measure(completed, setup)
+        altered = sum(
+            (figures[r.trial]["metrics"], figures[r.trial]["test"]) != (r.validation, r.test)
+            for r in completed
+        )
+        logger.info(
+            "Measured %d trials again, and the figures of %d changed", len(figures), altered
+        )
+        if not altered and not found:
+            return Continuation(self._same_setup(setup))
+        return Continuation(self._new_setup(setup, accepted, rescored=True), figures)
+
+    def _changes(self, setup: Setup) -> list[Change]:
+        found = changes(setup.manifest, self._new, self._plan)
+        return found + corrections_lacking(*setup, self._plan, self._loaded)
+
+    def _changes_to_training(self, found: Sequence[Change], setup: Setup) -> list[Change]:
+        return changes_to_training(found, setup, self._plan, self._loaded.data, self._context)
+
+    def _are_harmless(self, found: Sequence[Change], setup: Setup) -> bool:
+        """Whether only code has changed, and it trains and measures as it did."""
+        if besides(found, ["code", "file"]) or self._changes_to_training(found, setup):
+            return False
+        ranked = [entry.best for entry in rank(setup.records, setup.manifest.objective)]
+        completed = ranked or [record for record in setup.records if record.status == "completed"]
+        sample = completed[:: max(1, len(completed) // _MEASURED_TO_COMPARE)]
+        try:
+            figures = self._measure(sample, setup)
+        except InputError:
+            return False
+        return bool(sample) and all(
+            math.isclose(old, new, abs_tol=1e-6)
+            for record in sample
+            for old, new in zip(
+                Measured.of(record.validation),
+                Measured.of(figures[record.trial]["metrics"]),
+                strict=True,
+            )
+        )
+
+    def _measure(self, records: Sequence[TrialRecord], setup: Setup) -> dict[str, Report]:
+        store = self._folder.checkpoints(setup.manifest)
+        job, figures = MeasureAgain(self._plan.recipe, self._loaded.data, store), {}
+        for record, report in zip(records, self._context.map(job, records), strict=True):
+            figures[record.trial] = report
+            self._context.progress("Measuring again", len(figures), len(records))
+        return figures
+
+    def _same_setup(self, setup: Setup, accepted: Sequence[Change] = ()) -> Manifest:
+        base = setup.manifest
+        return with_history(self._new, self._last, base.setup, base, _texts(accepted))
+
+    def _new_setup(
+        self, parent: Setup | None = None, accepted: Sequence[Change] = (), rescored: bool = False
+    ) -> Manifest:
+        number, base = self._folder.unused_setup(), parent and parent.manifest
+        return with_history(self._new, self._last, number, base, _texts(accepted), rescored)
+
+
+def _texts(found: Sequence[Change]) -> list[str]:
+    return [change.text for change in found]

@@ -2,80 +2,84 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 
-from tune_constraints._planning import Plan, Space
+from tune_constraints._planning import Change, Plan, Space
 from tune_constraints._records import TrialRecord, is_complete
 from tune_constraints._search._pruning import Pruner
 from tune_constraints._search._withdrawn import why_withdrawn
-from tune_constraints._store import CheckpointStore, Ledger, Manifest, needed_state
+from tune_constraints._store import Carried, Ledger, Manifest, Setup
 
 logger = logging.getLogger(__name__)
 
 
-def is_lengthened(old: Manifest, plan: Plan) -> bool:
-    return plan.spec.train.epochs > old.epochs
-
-
-def unless_only_longer(
-    found: list[str], old: Manifest, plan: Plan, records: Sequence[TrialRecord]
-) -> list[str]:
+def unless_only_longer(found: list[Change], setup: Setup, plan: Plan) -> list[Change]:
     """The changes `found`; none if the one change is to more epochs, and trials can go on."""
-    if len(found) != 1 or not is_lengthened(old, plan):
+    if [change.key for change in found] != ["train.epochs"]:
         return found
-    for record in records:
-        if not record.history:
-            continue
-        if old.accepted_since(record):
-            reason: str | None = f"trial {record.trial} ran before a change that was accepted"
-        else:
-            reason = plan.recipe.why_length_matters(record.params)
-        if reason:
-            return [f"{found[0]}, and going on would not equal a fresh run, because {reason}"]
+    if plan.spec.train.epochs < setup.manifest.epochs:
+        return found
+    for record in setup.records:
+        if record.history and (reason := plan.recipe.why_length_matters(record.params)):
+            text = f"{found[0].text}, and going on would not equal a fresh run, because {reason}"
+            return [found[0]._replace(text=text)]
     return []
 
 
-def reopen_cut_short(
-    plan: Plan, space: Space, manifest: Manifest, ledger: Ledger, store: CheckpointStore
-) -> None:
-    """Reopen the trials that completed only because `train.epochs` was lower.
+def carry_from_shorter_run(plan: Plan, space: Space, manifest: Manifest, ledger: Ledger) -> None:
+    """Give a set-up with more epochs than its parent the parent's trials that it lacks.
 
-    One that ASHA would have stopped there in a longer sweep is pruned instead, as is one whose
-    configuration has left the space. A call after a kill does what was left.
+    One that ASHA would have stopped at the parent's end is pruned. One whose configuration has left
+    the space is left behind, until it returns.
     """
-    records = list(ledger.trials.values())
-    cut_short = {record.trial for record in records if _was_cut_short(record, manifest, plan)}
-    if not cut_short:
+    began = next(each for each in manifest.history if each.setup == manifest.setup)
+    if manifest.parent is None or began.rescored:
         return
-    pruner, stored = Pruner(plan.spec), set(store.names())
-    counts: Counter[str] = Counter()
-    for record in records:
-        lags = pruner.replay(record)
-        if record.trial not in cut_short:
-            continue
-        if lags or why_withdrawn(record, space):
-            counts["pruned"] += 1
-            ledger.reopen(record.trial, "pruned")
-        elif record.rescored:  # Its earlier epochs have the figures of another metric.
-            counts["repeated"] += 1
-            ledger.retry(record.trial)
-        else:
-            counts["continued" if needed_state(record) in stored else "repeated"] += 1
-            ledger.reopen(record.trial, "unfinished")
-    logger.info(
-        "Of the completed trials, %d go on from their last epoch to epoch %d, %d train again from "
-        "the start as their state was not kept, and %d are pruned",
-        counts["continued"],
-        plan.spec.train.epochs,
-        counts["repeated"],
-        counts["pruned"],
-    )
+    own = {(r.config, r.seed) for r in ledger.trials.values() if not r.left_behind}
+    shorter = list(ledger.setups[manifest.parent].values())
+    if own >= {(record.config, record.seed) for record in shorter}:
+        return
+    pruner, counts = Pruner(plan.spec), Counter[Carried]()
+    with ledger.together():
+        for record in shorter:
+            lags = pruner.replay(record)
+            if (record.config, record.seed) in own:
+                continue
+            origin = _before_left_behind(record, manifest, ledger)
+            becomes = _fate(origin, plan, space, manifest, lags)
+            if becomes != "left_behind" or record.trial not in ledger.trials:
+                ledger.carry(origin, becomes)
+                counts[becomes] += origin.status == "completed"
+    if counts.total() > counts["unchanged"]:
+        logger.info(
+            "Of the completed trials, %d go on to epoch %d, ASHA stops %d, and %d have left the "
+            "space. Their shorter runs are kept, as set-up %d",
+            counts["unfinished"] + counts["afresh"],
+            manifest.epochs,
+            counts["pruned"],
+            counts["left_behind"],
+            manifest.parent,
+        )
 
 
-def _was_cut_short(record: TrialRecord, manifest: Manifest, plan: Plan) -> bool:
-    if record.status != "completed" or record.epochs >= manifest.epochs:
-        return False
-    if record.epochs != manifest.provenance_of(record).epochs or manifest.accepted_since(record):
+def _before_left_behind(record: TrialRecord, manifest: Manifest, ledger: Ledger) -> TrialRecord:
+    while record.left_behind and (parent := manifest.of_setup(record.setup).parent):
+        record = ledger.setups[parent][record.trial]
+    return record
+
+
+def _fate(record: TrialRecord, plan: Plan, space: Space, manifest: Manifest, lags: bool) -> Carried:
+    if record.finished and not _was_cut_short(record, plan, manifest):
+        return "unchanged"
+    if why_withdrawn(record, space) and not record.cell.is_baseline:  # The verdict needs those.
+        return "left_behind"
+    if record.finished and lags:
+        return "pruned"
+    # Otherwise its earlier epochs would have the figures of other code.
+    return "afresh" if record.rescored or manifest.accepted_since(record) else "unfinished"
+
+
+def _was_cut_short(record: TrialRecord, plan: Plan, manifest: Manifest) -> bool:
+    if record.status != "completed" or record.epochs != manifest.provenance_of(record).epochs:
         return False
     options = plan.recipe.train_options(record.params)
     return not is_complete(record.history, options, plan.spec.objective)

@@ -1,15 +1,23 @@
 """Which sub-folder each condition of an ablation has: the one it ran in before, or a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._planning import Plan, changed_settings, refuse_changes
-from tune_constraints._search._continuing import check_resumable
-from tune_constraints._search._lengthening import is_lengthened
+from tune_constraints._planning import (
+    Change,
+    Plan,
+    besides,
+    changed_settings,
+    changes,
+    new_manifest,
+    refuse_changes,
+)
+from tune_constraints._search._continuing import Permissions, check_resumable
 from tune_constraints._spec import in_condition, value_at
 from tune_constraints._store import Ablation, Condition, SweepFolder
+from tune_constraints.core import InputError, LoadContext
 
 
 @dataclass(frozen=True)
@@ -20,11 +28,13 @@ class Placement:
         ablation: The folder's next manifest.
         conditions: The condition of each plan.
         before: The folder's conditions so far. A plain sweep counts as one, `c0`.
+        replaced: If the run has only new conditions, the newest of the old ones that has results.
     """
 
     ablation: Ablation
     conditions: list[Condition]
     before: Ablation | None
+    replaced: Condition | None
 
 
 def is_ablation(plans: Sequence[Plan], folder: SweepFolder) -> bool:
@@ -32,29 +42,25 @@ def is_ablation(plans: Sequence[Plan], folder: SweepFolder) -> bool:
     return bool(plans[0].file.values) or folder.ablation() is not None
 
 
-def check_folder(
-    plans: Sequence[Plan], folder: SweepFolder, accept_changes: bool, rescore: bool = False
-) -> None:
+def check_folder(plans: Sequence[Plan], folder: SweepFolder, allowed: Permissions) -> None:
     """Refuse the changes that show without the data, and write nothing."""
     if is_ablation(plans, folder):
-        place(plans, folder, accept_changes, rescore)
+        place(plans, folder, allowed)
     else:
-        _check(plans[0], folder, accept_changes, rescore)
+        check_resumable(plans[0], folder, allowed)
 
 
-def place(
-    plans: Sequence[Plan], root: SweepFolder, accept_changes: bool, rescore: bool
-) -> Placement:
+def place(plans: Sequence[Plan], root: SweepFolder, allowed: Permissions) -> Placement:
     """Match the plans with the folder's conditions, and refuse changes that show without data."""
     file = plans[0].file
     before, folders = _so_far(root, list(file.values))
     keys = list(dict.fromkeys([*(before.keys if before else ()), *file.values]))
     specs = {name: f.manifest().spec if f.exists() else {} for name, f in folders.items()}
     old = [
-        Condition(name=c.name, values=_values(keys, c.values, specs[c.name]), dropped=True)
+        c.model_copy(update={"values": _values(keys, c.values, specs[c.name]), "dropped": True})
         for c in (before.conditions if before else ())
     ]
-    conditions, placed, revised = {c.name: c for c in old}, [], False
+    conditions, placed = {c.name: c for c in old}, []
     for plan in plans:
         spec = plan.spec.model_dump(mode="json")
         values = _values(keys, plan.file.values, spec)
@@ -63,21 +69,19 @@ def place(
         name = next(same, f"c{len(conditions)}")
         if name in folders:
             with in_condition(values):
-                if _check(plan, folders[name], accept_changes, rescore):
-                    revised |= rescore or is_lengthened(folders[name].manifest(), plan)
-        conditions[name] = Condition(name=name, values=values)
+                check_resumable(plan, folders[name], allowed)
+        setups = conditions[name].setups if name in conditions else {}
+        conditions[name] = Condition(name=name, values=values, setups=setups)
         placed.append(conditions[name])
-    accepted = []
-    if not any(condition.name in folders for condition in placed):
-        accepted = _changes_besides(keys, plans[0], list(folders.values()))
-    elif revised:
-        accepted = [
-            f"the condition {condition} is not in `ablate`, and would keep its old figures"
-            for condition in conditions.values()
-            if condition.dropped and folders[condition.name].exists()
-        ]
-    if not accept_changes:
-        refuse_changes(accepted, root.path)
+    replaced = None
+    finished = [
+        c for c in old if before and c.is_in(before.shown) and _has_completed(folders[c.name])
+    ]
+    if finished and not any(condition.setups for condition in placed):
+        replaced = finished[-1]
+        found = changed_settings(folders[replaced.name].manifest(), plans[0])
+        if not allowed.accept_changes:  # Another task has other defaults.
+            refuse_changes(besides(found, [*keys, *["task"] * ("task.name" in keys)]), root.path)
     code = dict(before.code) if before else {}
     for plan in plans:
         code |= plan.code.files
@@ -87,19 +91,60 @@ def place(
         base=str(file.base),
         code=code,
         conditions=list(conditions.values()),
-        accepted=[*(before.accepted if before else ()), *accepted],
+        accepted=before.accepted if before else [],
+        shown=before.shown if before else 1,
     )
-    return Placement(ablation, placed, before)
+    return Placement(ablation, placed, before, replaced)
+
+
+def changes_since_replaced(
+    condition: Condition, plan: Plan, root: SweepFolder, context: LoadContext
+) -> list[Change]:
+    """What a dropped condition would find changed, if it were run again from the plan's file.
+
+    No other would notice a change that confounds the comparison of old conditions with new.
+    """
+    old = root.of(condition, root.ablation()).manifest()
+    try:
+        again = Plan(plan.file.with_values(condition.values))
+        return changes(old, new_manifest(again, again.load(context)), again)
+    except InputError as error:
+        return [Change("data", f"the condition {condition} can no longer be checked: {error}")]
+
+
+def with_setups(ablation: Ablation, running: Mapping[str, int], joins_shown: bool) -> Ablation:
+    """The manifest of a run in which the named conditions have these set-ups of their own.
+
+    Args:
+        joins_shown: Whether the run is known to compare with the conditions that are shown.
+    """
+    known = [c for c in ablation.conditions if c.name in running]
+    numbers = {number for c in ablation.conditions for number in c.setups} | {ablation.shown}
+
+    def fits(number: int) -> bool:
+        same = [c.setups[number] == running[c.name] for c in known if number in c.setups]
+        return all(same) and (bool(same) or (joins_shown and number == ablation.shown))
+
+    newest_first = sorted(numbers, key=lambda n: (n == ablation.shown, n), reverse=True)
+    setup = next(filter(fits, newest_first), max(numbers) + 1)
+    conditions = [
+        c.model_copy(update={"setups": c.setups | {setup: running[c.name]}}) if c in known else c
+        for c in ablation.conditions
+    ]
+    return ablation.model_copy(update={"setup": setup, "conditions": conditions})
 
 
 def _so_far(root: SweepFolder, keys: list[str]) -> tuple[Ablation | None, dict[str, SweepFolder]]:
     """The folder's conditions, and where each lies now."""
     if ablation := root.ablation():
-        return ablation, {c.name: root.of(c) for c in ablation.conditions}
+        for condition in ablation.conditions:
+            if not condition.setups and root.of(condition).exists():
+                condition.setups = {1: root.of(condition).manifest().setup}
+        return ablation, {c.name: root.of(c, ablation) for c in ablation.conditions}
     if not root.exists():
         return None, {}
     manifest = root.manifest()
-    only = Condition(name="c0", values=_values(keys, {}, manifest.spec))
+    only = Condition(name="c0", values=_values(keys, {}, manifest.spec), setups={1: manifest.setup})
     ablation = Ablation(
         name=manifest.name,
         spec=manifest.spec,
@@ -110,9 +155,8 @@ def _so_far(root: SweepFolder, keys: list[str]) -> tuple[Ablation | None, dict[s
     return ablation, {only.name: root}
 
 
-def _check(plan: Plan, folder: SweepFolder, accept_changes: bool, rescore: bool) -> bool:
-    records = folder.trials() if folder.exists() else []
-    return check_resumable(plan, folder, records, accept_changes, rescore)
+def _has_completed(folder: SweepFolder) -> bool:
+    return folder.exists() and folder.results()[0].has_completed
 
 
 def _values(keys: list[str], ablated: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
@@ -129,17 +173,3 @@ def _is_same(
         if old[key] != new[key] and (read is None or read != value_at(old_spec, key)):
             return False
     return True
-
-
-def _changes_besides(keys: list[str], plan: Plan, folders: list[SweepFolder]) -> list[str]:
-    """How `plan` differs from the newest condition with results, outside the ablated keys.
-
-    When every old condition is dropped, none is continued, and so none would notice a change that
-    confounds the comparison of old conditions with new.
-    """
-    if "task.name" in keys:
-        keys = [*keys, "task"]  # Another task has other defaults.
-    for folder in reversed(folders):
-        if folder.exists() and any(record.status == "completed" for record in folder.trials()):
-            return changed_settings(folder.manifest(), plan, besides=keys)
-    return []

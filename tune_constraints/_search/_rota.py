@@ -3,14 +3,32 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from tune_constraints._planning import Plan, Workload
+from tune_constraints._planning import Loaded, Plan, Workload, refuse_changes
 from tune_constraints._records import Report, TrialRecord
 from tune_constraints._search._conductor import Conductor
 from tune_constraints._search._confirm import confirm_bound
-from tune_constraints._search._opening import close_sweep, open_sweep
-from tune_constraints._search._placing import is_ablation, place
+from tune_constraints._search._continuing import (
+    Continuation,
+    Permissions,
+    check_resumable,
+    continuation,
+)
+from tune_constraints._search._opening import (
+    close_sweep,
+    has_work,
+    is_fit_to_show,
+    open_sweep,
+    show_last_setup,
+)
+from tune_constraints._search._placing import (
+    changes_since_replaced,
+    is_ablation,
+    place,
+    with_setups,
+)
 from tune_constraints._search._search import Search
 from tune_constraints._search._triage import Place, Triage
 from tune_constraints._spec import in_condition
@@ -70,16 +88,10 @@ class Rota(ExitStack):
         triage: Holds failures back while the hardware may be to blame.
     """
 
-    def __init__(
-        self,
-        folder: SweepFolder,
-        retry_failed: bool = False,
-        accept_changes: bool = False,
-        rescore: bool = False,
-    ) -> None:
+    def __init__(self, folder: SweepFolder, allowed: Permissions | None = None) -> None:
         super().__init__()
-        self._root, self._retry_failed, self._accept_changes = folder, retry_failed, accept_changes
-        self._rescore = rescore
+        self._root, self._allowed = folder, allowed or Permissions()
+        self._driven: dict[str, tuple[SweepFolder, Ledger]] = {}
         self.sweeps: dict[str, OpenSweep] = {}
         self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
         self.triage = Triage(self._record_held, self._requeue_held)
@@ -88,21 +100,14 @@ class Rota(ExitStack):
 
     def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
         """Open each sweep in turn, so that the caller need not hold all their data at once."""
-        root = self._root
-        if self._rescore and not root.exists():
+        root, allowed = self._root, self._allowed
+        if allowed.rescore and not root.exists():
             raise InputError(f"{root.path} has no sweep to rescore; name its folder with --out")
-        if not is_ablation(plans, root):
+        if is_ablation(plans, root):
+            yield from self._open_conditions(plans, context)
+        else:
             yield self._open(plans[0], None, context)
-            return
-        self.enter_context(root.drive_conditions())
-        placement = place(plans, root, self._accept_changes, self._rescore)
-        if placement.before:
-            root.move_into_first_condition(placement.before)
-        # Old conditions come first, so that a refusal of theirs leaves no new folder behind.
-        pairs = zip(plans, placement.conditions, strict=True)
-        for plan, condition in sorted(pairs, key=lambda pair: not root.of(pair[1]).exists()):
-            yield self._open(plan, condition, context)
-        root.write_manifest(placement.ablation)
+        self._show_if_fit()
 
     @property
     def done(self) -> bool:
@@ -199,6 +204,24 @@ class Rota(ExitStack):
         for sweep in self.sweeps.values():
             if sweep.conductor.done:
                 close_sweep(sweep.folder, sweep.ledger, sweep.store, sweep.search.planned)
+        self._show_if_fit()
+
+    def _show_if_fit(self) -> None:
+        """Let readers have the set-up that is being run, in all conditions at once."""
+        ablation, sweeps = self._root.ablation(), self.sweeps.values()
+        shown: dict[str, int | None] = {}
+        if ablation is None:
+            shown[""] = self._root.last_manifest().shown
+        else:
+            shown = {c.name: c.setups.get(ablation.shown) for c in ablation.conditions}
+            is_new = ablation.setup != ablation.shown and not any(shown[k] for k in self.sweeps)
+            if is_new and not any(sweep.folder.setups()[0].has_completed for sweep in sweeps):
+                return
+        if all(is_fit_to_show(sweep.ledger, shown[sweep.name]) for sweep in sweeps):
+            if ablation and ablation.shown != ablation.setup:
+                self._root.write_manifest(ablation.model_copy(update={"shown": ablation.setup}))
+            for sweep in sweeps:
+                show_last_setup(sweep.folder)
 
     def _record_held(self, whole_name: str, failure: Report) -> None:
         sweep, trial = self._held.pop(whole_name)
@@ -209,23 +232,72 @@ class Rota(ExitStack):
         sweep, trial = self._held.pop(whole_name)
         sweep.conductor.requeue(trial)
 
-    def _open(
-        self, plan: Plan, condition: Condition | None, context: LoadContext
-    ) -> tuple[OpenSweep, Data]:
-        name, values, folder = "", {}, self._root
+    def _open_conditions(
+        self, plans: Sequence[Plan], context: LoadContext
+    ) -> Iterator[tuple[OpenSweep, Data]]:
+        root, allowed = self._root, self._allowed
+        self.enter_context(root.drive_conditions())
+        placement = place(plans, root, allowed)
+        if placement.before:
+            root.move_into_first_condition(placement.before)
+        found = []
+        if placement.replaced:
+            found = changes_since_replaced(placement.replaced, plans[0], root, context)
+        if not allowed.accept_changes:
+            refuse_changes(found, root.path)
+        # Old conditions come first, so that a refusal of theirs leaves no new folder behind.
+        pairs = list(zip(plans, placement.conditions, strict=True))
+        pairs.sort(key=lambda pair: not root.of(pair[1]).exists())
+        # All are measured before any is written.
+        measured = {
+            c.name: self._decide(p, c, context)[1]
+            for p, c in pairs
+            if allowed.rescore and root.of(c).exists()
+        }
+        for plan, condition in pairs:
+            yield self._open(plan, condition, context, measured.get(condition.name))
+        running = {name: sweep.folder.last_manifest().setup for name, sweep in self.sweeps.items()}
+        is_new = not any(condition.setups for condition in placement.conditions)
+        joins_shown = not found if placement.replaced else is_new
+        ablation = with_setups(placement.ablation, running, joins_shown)
+        ablation.accepted = ablation.accepted + [change.text for change in found]
+        root.write_manifest(ablation)
+
+    def _decide(
+        self,
+        plan: Plan,
+        condition: Condition | None,
+        context: LoadContext,
+        chosen: Continuation | None = None,
+    ) -> tuple[Loaded, Continuation]:
+        """Hold the sweep's folder, load its data, and find what the run is to the folder."""
+        name, folder, allowed = "", self._root, self._allowed
         if condition:
-            name, values, folder = condition.name, condition.values, self._root.of(condition)
-        with in_condition(values):
-            ledger = self.enter_context(folder.drive())
-            loaded, search, store = open_sweep(
-                plan,
-                folder,
-                ledger,
-                context,
-                self._retry_failed,
-                self._accept_changes,
-                self._rescore,
+            name, folder = condition.name, self._root.of(condition)
+        with in_condition(condition.values if condition else {}):
+            if name not in self._driven:
+                self._driven[name] = folder, self.enter_context(folder.drive())
+            check_resumable(plan, folder, allowed)
+            loaded = plan.load(context)
+            self._driven[name][1].check_in_place()
+            adds_trials = partial(has_work, plan, loaded, allowed.retry_failed)
+            return loaded, chosen or continuation(
+                plan, loaded, folder, context, allowed, adds_trials
             )
+
+    def _open(
+        self,
+        plan: Plan,
+        condition: Condition | None,
+        context: LoadContext,
+        chosen: Continuation | None = None,
+    ) -> tuple[OpenSweep, Data]:
+        loaded, chosen = self._decide(plan, condition, context, chosen)
+        name, values = (condition.name, condition.values) if condition else ("", {})
+        folder, ledger = self._driven[name]
+        with in_condition(values):
+            retry_failed = self._allowed.retry_failed
+            search, store = open_sweep(plan, loaded, folder, ledger, chosen, retry_failed)
         conductor = Conductor(plan.recipe, search, ledger, store)
         bound = confirm_bound(plan.spec, loaded.space)
         examples = len(loaded.data.splits["train"]) + len(loaded.data.splits["validation"])

@@ -27,7 +27,10 @@ def why_withdrawn(record: TrialRecord, space: Space) -> str | None:
 
 def end_withdrawn(ledger: Ledger, space: Space) -> None:
     """Fail those that are unfinished. With their value back, `--retry-failed` runs them again."""
+    shorter = {trial for own in ledger.setups.values() if own is not ledger.trials for trial in own}
     for record in ledger.trials.values():
+        if record.cell.is_baseline and record.trial in shorter:
+            continue  # It had completed, and the verdict needs it.
         if not record.finished and (reason := why_withdrawn(record, space)):
             logger.warning("Trial %s will not continue: %s", record.trial, reason)
             error = f"it was not continued: {reason}"

@@ -43,10 +43,11 @@ class SpecFile:
         """The file as each condition has it. Without `ablate` there is one, the file itself."""
         if not self.values:
             return [self]
-        return [
-            replace(self, spec=_condition(self.written, values), values=values)
-            for values in combinations(self.spec.ablate)
-        ]
+        return [self.with_values(values) for values in combinations(self.spec.ablate)]
+
+    def with_values(self, values: dict[str, Any]) -> "SpecFile":
+        """The file as the condition with these values has it."""
+        return replace(self, spec=_condition(self.written, values), values=values)
 
 
 def read_spec(

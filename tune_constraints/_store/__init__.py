@@ -3,6 +3,7 @@
 from tune_constraints._store._ablation import Ablation, Condition
 from tune_constraints._store._bundles import safetensors_header
 from tune_constraints._store._checkpoints import (
+    MODEL,
     CheckpointStore,
     RunningChecksum,
     checksum,
@@ -10,9 +11,10 @@ from tune_constraints._store._checkpoints import (
     frozen_checkpoint,
     model_checkpoint,
     stage_checkpoint,
+    weights_of,
 )
 from tune_constraints._store._choosing import choose_folder, named_trial
-from tune_constraints._store._cleanup import delete_all, delete_spare
+from tune_constraints._store._cleanup import delete_spare
 from tune_constraints._store._confirm_advice import ConfirmAdvice, lead_text
 from tune_constraints._store._fingerprints import (
     code_fingerprint,
@@ -21,12 +23,13 @@ from tune_constraints._store._fingerprints import (
     syntax,
     with_info,
 )
-from tune_constraints._store._folder import SweepFolder
+from tune_constraints._store._folder import Setup, SweepFolder
 from tune_constraints._store._item_files import ItemFiles, OutputsMissing, as_report, figures_of
-from tune_constraints._store._ledger import Ledger
+from tune_constraints._store._ledger import Carried, Ledger
 from tune_constraints._store._manifest import (
     Manifest,
     Provenance,
+    changed_files,
     read_versioned,
 )
 from tune_constraints._store._preflight import check_storage
@@ -35,7 +38,9 @@ from tune_constraints._store._stored_spec import read_spec_or_folder
 from tune_constraints._store._training_states import TrainingStates, needed_state
 
 __all__ = [
+    "MODEL",
     "Ablation",
+    "Carried",
     "CheckpointStore",
     "Condition",
     "ConfirmAdvice",
@@ -47,14 +52,15 @@ __all__ = [
     "Progress",
     "Provenance",
     "RunningChecksum",
+    "Setup",
     "SweepFolder",
     "TrainingStates",
     "as_report",
+    "changed_files",
     "check_storage",
     "checksum",
     "choose_folder",
     "code_fingerprint",
-    "delete_all",
     "delete_spare",
     "duration_text",
     "epoch_checkpoint",
@@ -72,5 +78,6 @@ __all__ = [
     "stage_checkpoint",
     "syntax",
     "trial_name",
+    "weights_of",
     "with_info",
 ]

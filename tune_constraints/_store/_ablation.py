@@ -11,8 +11,8 @@ from tune_constraints.core import InputError
 FORMAT_VERSION = 4
 """The version of every manifest that is written now, of a plain sweep or of conditions.
 
-In version 4 a cohort's files lie in bundles. Earlier releases wrote 1; 2 for a sweep with accepted
-changes, a selected epoch or reopened trials; and 3 for conditions.
+Version 4 has set-ups, and a cohort's files lie in bundles. Earlier releases wrote 1; 2 for a sweep
+with accepted changes, a selected epoch or reopened trials; and 3 for conditions.
 """
 
 
@@ -23,11 +23,17 @@ class Condition(BaseModel):
         name: Its sub-folder, such as `c0`.
         values: Its value of each key that the sweep has ever ablated.
         dropped: Whether the last run's sweep file left it out. It keeps its results.
+        setups: For each set-up of the whole ablation that it has a part in, its own.
     """
 
     name: str = Field(pattern=r"^c[0-9]+$")
     values: dict[str, Any]
     dropped: bool = False
+    setups: dict[int, int] = {}
+
+    def is_in(self, setup: int) -> bool:
+        """Whether it has a part in that set-up of the ablation. Earlier releases knew only one."""
+        return setup in (self.setups or [1])
 
     def __str__(self) -> str:
         return f"{self.name} ({condition_label(self.values)})"
@@ -41,6 +47,8 @@ class Ablation(BaseModel):
         base: The folder that its paths are relative to.
         code: The text of the user's Python files, by relative path.
         accepted: The differences between old and new conditions that the user overruled.
+        setup: The set-up of the last run.
+        shown: The set-up that is read by default. Only conditions that have a part in it compare.
     """
 
     format_version: int = FORMAT_VERSION
@@ -50,6 +58,8 @@ class Ablation(BaseModel):
     code: dict[str, str] = {}
     conditions: list[Condition] = Field(min_length=1)
     accepted: list[str] = []
+    setup: int = 1
+    shown: int = 1
 
     @property
     def keys(self) -> list[str]:

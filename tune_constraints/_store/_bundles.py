@@ -5,16 +5,12 @@ which bundle holds a name, and a reader fetches only that entry.
 """
 
 import json
-import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, Protocol
 
 _HEADER_LENGTH_BYTES = 8
 _LONGEST_HEADER = 2**26
-
-BUNDLE_MARK = re.compile(r"\.and-[0-9a-f]{12}(?=\.safetensors$)")
-"""What a bundle's name has beyond the name of its first entry."""
 
 
 class InParts(Protocol):

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from tune_constraints._files import write_atomically
+from tune_constraints._records import TrialRecord
 from tune_constraints._store._bundles import Bundle, InParts, read_entry
 from tune_constraints._store._claim import Claim
 from tune_constraints._store._retries import Result, patiently, with_bounded_wait
+
+MODEL = ".model.safetensors"
 
 Content = bytes | Iterable[memoryview]
 """A file, whole or in parts. A write that is tried again iterates over the parts again."""
@@ -40,14 +43,19 @@ def checksum(content: bytes) -> str:
 def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
     """The name of a trial's whole training state after `epoch`.
 
-    Names follow from what was trained, so copies of a sweep can share one storage location.
+    Another set-up or a copy of the sweep may replace it, which the ledger's checksum then shows.
     """
     return f"{config}-{seed}.epoch{epoch}.safetensors"
 
 
-def model_checkpoint(config: str, seed: int) -> str:
-    """The name of a completed trial's weights."""
-    return f"{config}-{seed}.model.safetensors"
+def model_checkpoint(config: str, seed: int, own_checksum: str) -> str:
+    """The name of a completed trial's weights. No other weights can take their place."""
+    return f"{config}-{seed}.{own_checksum}{MODEL}"
+
+
+def weights_of(record: TrialRecord) -> str:
+    """The name of the weights with which a trial last completed."""
+    return record.newest(MODEL) or f"{record.config}-{record.seed}{MODEL}"
 
 
 def frozen_checkpoint(own_checksum: str) -> str:

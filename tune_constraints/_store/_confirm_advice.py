@@ -50,8 +50,7 @@ class ConfirmAdvice:
             settings.append(f"confirm.seeds={confirm.seeds}")
         if place > confirm.top:
             settings.append(f"confirm.top={place}")
-        path = str(self._folder_to_run(settings).path)
-        words = ["tune-constraints", "run", path, "--out", path]
+        words = self._folder_to_run(settings).command()
         for setting in settings:
             words += ["--set", setting]
         if any(r.config == config and r.status == "failed" for r in self._records):

@@ -3,10 +3,11 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tune_constraints._files import atomic_path, write_atomically
 from tune_constraints._records import TrialRecord
@@ -23,14 +24,14 @@ from tune_constraints.core import InputError, SweepError
 logger = logging.getLogger(__name__)
 
 # Only a driver writes these, so the next driver knows that they are abandoned.
-_OUR_PARTIAL = re.compile(r"(manifest\.json|progress\.json|ledger\..*jsonl)\.\w+\.partial")
+_OUR_PARTIAL = re.compile(r"(manifest\.json|progress\.json|ledger\.jsonl)\.\w+\.partial")
 
 
 class _ClaimedLedger(Ledger):
     """Records nothing more once another driver has the folder, as it can where locks fail."""
 
-    def __init__(self, path: Path, claim: Claim) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, manifest: Manifest | None, claim: Claim) -> None:
+        super().__init__(path, manifest)
         self._claim = claim
 
     def check_in_place(self) -> None:
@@ -38,25 +39,48 @@ class _ClaimedLedger(Ledger):
         self._claim.check()
 
 
+class Setup(NamedTuple):
+    """Trials that compare with one another, and the manifest as they last ran."""
+
+    manifest: Manifest
+    records: list[TrialRecord]
+
+    @property
+    def has_completed(self) -> bool:
+        return any(record.status == "completed" for record in self.records)
+
+
 class SweepFolder:
     """`manifest.json`, `ledger.jsonl`, `items/` and `checkpoints/`. Reading it runs no code.
 
     With `ablate` it has only a manifest, which lists a sub-folder of this kind for each condition.
+
+    It reads one set-up: by default the one that the manifest shows, and for `DIR@2` the second.
+
+    Attributes:
+        path: As given, with any such number.
+        home: The folder itself.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self._manifest = self.path / "manifest.json"
-        self._ledger = self.path / "ledger.jsonl"
-        self._progress = self.path / "progress.json"
-        self._lock = DriverLock(self.path)
-        self._claim = Claim(self.path / "driver.id")
+    def __init__(self, path: str | os.PathLike[str], setup: int | None = None) -> None:
+        self.path = self.home = Path(path).expanduser().absolute()
+        if (numbered := re.fullmatch(r"(.+)@([0-9]+)", self.path.name)) and not self.path.exists():
+            home = self.path.with_name(numbered[1])
+            if (home / "manifest.json").exists():
+                self.home, setup = home, int(numbered[2])
+        self.setup = setup
+        self._manifest = self.home / "manifest.json"
+        self._ledger = self.home / "ledger.jsonl"
+        self._progress = self.home / "progress.json"
+        self._lock = DriverLock(self.home)
+        self._claim = Claim(self.home / "driver.id")
         self._driven = False
 
     def exists(self) -> bool:
         return self._manifest.exists()
 
-    def manifest(self) -> Manifest:
+    def last_manifest(self) -> Manifest:
+        """The manifest as it is stored, which is that of the last run."""
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no manifest.json")
         manifest = read_manifest(self._manifest)
@@ -67,35 +91,96 @@ class SweepFolder:
             )
         return manifest
 
+    def manifest(self) -> Manifest:
+        """That of the set-up that is read."""
+        last = self.last_manifest()
+        return last.of_setup(self._chosen(last.shown, last.setups))
+
     def ablation(self) -> Ablation | None:
         """The folder's list of conditions, or None if it holds a plain sweep or nothing."""
         manifest = read_manifest(self._manifest) if self.exists() else None
         return manifest if isinstance(manifest, Ablation) else None
 
-    def of(self, condition: Condition) -> "SweepFolder":
-        """The folder of one of this folder's conditions."""
-        return SweepFolder(self.path / condition.name)
+    def of(self, condition: Condition, ablation: Ablation | None = None) -> "SweepFolder":
+        """The folder of a condition. Given the `ablation`, it reads what belongs to this set-up."""
+        setup = condition.setups.get(self.setup_of(ablation)) if ablation else None
+        return SweepFolder(self.home / condition.name, setup)
+
+    def setup_of(self, ablation: Ablation) -> int:
+        """The set-up of the whole ablation that is read."""
+        known = {number for condition in ablation.conditions for number in condition.setups}
+        return self._chosen(ablation.shown, known | {ablation.shown})
 
     def conditions(self, ablation: Ablation) -> list[tuple[Condition, "SweepFolder"]]:
         """Each condition with its folder, leaving out with a warning any that was deleted."""
         found = []
         for condition in ablation.conditions:
             if self.of(condition).path.exists():
-                found.append((condition, self.of(condition)))
+                found.append((condition, self.of(condition, ablation)))
             else:
                 logger.warning("%s has lost the folder of its condition %s", self.path, condition)
         if not found:
             raise InputError(f"{self.path} has lost the folders of all its conditions")
         return found
 
-    def trials(self) -> list[TrialRecord]:
+    def setups(self) -> list[Setup]:
+        """All of them, from the one that ran last."""
+        last = self.last_manifest()
         self._require_ledger()
-        return list(read_ledger(self._ledger).values())
+        records = read_ledger(self._ledger, last)
+        return [Setup(last.of_setup(n), list(records[n].values())) for n in last.setups]
+
+    def results(self) -> tuple[Setup, list[Setup]]:
+        """The set-up that is read, and those of the others that have results which it lacks.
+
+        Each trial is in one of them.
+        """
+        setups = self.setups()
+        chosen = self._chosen(setups[0].manifest.shown, setups[0].manifest.setups)
+        seen, parts = set[str](), list[Setup]()
+        for setup in sorted(setups, key=lambda each: each.manifest.setup != chosen):
+            records = [r for r in setup.records if not r.left_behind and r.trial not in seen]
+            if not parts or (records and setup.has_completed):
+                seen |= {record.trial for record in records}
+                parts.append(setup._replace(records=records))
+        return parts[0], parts[1:]
+
+    def trials(self) -> list[TrialRecord]:
+        """Those of the set-up that is read."""
+        return self.results()[0].records
+
+    def unused_setup(self) -> int:
+        """A number for a new set-up. A killed run may have left one that only the ledger has."""
+        last = self.last_manifest()
+        return 1 + max([*last.setups, *read_ledger(self._ledger, last)])
+
+    def unfinished_setup(self) -> str | None:
+        """What to tell a reader if the set-up that ran last is not the one that is shown."""
+        stored = self.ablation() or self.last_manifest()
+        if self.setup is not None or stored.shown == stored.setup:
+            return None
+        return (
+            f"Set-up {stored.setup} is not finished, so results are still those of set-up "
+            f"{stored.shown}. For what it has so far, give {self.home}@{stored.setup}."
+        )
+
+    def command(self) -> list[str]:
+        """The words of the command that continues the set-up that is read."""
+        source = str(self.home)
+        if not self.ablation() and (setup := self.manifest().setup) != self.last_manifest().setup:
+            source += f"@{setup}"
+        return ["tune-constraints", "run", source, "--out", str(self.home)]
+
+    def _chosen(self, shown: int, known: Collection[int]) -> int:
+        if self.setup is not None and self.setup not in known:
+            numbers = ", ".join(map(str, sorted(known)))
+            raise InputError(f"{self.home} has no set-up {self.setup}; it has {numbers}")
+        return shown if self.setup is None else self.setup
 
     def checkpoints(self, manifest: Manifest) -> CheckpointStore:
         storage = manifest.spec.get("storage")
         if storage is None:
-            return CheckpointStore(str(self.path / "checkpoints"))
+            return CheckpointStore(str(self.home / "checkpoints"))
         root, mark, query = storage, "", ""
         if "://" in storage:  # A URI's options stay at its end.
             root, mark, query = storage.partition("?")
@@ -142,8 +227,10 @@ class SweepFolder:
     def drive(self) -> Iterator[Ledger]:
         """Become the folder's one writer. A driver that has died does not stand in the way."""
         self._refuse_other_folders()
-        with self._held(), closing(_ClaimedLedger(self._ledger, self._claim)) as ledger:
-            yield ledger
+        with self._held():
+            manifest = self.last_manifest() if self.exists() else None
+            with closing(_ClaimedLedger(self._ledger, manifest, self._claim)) as ledger:
+                yield ledger
 
     @contextmanager
     def drive_conditions(self) -> Iterator[None]:
@@ -167,8 +254,8 @@ class SweepFolder:
                 self.write_manifest(ablation)
             if self._ledger.exists():
                 for name in ("checkpoints", ITEMS):
-                    if (self.path / name).exists():
-                        (self.path / name).rename(first / name)
+                    if (self.home / name).exists():
+                        (self.home / name).rename(first / name)
                 self._ledger.unlink()
         except OSError as error:
             raise SweepError(f"cannot move the sweep to {first}: {error.strerror}") from error
@@ -205,9 +292,9 @@ class SweepFolder:
         try:
             self._claim.stake()
             self._progress.unlink(missing_ok=True)  # An earlier run's.
-            for partial in self.path.glob(f"{ITEMS}/*.partial"):
+            for partial in self.home.glob(f"{ITEMS}/*.partial"):
                 partial.unlink()
-            for partial in self.path.glob("*.partial"):
+            for partial in self.home.glob("*.partial"):
                 if _OUR_PARTIAL.fullmatch(partial.name):
                     partial.unlink()
         except OSError as error:
@@ -218,7 +305,7 @@ class SweepFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and a sweep needs a folder")
         if self.exists():
-            self.manifest()  # Raises if the manifest is damaged, or of a newer format.
+            self.last_manifest()  # Raises if the manifest is damaged, or of a newer format.
             self._require_ledger()
         elif self._has_trials():
             raise InputError(f"{self.path} has a ledger but has lost its manifest.json")

@@ -25,6 +25,7 @@ from tune_constraints._store._manifest import Provenance
 from tune_constraints.core import InputError, SweepError
 
 ITEMS = "items"
+_OUTPUTS = ".outputs.json.gz"
 
 _LARGEST = 2**23
 """Larger outputs are not kept, since they pass through the driver and every trial has its own."""
@@ -58,9 +59,10 @@ class ItemFiles:
         filed = {trial: report.copy() for trial, report in reports.items()}
         files = {t: base64.b64decode(r.pop("outputs", "")) for t, r in filed.items()}
         files = {trial: content for trial, content in files.items() if content}
-        bundle = Bundle({_outputs_name(t): own for t, own in files.items()}) if files else None
+        names = {t: f"{t}.{checksum(content)}{_OUTPUTS}" for t, content in files.items()}
+        bundle = Bundle({names[t]: own for t, own in files.items()}) if files else None
         for trial, content in files.items():
-            name, report = _outputs_name(trial), filed[trial]
+            name, report = names[trial], filed[trial]
             report["checksums"] = report.get("checksums", {}) | {name: checksum(content)}
             if bundle and len(files) > 1:
                 report["bundles"] = report.get("bundles", {}) | {name: bundle.name}
@@ -76,15 +78,13 @@ class ItemFiles:
         Raises:
             OutputsMissing: Otherwise, with the reason.
         """
-        name = _outputs_name(record.trial)
-        subject = f"the outputs of trial {record.trial}"
-        expected = (record.checksums or {}).get(name)
-        if expected is None:
+        name, subject = record.newest(_OUTPUTS), f"the outputs of trial {record.trial}"
+        if name is None or record.checksums is None:
             raise OutputsMissing(f"{subject} were not stored")
         try:
             with (self.path / record.file_of(name)).open("rb") as file:
                 content = read_entry(file, name) if name in record.bundles else file.read()
-            if checksum(content) != expected:
+            if checksum(content) != record.checksums[name]:
                 raise ValueError("its checksum is not the ledger's")
             outputs = TrialOutputs.from_bytes(content)
         except _UNREADABLE as error:
@@ -112,10 +112,6 @@ class ItemFiles:
             write_atomically(self.path / name, content, tidy=False)
         except OSError as error:
             raise SweepError(f"cannot write to {self.path / name}: {error.strerror}") from error
-
-
-def _outputs_name(trial: str) -> str:
-    return f"{trial}.outputs.json.gz"
 
 
 def _texts_name(provenance: Provenance) -> str:

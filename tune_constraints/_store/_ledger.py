@@ -8,35 +8,47 @@ Every line starts with the CRC-32 of its remainder, and is one of these events:
   the checksum of any checkpoint that the epoch wrote, with its bundle if it lies in one, and names
   the selected epoch if that is an earlier one.
 - `retry`: a trial begins afresh.
-- `reopen`: `train.epochs` was raised, so a completed trial is unfinished or pruned after all.
+- `carry`: a trial's record is copied from the set-up `source`, where it stays as it is. `becomes`
+  says what happens to the copy.
 - `rescore`: a metric was mended. It has a completed trial's new figures, for its selected epoch.
+- `reopen`: the second release's way of raising `train.epochs`, within one set-up.
 
-An event has a `provenance` only when the trial's changes. Every trial's is 0 until then.
+An event names its `provenance` and its `setup`, except under the first provenance. Earlier releases
+named a provenance only when the trial's changed, and no set-up.
 """
 
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from pydantic_core import from_json  # Reads a long ledger in half the time of `json`.
 
-from tune_constraints._files import write_atomically
 from tune_constraints._records import Params, Report, Stage, TrialRecord, digest, without_enforced
 from tune_constraints._store._claim import folder_is_gone
 from tune_constraints._store._item_files import ItemFiles
+from tune_constraints._store._manifest import Manifest
 from tune_constraints.core import InputError, SweepError
 
 _CRC_DIGITS = slice(len(b'{"crc":"'), len(b'{"crc":"00000000'))
 _AFTER_CRC = slice(len(b'{"crc":"00000000",'), None)
 
 
+Carried = Literal["unchanged", "unfinished", "afresh", "pruned", "left_behind"]
+
+BySetup = dict[int, dict[str, TrialRecord]]
+"""For each set-up, its trials by id, in the order in which they entered it."""
+
+
 class _AnyEvent(TypedDict):
     trial: str
     provenance: NotRequired[int]
+    setup: NotRequired[int]
 
 
 class _StartEvent(_AnyEvent):
@@ -64,27 +76,41 @@ class _RescoreEvent(_AnyEvent, Report):
     event: Literal["rescore"]
 
 
-_Event = _StartEvent | _ReportEvent | _RetryEvent | _ReopenEvent | _RescoreEvent
+class _CarryEvent(_AnyEvent):
+    event: Literal["carry"]
+    source: int
+    becomes: Carried
 
 
-def read_ledger(path: Path) -> dict[str, TrialRecord]:
-    """The trials in a ledger, by id, in the order in which they started."""
-    return _replay(path)[0]
+_Event = _StartEvent | _ReportEvent | _RetryEvent | _CarryEvent | _RescoreEvent | _ReopenEvent
+
+
+def read_ledger(path: Path, manifest: Manifest | None = None) -> BySetup:
+    return _replay(path, manifest)[0].setups
 
 
 class Ledger:
-    """Writes a ledger, and keeps `trials` equal to what is on disk. The caller holds the lock.
+    """Writes a ledger, and keeps its records equal to the file. The caller holds the lock."""
 
-    Attributes:
-        provenance: Which of the manifest's provenances new events are recorded under.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.provenance = path, 0
-        self.trials, self._size = _replay(path)
+    def __init__(self, path: Path, manifest: Manifest | None = None) -> None:
+        self.path, self._provenance, self._setup = path, 0, 1
+        self._records, self._size = _replay(path, manifest)
         self._file = path.open("ab", buffering=0)
         self._file.truncate(self._size)
         self._unwritten: list[bytes] | None = None
+
+    @property
+    def setups(self) -> BySetup:
+        return self._records.setups
+
+    @property
+    def trials(self) -> dict[str, TrialRecord]:
+        """Those of the set-up that is being run."""
+        return self.setups[self._setup]
+
+    def run_under(self, manifest: Manifest) -> None:
+        """Record new events under the manifest's last provenance, and in its set-up."""
+        self._provenance, self._setup = len(manifest.earlier), manifest.setup
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -104,7 +130,7 @@ class Ledger:
                 self._write(b"".join(lines))
 
     def start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
-        trial = f"t{len(self.trials):04d}"
+        trial = f"t{len(self._records.latest):04d}"
         self._append(
             _StartEvent(
                 event="start",
@@ -132,25 +158,13 @@ class Ledger:
     def retry(self, trial: str) -> None:
         self._append({"event": "retry", "trial": trial})
 
-    def reopen(self, trial: str, status: Literal["unfinished", "pruned"]) -> None:
-        self._append({"event": "reopen", "trial": trial, "status": status})
+    def carry(self, record: TrialRecord, becomes: Carried) -> None:
+        trial, source = record.trial, record.setup
+        self._append({"event": "carry", "trial": trial, "source": source, "becomes": becomes})
 
     def rescore(self, trial: str, new: Report) -> None:
         """Record a completed trial's new `metrics`, `test` and `outputs`; nothing for any other."""
         self._append({"event": "rescore", "trial": trial, **self.filed({trial: new})[trial]})
-
-    def restart(self) -> Path:
-        """Empty the ledger, and return the path of a copy of what it held."""
-        self.check_in_place()
-        content = self.path.read_bytes()
-        copy = self.path.with_name(f"ledger.old-{zlib.crc32(content):08x}.jsonl")
-        try:
-            write_atomically(copy, content)
-        except OSError as error:
-            raise SweepError(f"cannot write to {copy}: {error.strerror}") from error
-        self._file.truncate(0)
-        self.trials, self._size = {}, 0
-        return copy
 
     def is_in_place(self) -> bool:
         """Whether the file that is being written is still the one at `path`."""
@@ -167,9 +181,8 @@ class Ledger:
         self._file.close()
 
     def _append(self, event: _Event) -> None:
-        known = self.trials.get(event["trial"])
-        if self.provenance != (known.provenance if known else 0):
-            event["provenance"] = self.provenance
+        if self._provenance:
+            event["provenance"], event["setup"] = self._provenance, self._setup
         text = json.dumps(event, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         body = text.encode(errors="replace")[1:]  # An error may quote bytes that are not text.
         line = b'{"crc":"%08x",%s\n' % (zlib.crc32(body), body)
@@ -177,7 +190,7 @@ class Ledger:
             self._write(line)
         else:
             self._unwritten.append(line)
-        _apply(self.trials, event)
+        self._records.apply(event)
 
     def _write(self, lines: bytes) -> None:
         self.check_in_place()
@@ -196,16 +209,16 @@ class Ledger:
         self._size += len(lines)
 
 
-def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
+def _replay(path: Path, manifest: Manifest | None) -> tuple["_Records", int]:
     """The trials, and the size of the file up to a last line that was cut short."""
     content = path.read_bytes() if path.exists() else b""
     *lines, torn = content.split(b"\n")
-    trials: dict[str, TrialRecord] = {}
+    trials = _Records([each.setup for each in manifest.history] if manifest else [1])
     for number, line in enumerate(lines, 1):
         try:
             if line[_CRC_DIGITS] != b"%08x" % zlib.crc32(line[_AFTER_CRC].rstrip(b"\r")):
                 raise ValueError("its checksum does not match")
-            _apply(trials, from_json(line))
+            trials.apply(from_json(line))
         except (ValueError, KeyError) as error:
             cause = f"it refers to an unknown {error}" if isinstance(error, KeyError) else error
             raise InputError(
@@ -215,27 +228,65 @@ def _replay(path: Path) -> tuple[dict[str, TrialRecord], int]:
     return trials, len(content) - len(torn)
 
 
-def _apply(trials: dict[str, TrialRecord], event: _Event) -> None:
-    trial = event["trial"]
-    if event["event"] == "start":
-        if trial in trials:
-            raise ValueError(f"trial {trial} starts twice")
-        trials[trial] = TrialRecord(
-            trial, event["config"], event["params"], event["seed"], event["stage"]
-        )
-    record = trials[trial]
-    if event["event"] == "retry":
-        record.status, record.history, record.test = "unfinished", [], {}
-        record.error = record.traceback = record.checksums = None
-        record.selections, record.bundles, record.rescored = {}, {}, False
-    elif event["event"] == "reopen":
+class _Records:
+    """What a ledger's events add up to. `setup_of` has the set-up of each provenance."""
+
+    def __init__(self, setup_of: Sequence[int]) -> None:
+        self._setup_of = setup_of
+        self.setups: BySetup = defaultdict(dict)
+        self.latest: dict[str, TrialRecord] = {}
+
+    def apply(self, event: _Event) -> None:
+        record = self.latest[event["trial"]] = self._record_for(event)
+        if event["event"] == "report":
+            _apply_report(record, event)
+        elif event["event"] == "retry":
+            _start_afresh(record)
+        elif event["event"] == "carry":
+            _apply_carry(record, event["becomes"])
+        elif event["event"] == "reopen":
+            _apply_carry(record, event["status"])
+        elif event["event"] == "rescore":
+            _apply_rescore(record, event)
+
+    def _record_for(self, event: _Event) -> TrialRecord:
+        trial, setup = event["trial"], event.get("setup")
+        if event["event"] == "start":
+            if trial in self.latest:
+                raise ValueError(f"trial {trial} starts twice")
+            record = TrialRecord(
+                trial, event["config"], event["params"], event["seed"], event["stage"]
+            )
+        elif event["event"] == "carry":
+            record = deepcopy(self.setups[event["source"]][trial])
+        else:
+            record = self.setups[setup][trial] if setup else self.latest[trial]
+        if "provenance" in event:
+            record.provenance = event["provenance"]
+            if setup is None:
+                self.setups[record.setup].pop(trial, None)
+            record.setup = setup or self._setup_of[: record.provenance + 1][-1]
+        self.setups[record.setup][trial] = record
+        return record
+
+
+def _start_afresh(record: TrialRecord) -> None:
+    record.status, record.history, record.test = "unfinished", [], {}
+    record.error = record.traceback = record.checksums = record.collapse_reason = None
+    record.selections, record.bundles, record.rescored = {}, {}, False
+
+
+def _apply_carry(record: TrialRecord, becomes: Carried) -> None:
+    if becomes == "unchanged":
+        return
+    record.left_behind = becomes == "left_behind"
+    if becomes == "afresh":
+        _start_afresh(record)
+        return
+    if record.history:
         record.history[record.selected_epoch - 1] = without_enforced(record.validation)
-        record.status, record.test, record.collapse_reason = event["status"], {}, None
-    elif event["event"] == "rescore":
-        _apply_rescore(record, event)
-    elif event["event"] == "report":
-        _apply_report(record, event)
-    record.provenance = event.get("provenance", record.provenance)
+    record.status = "unfinished" if becomes == "unfinished" else "pruned"
+    record.test, record.collapse_reason = {}, None
 
 
 def _apply_rescore(record: TrialRecord, new: Report) -> None:
@@ -248,9 +299,11 @@ def _apply_rescore(record: TrialRecord, new: Report) -> None:
 
 def _apply_files(record: TrialRecord, report: Report) -> None:
     if "checksums" in report:
-        record.checksums = (record.checksums or {}) | report["checksums"]
-        for name in record.bundles.keys() & report["checksums"].keys():
-            del record.bundles[name]
+        record.checksums = record.checksums or {}
+        for name, value in report["checksums"].items():
+            record.bundles.pop(name, None)
+            record.checksums.pop(name, None)  # So that the newest comes last.
+            record.checksums[name] = value
         record.bundles.update(report.get("bundles", ()))
 
 

@@ -18,6 +18,9 @@ class Provenance(BaseModel):
     """What trials were measured under.
 
     Attributes:
+        setup: The number of its set-up. Provenances share one if their trials compare, and only the
+            trials of one set-up are ever ranked together.
+        parent: The set-up from which that one took its trials, to go on or to be measured again.
         since: When the first run under it began.
         spec: The sweep file with its defaults filled in and its paths absolute.
         comparable: Every setting and fingerprint that must be equal for trials to compare, under
@@ -27,13 +30,18 @@ class Provenance(BaseModel):
         rules: A fingerprint of each group's constraints. The first release stored none.
         applies: The groups that apply to each split. The first release stored none.
         corrections: The names of the corrections that the trials had, or did not need.
-        accepted: The changes from the provenance before that the user overruled.
+        files: Fingerprints of the other files that the user's code read outside `load`, by name.
+        example_files: For each split whose examples are paths, a hash of those files.
+        accepted: The changes that it began with, and that the user overruled.
         rescored: Whether it began with `--rescore`.
         code: The text of the user's Python files, by relative path. Reading never runs it.
+        installed: The same for the user's installed modules, by module name.
         info: What the task needs, besides its options, to build its model and constraints.
         untrained: The validation metrics of a pretrained model before any training.
     """
 
+    setup: int = 1
+    parent: int | None = None
     since: str = ""
     spec: dict[str, Any]
     comparable: dict[str, Any] = {}
@@ -41,10 +49,13 @@ class Provenance(BaseModel):
     rules: dict[str, str] = {}
     applies: dict[str, list[str]] = {}
     corrections: list[str] = []
+    files: dict[str, list[str]] = {}
+    example_files: dict[str, str] = {}
     accepted: list[str] = []
     rescored: bool = False
     versions: dict[str, str] = {}
     code: dict[str, str] = {}
+    installed: dict[str, str] = {}
     info: dict[str, Any] = {}
     untrained: dict[str, Any] | None = None
 
@@ -58,19 +69,18 @@ class Provenance(BaseModel):
 
     def notes_since(self, before: "Provenance") -> list[str]:
         """A sentence for each difference from `before` that a reader of the results should know."""
-        notes = []
-        if self.accepted:
-            notes.append(
-                "Changes were accepted, so trials that may not compare are ranked together: "
-                f"{'; '.join(self.accepted)}."
-            )
-        elif self.epochs != before.epochs:
-            notes.append(f"train.epochs was raised from {before.epochs} to {self.epochs}.")
+        notes, changes = [], "; ".join(self.accepted)
         if self.rescored:
             notes.append(
                 "The completed trials were measured again, with --rescore. Pruned trials, and "
                 "epochs other than the selected one, have no weights and keep their old figures."
             )
+        if self.accepted and (self.rescored or self.setup == before.setup):
+            notes.append(f"Changes were accepted, and trials are ranked together: {changes}.")
+        elif self.accepted:
+            notes.append(f"Changes were accepted, and began set-up {self.setup}: {changes}.")
+        elif self.epochs != before.epochs:
+            notes.append(f"train.epochs was raised from {before.epochs} to {self.epochs}.")
         if self.objective != before.objective:
             old, new = before.objective, self.objective
             show = repr if str(old) == str(new) else str  # `str` omits some fields.
@@ -100,6 +110,8 @@ class Manifest(Provenance):
         finished: Whether the last run had nothing left to do when it ended.
         origins: Where the user's named files last lay, for a task that reads data beside them.
         earlier: The provenances before this one, oldest first.
+        shown: The set-up that is read by default. A new one takes over once it has results, and
+            the trials that it took from this one have ended.
     """
 
     format_version: int = FORMAT_VERSION
@@ -111,11 +123,29 @@ class Manifest(Provenance):
     finished: bool = False
     origins: dict[str, str] = {}
     earlier: list[Provenance] = []
+    shown: int = 1
 
     @property
     def provenance(self) -> Provenance:
         """The provenance of the last run. Its number in the ledger is `len(earlier)`."""
         return Provenance(**{name: getattr(self, name) for name in Provenance.model_fields})
+
+    @property
+    def history(self) -> list[Provenance]:
+        """Every provenance, by its number in the ledger."""
+        return [*self.earlier, self]
+
+    @property
+    def setups(self) -> list[int]:
+        """The numbers of its set-ups, from the one that ran last."""
+        return list(dict.fromkeys(each.setup for each in reversed(self.history)))
+
+    def of_setup(self, setup: int) -> "Manifest":
+        """The manifest as if that set-up had run last. It is for reading, and not to be written."""
+        if setup == self.setup:
+            return self
+        last = next(each for each in reversed(self.earlier) if each.setup == setup)
+        return self.model_copy(update=dict(last) | {"earlier": [*self.earlier, self.provenance]})
 
     def provenance_of(self, record: TrialRecord) -> Provenance:
         """What the trial's last epoch was measured under."""
@@ -124,8 +154,9 @@ class Manifest(Provenance):
         return self.provenance
 
     def accepted_since(self, record: TrialRecord) -> bool:
-        """Whether a change was accepted after the trial's last epoch."""
-        return any(later.accepted for later in [*self.earlier, self][record.provenance + 1 :])
+        """Whether a change was accepted in the trial's set-up, after its last epoch."""
+        later = self.history[record.provenance + 1 :]
+        return any(each.accepted and each.setup == record.setup for each in later)
 
     def continues(self, other: "Manifest") -> bool:
         """Whether this is the same sweep as `other`, and has forgotten none of its history."""
@@ -134,11 +165,34 @@ class Manifest(Provenance):
 
     def notes(self) -> list[str]:
         """Dated sentences on all that has changed along the way."""
+        is_for_reading = self.provenance in self.earlier  # `of_setup` repeats a provenance.
         return [
-            f"{after.since[:10]}: {note}"
-            for before, after in pairwise([*self.earlier, self])
-            for note in after.notes_since(before)
+            f"{self.history[number].since[:10]}: {note}"
+            for number in range(len(self.history) - is_for_reading)
+            for note in self.notes_on(number)
         ]
+
+    def notes_on(self, number: int) -> list[str]:
+        """What changed as the provenance of that number began."""
+        *earlier, after = self.history[: number + 1]
+        last_of = {each.setup: each for each in earlier}
+        notes = []
+        if after.setup in last_of and after.setup != earlier[-1].setup:
+            notes.append(f"The sweep went back to set-up {after.setup}.")
+        before = last_of.get(after.setup) or last_of.get(after.parent or 0)
+        if before or after.accepted:
+            notes += after.notes_since(before or earlier[-1])
+        return notes
+
+
+def changed_files(old: Provenance, new: Provenance) -> list[str]:
+    """The names of the files that the user's code read both times, with other contents."""
+    return [
+        name
+        for name in sorted(old.files.keys() & new.files.keys())
+        if set(old.files[name]) - set(new.files[name])
+        and set(new.files[name]) - set(old.files[name])
+    ]
 
 
 def read_versioned(path: Path, supported: int) -> dict[str, Any]:
@@ -168,10 +222,23 @@ def read_manifest(path: Path) -> Manifest | Ablation:
         raise InputError(f"{path} is damaged: {explain(error, model)}") from None
     if isinstance(manifest, Manifest) and not manifest.since:
         manifest.comparable = _fingerprinted_afresh(manifest)
+    if isinstance(manifest, Manifest) and "shown" not in content:
+        _number_setups(manifest)
     if isinstance(manifest, Manifest) and "train" in manifest.spec:
         for key, default in TrainOptions.later_defaults().items():
             manifest.spec["train"].setdefault(key, default)
     return manifest
+
+
+def _number_setups(manifest: Manifest) -> None:
+    """The second release ranked trials together even after a change to what they measure."""
+    for before, after in pairwise(manifest.history):
+        measures = [
+            (each.evaluation, each.comparable.get("objective.metric")) for each in (before, after)
+        ]
+        differs = measures[0] != measures[1] or (before.rules and before.rules != after.rules)
+        after.setup = before.setup + bool(after.accepted and differs)
+    manifest.shown = manifest.setup
 
 
 def _fingerprinted_afresh(manifest: Manifest) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def _recompute(sweep: Path, trial: str, run_code: bool) -> "TrialOutputs":
     from tune_constraints.core import InputError, LoadContext
 
     folder = SweepFolder(sweep)
-    record = named_trial(folder.trials(), trial)
+    record = named_trial(folder, trial)
     task = folder.manifest().provenance_of(record).spec["task"]["name"]
     if ":" in task and not run_code:
         raise InputError(

@@ -24,19 +24,23 @@ def status(
     sweep = SweepFolder(folder)
     ablation, progress = sweep.ablation(), sweep.progress()
     if ablation is None:
-        manifest = sweep.manifest()
+        manifest = sweep.last_manifest()
         lines = [f"{manifest.name} ({manifest.task}): {_state(sweep, manifest.finished)}"]
         lines += _details(sweep, "", progress)
     else:
         conditions = sweep.conditions(ablation)
         current = [sweep.of(c) for c in ablation.conditions if not c.dropped]
-        finished = sum(each.exists() and each.manifest().finished for each in current)
+        finished = sum(each.exists() and each.last_manifest().finished for each in current)
         state = _state(sweep, finished == len(current))
         lines = [f"{ablation.name} ({len(current)} conditions): {state}"]
         lines += [f"Accepted between conditions: {change}" for change in ablation.accepted]
         for condition, own in conditions:
             dropped = ": no longer in the sweep file" if condition.dropped else ""
+            if not condition.is_in(ablation.setup):
+                dropped += ", and of an earlier set-up"
             lines += ["", f"{condition}{dropped}", *_details(own, condition.name, progress)]
+    if news := sweep.unfinished_setup():
+        lines.insert(1, news)
     if progress.seconds_left is not None:
         lines.insert(1, f"Time left: about {duration_text(progress.seconds_left)}")
     typer.echo(printable("\n".join(lines)))
@@ -52,7 +56,7 @@ def _details(sweep: "SweepFolder", condition: str, progress: "Progress") -> list
     from tune_constraints._records import is_ranked, rank
     from tune_constraints._store import trial_name
 
-    manifest, records = sweep.manifest(), sweep.trials()
+    (manifest, records), *others = sweep.setups()
     searched = sum(record.finished for record in records if record.stage == "search")
     unfinished = [record for record in records if not record.finished]
     planned = max(manifest.planned, sum(record.stage == "search" for record in records))
@@ -76,6 +80,10 @@ def _details(sweep: "SweepFolder", condition: str, progress: "Progress") -> list
         lines.append(f"Best on validation: {best}, score {entry.score:.4f} ({manifest.objective})")
         if not entry.meets_limit:
             lines.append(f"  Its violation, {entry.violation:.4f}, does not meet the limit")
+    for other in others:
+        if completed := sum(record.status == "completed" for record in other.records):
+            name, length = f"{sweep.home}@{other.manifest.setup}", other.manifest.epochs
+            lines.append(f"{name} has {completed} completed trials of {length} epochs")
     lines += manifest.notes()
     failures = Counter(record.error for record in records if record.status == "failed")
     for error, count in failures.most_common(_FAILURES_SHOWN):

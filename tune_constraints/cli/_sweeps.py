@@ -46,7 +46,7 @@ def run(
     accept_changes: Annotated[
         bool,
         typer.Option(
-            "--accept-changes", help="Continue although old and new trials may not compare."
+            "--accept-changes", help="Go on after a change: as a new set-up, if it matters."
         ),
     ] = False,
     rescore: Annotated[
@@ -63,14 +63,14 @@ def run(
     from tune_constraints.cli._display import Display
 
     plans = _plans(spec, settings)
-    from tune_constraints._search import check_folder, sweep_folder
+    from tune_constraints._search import Permissions, check_folder, sweep_folder
 
     folder = sweep_folder(plans[0], out)
     if dry_run or estimate:
         from tune_constraints.cli._dry_run import describe, describe_plan
         from tune_constraints.cli._estimate import describe_costs, time_sweep
 
-        check_folder(plans, folder, accept_changes, rescore)
+        check_folder(plans, folder, Permissions(retry_failed, accept_changes, rescore))
         if estimate:
             texts, timed = [], []
             for plan in plans:
@@ -102,7 +102,7 @@ def run(
     print_summary(folder.path, Console())
     ablation = folder.ablation()
     folders = [folder.of(c) for c in ablation.conditions if not c.dropped] if ablation else [folder]
-    statuses = [[record.status for record in each.trials()] for each in folders]
+    statuses = [[record.status for record in each.setups()[0].records] for each in folders]
     if failed := sum(each.count("failed") for each in statuses):
         logger.warning(
             "%d trials failed. `status` shows why, and --retry-failed reruns them.", failed

@@ -5,9 +5,9 @@ from typing import Any
 
 from ray import tune
 
-from tune_constraints._planning import Plan, new_manifest
+from tune_constraints._planning import Plan
 from tune_constraints._ray import FlatSpace, LedgerCallback, stock_trainable
-from tune_constraints._search import continued_manifest
+from tune_constraints._search import Permissions, continuation
 from tune_constraints._spec import SpecSource, read_spec
 from tune_constraints._store import SweepFolder
 from tune_constraints.core import InputError, LoadContext
@@ -24,7 +24,7 @@ class TunePieces:
         spec: A sweep file's path, a preset's name, or a dict as `run_sweep` takes it.
         out: The sweep folder for the ledger and the completed trials' weights. Without it,
             results are only Tune's own.
-        accept_changes: Continue `out` although its trials may not compare with new ones.
+        accept_changes: Continue `out` after a change, as `--accept-changes` does.
     """
 
     def __init__(
@@ -44,14 +44,10 @@ class TunePieces:
         self._loaded = self._plan.load(LoadContext())
         self._flat = FlatSpace(self._loaded.space)
         self._folder = folder = None if out is None else SweepFolder(out)
-        self._changed = False
-        if folder and folder.exists():
-            self._manifest, accepted = continued_manifest(
-                self._plan, self._loaded, folder, folder.trials(), accept_changes=accept_changes
-            )
-            self._changed = bool(accepted)
-        else:
-            self._manifest = new_manifest(self._plan, self._loaded, None)
+        if folder:
+            allowed = Permissions(accept_changes=accept_changes)
+            chosen = continuation(self._plan, self._loaded, folder, LoadContext(), allowed)
+            self._manifest = chosen.manifest
 
     def trainable(self) -> type[tune.Trainable]:
         """A class Trainable whose step is an epoch. It reports `score`, to be maximised.
@@ -75,4 +71,4 @@ class TunePieces:
         if self._folder is None:
             raise InputError("a ledger needs a folder: give TunePieces an `out`")
         texts = self._loaded.data.held_out_texts()
-        return LedgerCallback(self._folder, self._manifest, self._flat, self._changed, texts)
+        return LedgerCallback(self._folder, self._manifest, self._flat, texts)

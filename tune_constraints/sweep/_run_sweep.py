@@ -35,8 +35,8 @@ def run_sweep(
             it is used as it is. With neither, a private Ray runs on loopback for this call.
         callbacks: Ray Tune callbacks, such as its MLflow and Weights & Biases loggers.
         retry_failed: Run the folder's failed trials again.
-        accept_changes: Continue the folder although its trials may not compare with new ones.
-            The folder records what changed.
+        accept_changes: Continue the folder after a change. Unless that leaves training and
+            measuring as they were, the search begins again, and old trials are ranked apart.
         rescore: First measure the folder's completed trials again, after a metric was mended.
 
     Raises:

@@ -14,6 +14,7 @@ from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
 from tune_constraints.training.engine._stacking import shape_key as shape_key
 from tune_constraints.training.engine._stacking import why_unstackable as why_unstackable
+from tune_constraints.training.splits._split import example_files_digest as example_files_digest
 
 __all__ = [
     "Cohort",

@@ -24,9 +24,9 @@ def choose_trial(
     objective = folder.manifest().objective
     if beta is not None:
         objective = objective.at_beta(beta)
-    records = folder.trials()
     if trial is not None:
-        return named_trial(records, trial), objective
+        return named_trial(folder, trial), objective
+    records = folder.trials()
     _warn_of_unconfirmed_leader(folder, records, objective)
     return _best(records, objective), objective
 

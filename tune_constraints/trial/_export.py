@@ -133,7 +133,7 @@ def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
         same_rules = not measured.rules or measured.rules == other.rules
         return same_rules and all(measured.comparable[k] == other.comparable.get(k) for k in keys)
 
-    last = next(filter(is_same_task, reversed([*manifest.earlier, manifest]))).spec["task"]
+    last = next(filter(is_same_task, reversed(manifest.history))).spec["task"]
     own = measured.spec["task"]
     return {key: last.get(key, value) for key, value in own.items()} | {"name": own["name"]}
 

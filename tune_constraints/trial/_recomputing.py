@@ -24,7 +24,7 @@ def outputs_from_weights(
     If the sweep has a task of the user's own, this runs the copy of its code that the trial ran.
     """
     folder = SweepFolder(sweep)
-    manifest, record = folder.manifest(), named_trial(folder.trials(), trial)
+    manifest, record = folder.manifest(), named_trial(folder, trial)
     measured = manifest.provenance_of(record)
     spec = trial_spec(manifest, measured)
     recipe, data = recipe_and_data(spec, manifest, measured, context or LoadContext())

@@ -33,8 +33,10 @@ def small_spec(task, trials=1, integration="static", train=None, **blocks):
 def as_first_release(folder):
     """Take from a folder all that the first release did not store."""
     manifest = json.loads((folder / "manifest.json").read_text())
-    for key in ("since", "rules", "applies", "corrections", "accepted", "earlier"):
+    for key in ("since", "rules", "applies", "corrections", "accepted", "earlier", "shown"):
         manifest.pop(key, None)
+    for file in folder.glob("checkpoints/*.model.safetensors"):
+        file.rename(file.with_name(f"{file.name.partition('.')[0]}.model.safetensors"))
     comparable = manifest["comparable"]
     for key in ("info", "corrections"):
         comparable.pop(key, None)

@@ -74,7 +74,7 @@ def test_an_accepted_change_is_recorded_and_each_trial_exports_with_its_own_rule
     assert note in status(out)
     assert "Changes were accepted" in write_report(out, output=tmp_path / "r.html").read_text()
     sweep_in_process(tmp_path / "clean", small_spec(changed))
-    assert setup_id(tmp_path / "clean") != setup_id(out)
+    assert setup_id(tmp_path / "clean") == setup_id(out) != setup_id(f"{out}@1")
 
 
 def test_after_an_accepted_change_nothing_goes_on_from_older_training(tmp_path):

@@ -157,7 +157,7 @@ def test_reading_needs_no_torch_and_no_checkpoints(toy):
 
 def test_outputs_that_the_ledger_does_not_know_are_refused(toy, tmp_path):
     sweep = shutil.copytree(toy, tmp_path / "sweep")
-    file = sweep / "items/t0001.outputs.json.gz"
+    (file,) = sweep.glob("items/t0001.*.outputs.json.gz")
     outputs = json.loads(gzip.decompress(file.read_bytes()))
     outputs["splits"]["test"]["predicted"].reverse()
     file.write_bytes(gzip.compress(json.dumps(outputs).encode()))

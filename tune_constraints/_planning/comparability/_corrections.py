@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, WORD_SPACES
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._user_code import user_errors
+from tune_constraints._planning.comparability._changes import Change
 from tune_constraints._records import TrialRecord, digest
 from tune_constraints._seeding import keeping_generators
 from tune_constraints._store import Manifest, Provenance
@@ -235,24 +236,18 @@ CORRECTIONS = (
 
 
 def corrections_lacking(
-    old: Manifest,
-    records: Iterable[TrialRecord],
-    plan: Plan,
-    loaded: Loaded,
-    to_training: bool = False,
-) -> list[str]:
-    """A clause for each correction that would have changed the results of `records`.
-
-    Args:
-        to_training: Whether to leave out those that only change what is measured.
-    """
-    wanted = [each for each in CORRECTIONS if not (to_training and each.only_measures)]
+    old: Manifest, records: Iterable[TrialRecord], plan: Plan, loaded: Loaded
+) -> list[Change]:
+    """The corrections that would have changed the results of `records`."""
     measured = [record for record in records if record.history or record.status == "diverged"]
-    stored = Stored(plan, loaded, [*old.earlier, old], measured)
+    stored = Stored(plan, loaded, old.history, measured)
     with user_errors(f"the task {plan.label} failed"), keeping_generators():
         return [
-            f"its trials ran before the correction {each.name} ({each.description})"
-            for each in wanted
+            Change(
+                "correction.measuring" if each.only_measures else "correction.training",
+                f"its trials ran before the correction {each.name} ({each.description})",
+            )
+            for each in CORRECTIONS
             if each.name not in old.corrections and each.touches(stored)
         ]
 

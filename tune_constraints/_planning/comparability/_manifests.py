@@ -2,13 +2,15 @@
 
 import platform
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import PurePath
 from typing import Any
 
 from tune_constraints._planning._plan import Loaded, Plan
+from tune_constraints._planning.comparability._changes import comparable_settings
 from tune_constraints._planning.comparability._corrections import (
     CORRECTIONS,
     corrections_to_every_trial,
@@ -18,51 +20,33 @@ from tune_constraints._records import digest
 from tune_constraints._store import (
     Manifest,
     Provenance,
-    code_fingerprint,
     with_info,
 )
+from tune_constraints.training import example_files_digest
 
 _LIBRARIES = ("tune-constraints", "torch", "ray", "optuna", "transformers", "datasets", "numpy")
 _TEXT_LIBRARIES = ("peft", "sacrebleu", "simplemma", "snowballstemmer", "jsonschema")
+_OF_THE_FOLDER = ("id", "name", "created", "shown")
+_USED_FILES = ("code", "installed", "files")
+_MIXED = "accepted changes"
 _HOW_IT_BEGAN = {"since", "accepted", "rescored"}
 
 
-def code_texts(plan: Plan) -> dict[str, str]:
-    """All the user's code, under its keys in `Manifest.comparable`."""
-    classes = {f"the {name}": text for name, text in plan.code.classes.items()}
-    code = plan.code.files | plan.code.installed | classes
-    return {f"code.{name}": text for name, text in code.items()}
-
-
-def comparable_settings(plan: Plan) -> dict[str, Any]:
-    """The part of `Manifest.comparable` that is known before the data is read."""
-    train = plan.spec.train.comparable()
-    del train["eval_batch_size"], train["accumulate"]
-    settings = {"task": {"name": plan.label, **plan.task.options.comparable()}, "train": train}
-    if plan.spec.objective.metric:  # Unlike beta, it changes what a trial records.
-        settings["objective"] = {"metric": plan.spec.objective.metric}
-    return {
-        **dict(_flatten(settings, "")),
-        "search.seed": plan.spec.search.seed,
-        **{key: code_fingerprint(text) for key, text in code_texts(plan).items()},
-    }
-
-
-def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
-    """The manifest for this run, keeping the identity of the folder's `old` one."""
+def new_manifest(plan: Plan, loaded: Loaded) -> Manifest:
+    """The manifest of this run, as if its folder were new. It lacks the untrained figures."""
     data, spec = loaded.data, plan.spec.model_dump(mode="json")
     names = [[c.name for c in group.constraints] for group in loaded.groups]
-    known = {k: v for k, v in old.comparable.items() if k.startswith("code.")} if old else {}
-    comparable = known | comparable_settings(plan) | {"data": data.fingerprint()}
+    comparable = comparable_settings(plan) | {"data": data.fingerprint()}
     if corrected := corrections_to_every_trial(plan, loaded):
         comparable["corrections"] = corrected
-    untrained = old.untrained if old else None
+    known = {PurePath(name).name for name in plan.code.files} | {"__init__.py"}
+    known |= {f"{name.rpartition('.')[2]}.py" for name in plan.code.installed}
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Manifest(
-        id=old.id if old else f"{plan.label}-{uuid.uuid4().hex[:12]}",
-        name=old.name if old else plan.name,
+        id=f"{plan.label}-{uuid.uuid4().hex[:12]}",
+        name=plan.name,
         task=plan.label,
-        created=old.created if old else now,
+        created=now,
         since=now,
         spec=spec,
         comparable=with_info(comparable, spec["task"], data.info),
@@ -74,27 +58,48 @@ def new_manifest(plan: Plan, loaded: Loaded, old: Manifest | None) -> Manifest:
         },
         corrections=[correction.name for correction in CORRECTIONS],
         versions={"python": platform.python_version(), **library_versions()},
-        code=(old.code if old else {}) | plan.code.files,
-        origins=(old.origins if old else {}) | plan.code.origins,
+        files={k: v for k, v in plan.code.read_files.fingerprints().items() if k not in known},
+        example_files={
+            k: v for k, split in data.splits.items() if (v := example_files_digest(split))
+        },
+        code=plan.code.files,
+        installed=plan.code.installed,
+        origins=plan.code.origins,
         info=data.info,
-        untrained=untrained or plan.untrained_metrics(data),
     )
 
 
 def with_history(
-    manifest: Manifest, old: Manifest, accepted: Sequence[str], rescored: bool = False
+    new: Manifest,
+    last: Manifest,
+    setup: int,
+    base: Manifest | None = None,
+    accepted: Sequence[str] = (),
+    rescored: bool = False,
 ) -> Manifest:
-    """`manifest`, remembering all that the trials of the folder's `old` one were measured under."""
-    update: dict[str, Any] = {"earlier": [*old.earlier, old.provenance], "accepted": [*accepted]}
-    mixed = [change for each in update["earlier"] for change in each.accepted] + [*accepted]
-    if mixed:
-        comparable = manifest.comparable | {"accepted changes": digest(mixed)}
-        manifest = manifest.model_copy(update={"comparable": comparable})
-    if not accepted and not rescored and _substance(manifest) == _substance(old):
-        update = {name: getattr(old, name) for name in ("earlier", *_HOW_IT_BEGAN)}
-    if rescored:
-        update["rescored"] = True
-    return manifest.model_copy(update=update)
+    """`new` as a run of that set-up, in the folder whose manifest is `last`.
+
+    Args:
+        base: The set-up that it continues, or from which it takes its trials.
+    """
+    update: dict[str, Any] = {name: getattr(last, name) for name in _OF_THE_FOLDER}
+    update |= {"setup": setup, "accepted": [*accepted], "rescored": rescored}
+    update |= {"earlier": [*last.earlier, last.provenance], "origins": last.origins | new.origins}
+    if base is not None:
+        # Trials may have used a file that this run does not.
+        kept = {k: v for k, v in base.comparable.items() if k.startswith(("code.", _MIXED))}
+        if accepted:
+            kept[_MIXED] = digest([kept.get(_MIXED), *accepted])
+        update |= {name: getattr(base, name) | getattr(new, name) for name in _USED_FILES}
+        update["comparable"] = kept | new.comparable
+        update["parent"] = base.parent if base.setup == setup else base.setup
+        update["untrained"] = None if rescored else base.untrained
+    manifest = new.model_copy(update=update)
+    if not accepted and _substance(manifest) == _substance(last):
+        return manifest.model_copy(
+            update={k: getattr(last, k) for k in ("earlier", *_HOW_IT_BEGAN)}
+        )
+    return manifest
 
 
 def library_versions() -> dict[str, str]:
@@ -107,13 +112,3 @@ def library_versions() -> dict[str, str]:
 
 def _substance(provenance: Provenance) -> dict[str, Any]:
     return provenance.model_dump(include=Provenance.model_fields.keys() - _HOW_IT_BEGAN)
-
-
-def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if f"{prefix}{key}" == "task.data":
-            continue  # The fingerprint covers it, whatever the files' names and formats.
-        if isinstance(value, dict) and not prefix:
-            yield from _flatten(value, f"{key}.")
-        else:
-            yield f"{prefix}{key}", value

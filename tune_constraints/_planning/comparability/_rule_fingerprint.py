@@ -33,16 +33,16 @@ def rule_fingerprints(task: Task, info: Mapping[str, Any]) -> dict[str, str]:
         constraints = list(task.constraints(info))
     groups: dict[str, list[Any]] = {}
     for constraint in constraints:
-        parts = [constraint.name, _describe_code(constraint._degree)]
+        parts = [constraint.name, describe_code(constraint._degree)]
         if isinstance(constraint, Rule):
-            parts += [_describe_formula(constraint.formula), _describe_code(constraint.solver)]
+            parts += [_describe_formula(constraint.formula), describe_code(constraint.solver)]
         groups.setdefault(constraint.group, []).append(parts)
     return {group: digest(parts) for group, parts in groups.items()}
 
 
 def _describe_formula(formula: Formula) -> Any:
     if _package(type(formula)) != _OURS:
-        return _describe_code(formula)
+        return describe_code(formula)
     if isinstance(formula, Is):
         atom = ["Is", formula.labels.tolist(), formula.positions.tolist(), formula.offset]
         if formula.head is not None:
@@ -70,7 +70,7 @@ def _public_name(cls: type) -> str:
     return next(base.__name__ for base in cls.__mro__ if base.__name__ in public)
 
 
-def _describe_code(value: Any) -> Any:
+def describe_code(value: Any) -> Any:
     """A user's function or object. Ours is None: the table of corrections speaks for it."""
     inner = value
     while isinstance(inner, functools.partial):

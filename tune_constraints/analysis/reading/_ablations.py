@@ -10,7 +10,7 @@ import pandas as pd
 
 from tune_constraints._records import CONDITION_COLUMNS, digest
 from tune_constraints._spec import value_text
-from tune_constraints._store import Ablation, Manifest, SweepFolder
+from tune_constraints._store import Ablation, SweepFolder
 from tune_constraints.analysis.reading._sweeps import set_apart
 
 
@@ -20,9 +20,13 @@ class ConditionLabels:
 
     Attributes:
         columns: Each ablated key's value, as its column holds it.
+        compares: Whether it has a part in the ablation's set-up that is read.
+        objective: For a dropped condition, that of the others. It is scored as they are.
     """
 
     columns: dict[str, Any]
+    compares: bool
+    objective: dict[str, Any] | None
 
     def add_to(self, rows: pd.DataFrame, path: Path) -> pd.DataFrame:
         """The rows of the folder at `path`, with the condition's columns and its own set-up."""
@@ -38,22 +42,20 @@ class ConditionLabels:
 
 def conditions_in(
     root: SweepFolder, ablation: Ablation
-) -> Iterator[tuple[SweepFolder, Manifest, ConditionLabels]]:
-    """Each condition's folder and manifest, dropped ones too.
-
-    A dropped condition is scored as the others are, although it never ran under their objective.
-    """
-    found = [(c, folder, folder.manifest()) for c, folder in root.conditions(ablation)]
-    current = [manifest for condition, _, manifest in found if not condition.dropped]
+) -> Iterator[tuple[SweepFolder, ConditionLabels]]:
+    """Each condition's folder, dropped ones too."""
+    found, shown = root.conditions(ablation), root.setup_of(ablation)
+    current = [folder for condition, folder in found if not condition.dropped]
     texts = [key for key in ablation.keys if _needs_text(ablation, key)]
-    for condition, folder, manifest in found:
+    for condition, folder in found:
+        objective = None
         if condition.dropped and current and not ablation.varies("objective"):
-            manifest.spec["objective"] = current[0].spec["objective"]
+            objective = current[0].manifest().spec["objective"]
         columns = {
             key: value_text(value) if key in texts and value is not None else value
             for key, value in condition.values.items()
         }
-        yield folder, manifest, ConditionLabels(columns)
+        yield folder, ConditionLabels(columns, condition.is_in(shown), objective)
 
 
 def _needs_text(ablation: Ablation, key: str) -> bool:

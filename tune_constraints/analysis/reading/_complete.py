@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import AXES, BASELINE, CELL, PAPER_VALUES
+from tune_constraints._records import AXES, BASELINE, CELL, PAPER_VALUES, SUPERSEDED
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import (
     SAMPLING,
@@ -52,6 +52,12 @@ def complete(results: pd.DataFrame) -> pd.DataFrame:
     if frame["config"].isna().any():
         names = _name_configurations(frame, names)
     return arrange(frame, names)
+
+
+def without_superseded(results: pd.DataFrame) -> pd.DataFrame:
+    """The rows that rankings read. Superseded ones count only in a table that has no others."""
+    superseded = _typed(results, SUPERSEDED, "boolean").fillna(False).astype(bool)
+    return results if superseded.all() else results[~superseded].reset_index(drop=True)
 
 
 def _column(frame: pd.DataFrame, name: str) -> pd.Series:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from tune_constraints._records import OBJECTIVE, digest
-from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints._records import OBJECTIVE, SUPERSEDED, digest
+from tune_constraints._store import Manifest, Setup, SweepFolder, changed_files
 from tune_constraints.analysis.reading._ablations import ConditionLabels, conditions_in
 from tune_constraints.analysis.reading._columns import arrange, settings
 from tune_constraints.analysis.reading._complete import complete
 from tune_constraints.analysis.reading._query import select
 from tune_constraints.analysis.reading._scores import ablates_objective, objective_of, with_scores
-from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of
+from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of, without_cycle_collection
 from tune_constraints.core import InputError
 
 logger = logging.getLogger(__name__)
@@ -28,12 +28,18 @@ class LoadedSource:
     """The rows of one sweep folder or table. Only a folder has a manifest.
 
     Each condition of an ablation is a source, with the path and the manifest of its own folder.
+
+    Attributes:
+        folder: The sweep's, as it was read.
+        is_superseded: Whether it is another set-up of a folder than the one that is read.
     """
 
     path: Path
     rows: pd.DataFrame
     manifest: Manifest | None
     condition: ConditionLabels | None = None
+    folder: SweepFolder | None = None
+    is_superseded: bool = False
 
 
 def load_results(
@@ -48,13 +54,16 @@ def load_results(
             Unlike `DataFrame.query`, it cannot run code.
 
     Sources that do not compare get different values in `setup`, and rankings keep them apart.
-    So do the conditions of a sweep with `ablate`, each of whose keys is a column.
+    So do the conditions of a sweep with `ablate`, each of whose keys is a column. Trials that only
+    an earlier set-up of a folder has are marked `superseded`, and rankings leave them out.
     """
-    results = join(read_sources(sources, history), beta)
+    results = join(read_sources(sources, history, superseded=True), beta)
     return results if query is None else select(results, query)
 
 
-def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[LoadedSource]:
+def read_sources(
+    paths: tuple[PathLike, ...], history: bool = False, superseded: bool = False
+) -> list[LoadedSource]:
     """Each distinct source, under a name of its own in the `sweep` column."""
     if not paths:
         raise InputError("give at least one source: a sweep folder, or a CSV or Parquet table")
@@ -65,14 +74,17 @@ def read_sources(paths: tuple[PathLike, ...], history: bool = False) -> list[Loa
     by_path: dict[Path, LoadedSource] = {}
     for path in distinct:
         for source in _read(path, history):
-            if source.condition or source.path not in by_path:  # It may also be named by itself.
+            if source.is_superseded and not superseded:
+                continue
+            known = by_path.get(source.path)  # It may also be named by itself.
+            if not known or known.is_superseded or (source.condition and not source.is_superseded):
                 by_path[source.path] = source
     sources = list(by_path.values())
     uses = Counter(name for source in sources for name in source.rows["sweep"].unique())
     for source in sources:
         shared = source.rows["sweep"].isin([name for name, count in uses.items() if count > 1])
         source.rows.loc[shared, "sweep"] = str(source.path)
-    _share_setups([source for source in sources if source.manifest])
+    _share_setups([source for source in sources if source.manifest and not source.is_superseded])
     return sources
 
 
@@ -99,6 +111,8 @@ def _differences(first: LoadedSource, second: LoadedSource) -> list[str]:
     rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
     if len(rules) == 2 and rules[0] != rules[1]:  # The first release stored none.
         found.append("rules")
+    if first.manifest and second.manifest:
+        found += changed_files(first.manifest, second.manifest)
     values = [s.condition.columns if s.condition else None for s in (first, second)]
     if values[0] != values[1]:
         found.append("ablate")
@@ -113,8 +127,9 @@ def join(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
     names = [name for source in sources for name in settings(source.rows)]
     frames = [source.rows for source in sources if len(source.rows)] or [sources[0].rows]
     results = arrange(pd.concat(frames, ignore_index=True), names)
-    if len(sources) > 1:
-        _warn_of_different_setups(sources)
+    if SUPERSEDED in results:
+        results[SUPERSEDED] = results[SUPERSEDED].astype("boolean").fillna(False).astype(bool)
+    _warn_of_different_setups([source for source in sources if not source.is_superseded])
     return _scored(results, beta)
 
 
@@ -129,26 +144,23 @@ def read_history(sources: list[LoadedSource], beta: float | None) -> pd.DataFram
     """The epochs of those sources that are sweep folders. It may have no rows."""
     frames = []
     for source in sources:
-        if source.manifest and len(source.rows):
-            folder = SweepFolder(source.path)
-            epochs = _sweep_rows(folder, source.manifest, source.condition, history=True)
+        if source.folder and len(source.rows):
+            epochs = _read_folder(source.folder, source.condition, history=True)[0].rows
             frames.append(epochs.assign(sweep=source.rows["sweep"].iloc[0]))
     rows = pd.concat(frames or [sources[0].rows.head(0).assign(epoch=0)], ignore_index=True)
     return _scored(rows, beta)
 
 
 def _read(path: Path, history: bool) -> list[LoadedSource]:
-    if not path.exists():
+    folder = SweepFolder(path)
+    if not folder.home.exists():
         raise InputError(f"no such sweep folder or results table: {path}")
-    if path.is_dir():
-        folder = SweepFolder(path)
-        if ablation := folder.ablation():
-            return [
-                LoadedSource(own.path, _sweep_rows(own, manifest, which, history), manifest, which)
-                for own, manifest, which in conditions_in(folder, ablation)
-            ]
-        manifest = folder.manifest()
-        return [LoadedSource(path, _sweep_rows(folder, manifest, None, history), manifest)]
+    if folder.home.is_dir():
+        ablation = folder.ablation()
+        if news := folder.unfinished_setup():
+            logger.warning("%s", news)
+        parts = conditions_in(folder, ablation) if ablation else [(folder, None)]
+        return [source for own, which in parts for source in _read_folder(own, which, history)]
     from tune_constraints.analysis.reading._foreign import read_results_table
 
     rows = read_results_table(path)
@@ -157,11 +169,28 @@ def _read(path: Path, history: bool) -> list[LoadedSource]:
     return [LoadedSource(path, rows if history else last_epochs(rows), None)]
 
 
-def _sweep_rows(
-    folder: SweepFolder, manifest: Manifest, condition: ConditionLabels | None, history: bool
-) -> pd.DataFrame:
-    rows = read_sweep(folder, manifest, history)
-    return complete(condition.add_to(rows, folder.path) if condition else rows)
+def _read_folder(
+    folder: SweepFolder, condition: ConditionLabels | None, history: bool
+) -> list[LoadedSource]:
+    """The set-up that the folder reads, and then the others."""
+    with without_cycle_collection():
+        shown, others = folder.results()
+    objective = (condition and condition.objective) or shown.manifest.spec.get("objective", {})
+
+    def source(setup: Setup) -> LoadedSource:
+        manifest, path = setup.manifest, folder.path
+        manifest.spec = manifest.spec | {"objective": objective}
+        if setup is not shown:
+            path = folder.home.with_name(f"{folder.home.name}@{manifest.setup}")
+        rows = read_sweep(setup, path, history)
+        rows = complete(condition.add_to(rows, path) if condition else rows)
+        is_superseded = setup is not shown or bool(condition and not condition.compares)
+        if is_superseded:
+            own = digest([*rows["setup"].head(1), manifest.setup, SUPERSEDED])
+            rows = rows.assign(**{"setup": own, SUPERSEDED: True})
+        return LoadedSource(path, rows, manifest, condition, folder, is_superseded)
+
+    return [source(setup) for setup in (shown, *others)]
 
 
 def last_epochs(results: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from tune_constraints._records import (
     TrialRecord,
     digest,
 )
-from tune_constraints._store import Manifest, SweepFolder
+from tune_constraints._store import Manifest, Setup
 from tune_constraints._surrogate import forecasts
 from tune_constraints.analysis.reading._columns import arrange
 
@@ -58,10 +58,10 @@ def setup_of(manifest: Manifest) -> dict[str, Any]:
     return shared | {"task": manifest.task, "evaluation": manifest.evaluation}
 
 
-def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.DataFrame:
+def read_sweep(setup: Setup, where: Path, history: bool) -> pd.DataFrame:
     """One row for each trial, or with `history` for each trial and epoch."""
-    with _without_cycle_collection():
-        records = folder.trials()
+    manifest, records = setup
+    with without_cycle_collection():
         if history:
             rows = [(r, epoch) for r in records for epoch in range(1, r.epochs + 1)]
         else:
@@ -77,9 +77,7 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
         places = pd.DataFrame([(r.device, r.node) for r, _ in rows], columns=_PLACE, dtype="str")
         if not history and any(record.collapse_reason for record in records):
             places["collapse_reason"] = [record.collapse_reason or None for record in records]
-        del records, rows
     # The first release let names clash. Each part gives way to those before it.
-    where = folder.path
     params = set_apart(params, STANDARD - set(CELL), "option_", where)
     names = [*COMMON_SETTINGS, *params.columns]
     test = set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
@@ -92,7 +90,7 @@ def read_sweep(folder: SweepFolder, manifest: Manifest, history: bool) -> pd.Dat
     objective = manifest.objective
     frame = frame.assign(
         task=manifest.task,
-        sweep=folder.path.name,
+        sweep=where.name,
         setup=digest(setup_of(manifest)),
         **{column: getattr(objective, field) for column, field in OBJECTIVE.items()},
     )
@@ -164,7 +162,7 @@ def _seconds(record: TrialRecord) -> float:
 
 
 @contextmanager
-def _without_cycle_collection() -> Iterator[None]:
+def without_cycle_collection() -> Iterator[None]:
     """A large ledger is a great many small dicts, none in a cycle: scanning them is wasted."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -77,7 +77,7 @@ def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> 
     if not found:
         return None
     text = one_line(f"A best value lies at the edge of its range: {'; '.join(found.values())}.")
-    words = ["tune-constraints", "run", str(folder.path), "--out", str(folder.path)]
+    words = folder.command()
     for path in dict.fromkeys(map(_settable, found)):
         text_of_value = json.dumps(reduce(getitem, path, space), ensure_ascii=False)
         words += ["--set", f"{'.'.join(['space', *path])}={text_of_value}"]

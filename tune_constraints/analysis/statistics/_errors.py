@@ -59,14 +59,15 @@ def errors(
     """
     if split not in (None, *_SPLITS):
         raise InputError(unknown("split", split, _SPLITS))
-    path = choose_folder(SweepFolder(sweep), condition).path
-    folder = Folder(path, path)
+    chosen = choose_folder(SweepFolder(sweep), condition)
+    path = chosen.path
+    folder = Folder(chosen, path)
     folder.manifest()  # Refuses what is not a sweep's folder.
     ranking = next(iter(rankings(load_results(path, beta=beta), quiet=True)), None)
-    record = _winner(folder, ranking) if trial is None else named_trial(folder.trials(), trial)
+    record = _winner(folder, ranking) if trial is None else _named(folder, trial)
     assert ranking is not None
     if against is not None:
-        other: TrialRecord | None = named_trial(folder.trials(), against)
+        other: TrialRecord | None = _named(folder, against)
     else:
         baseline = baseline_row(ranking, record.seed)
         other = None if baseline is None else folder.records[baseline["trial"]]
@@ -77,6 +78,15 @@ def errors(
         raise InputError("the task has no test data; use --split validation")
     found = compared((folder, record), (folder, other) if other else None, split, recompute)
     return found.table()
+
+
+def _named(folder: Folder, trial: str | int) -> TrialRecord:
+    record = named_trial(folder, trial)
+    if record.setup != folder.manifest().setup:
+        raise InputError(
+            f"trial {record.trial} completed in another set-up; give {folder.home}@{record.setup}"
+        )
+    return record
 
 
 def _winner(folder: Folder, ranking: Ranking | None) -> TrialRecord:
@@ -163,7 +173,7 @@ def compared(
                 "items, so they cannot be paired"
             )
     provenance = folder.manifest().provenance_of(record)
-    texts = (outputs.texts or ItemFiles(folder.path).texts(provenance).splits).get(split, [])
+    texts = (outputs.texts or ItemFiles(folder.home).texts(provenance).splits).get(split, [])
     if len(texts) != len(own.predicted):
         texts = [None] * len(own.predicted)
     return Compared(record.trial, theirs[1].trial if theirs else None, own, other, texts)

@@ -93,7 +93,7 @@ def _only_trial(configuration: Configuration, split: str, folders: Folders) -> S
     ranking, config = configuration
     rows = ranking.rows(config)
     folder, trial = folders.get(rows["sweep"].iloc[0]), rows["trial"].iloc[0]
-    if len(rows) > 1 or folder is None or not ItemFiles(folder.path).path.is_dir():
+    if len(rows) > 1 or folder is None or not ItemFiles(folder.home).path.is_dir():
         return None
     try:
         return folder.outputs(trial).splits.get(split) if trial in folder.records else None

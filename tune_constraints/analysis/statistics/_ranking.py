@@ -19,7 +19,7 @@ from tune_constraints._records import (
 )
 from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import STATUSES, settings
-from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._complete import complete, without_superseded
 from tune_constraints.analysis.reading._conditions import Context, split
 from tune_constraints.analysis.reading._results import last_epochs
 from tune_constraints.analysis.reading._scores import (
@@ -256,7 +256,7 @@ def rankings(
     results: pd.DataFrame, beta: float | None = None, quiet: bool = False
 ) -> list[Ranking]:
     """A ranking for each task, with its set-ups and conditions kept apart."""
-    frame = last_epochs(complete(results))
+    frame = last_epochs(without_superseded(complete(results)))
     shared = None if ablates_objective(frame) else objective_of(frame, beta)
     found = []
     for context, rows in split(frame):

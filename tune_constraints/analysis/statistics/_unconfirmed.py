@@ -24,8 +24,8 @@ class Folder(SweepFolder):
         source: The path that was given: its own, or that of the sweep whose condition it is.
     """
 
-    def __init__(self, path: Path, source: Path) -> None:
-        super().__init__(path)
+    def __init__(self, folder: SweepFolder, source: Path) -> None:
+        super().__init__(folder.path, folder.setup)
         self.source = source
         self._outputs: dict[str, TrialOutputs] = {}
 
@@ -40,7 +40,7 @@ class Folder(SweepFolder):
     def outputs(self, trial: str) -> TrialOutputs:
         """A completed trial's stored outputs. Raises `OutputsMissing` if there are none."""
         if trial not in self._outputs:
-            self._outputs[trial] = ItemFiles(self.path).outputs(self.records[trial])
+            self._outputs[trial] = ItemFiles(self.home).outputs(self.records[trial])
         return self._outputs[trial]
 
     @cached_property
@@ -58,12 +58,13 @@ def folders_of(sources: Iterable[PathLike]) -> Folders:
     found = {}
     for source in sources:
         path = Path(source).expanduser().resolve()
-        if (path / "ledger.jsonl").exists():
-            found[path.name] = found[str(path)] = Folder(path, path)
-        else:  # A sweep with `ablate` has a folder for each condition.
-            for ledger in sorted(path.glob("*/ledger.jsonl")):
-                own = ledger.parent
-                found[f"{path.name}/{own.name}"] = found[str(own)] = Folder(own, path)
+        root = SweepFolder(path)
+        if ablation := root.ablation():
+            for own in (root.of(condition, ablation) for condition in ablation.conditions):
+                name = f"{root.home.name}/{own.path.name}"
+                found[name] = found[str(own.path)] = Folder(own, path)
+        elif root.exists():
+            found[path.name] = found[str(path)] = Folder(root, path)
     return found
 
 

@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -66,6 +68,7 @@ class Examples:
 
     Attributes:
         digest: A hash of every value of every example.
+        files_digest: A hash of the files that the values name, or empty if none does.
         gold: Each example's `y`; empty if they have none.
     """
 
@@ -77,8 +80,10 @@ class Examples:
         self._warn_unless_repeatable()
         seed_globals("examples")
         hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+        files: list[bytes] = []
         for chunk in chunks(dataset):
             for name, values in chunk.items():
+                files += _hashes_of_files(values)
                 for value in values:
                     numbers = as_numbers(value)
                     self._columns[name].add(numbers)
@@ -88,6 +93,7 @@ class Examples:
                         self.gold.append(value if numbers is None else numbers.copy())
         whole = "".join(f"{name!r}{hashes[name].hexdigest()}" for name in sorted(hashes))
         self.digest = hashlib.sha256(whole.encode()).hexdigest()
+        self.files_digest = hashlib.sha256(b"".join(files)).hexdigest() if files else ""
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -154,6 +160,14 @@ def read_columns(dataset: MapStyle, rows: Sequence[int]) -> dict[str, list[Any]]
         for name, value in named.items():
             columns[name].append(value)
     return columns
+
+
+def _hashes_of_files(values: Sequence[Any]) -> Iterator[bytes]:
+    """Examples that are paths stay equal when the files that `collate` opens are replaced."""
+    for value in values:
+        if isinstance(value, str | os.PathLike) and os.path.isfile(value):  # noqa: PTH113
+            with Path(value).open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
 
 
 def _named(example: Any, row: int) -> Mapping[str, Any]:

@@ -130,6 +130,11 @@ def examples_digest(split: Split) -> str:
     return "" if split._examples is None else split._examples.digest
 
 
+def example_files_digest(split: Split) -> str:
+    """A hash of the files that the examples name; empty if they name none."""
+    return "" if split._examples is None else split._examples.files_digest
+
+
 def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
     """What `Task.collate` gets for `rows`. `arrays` are the split's own, as tensors."""
     index = {device: send(rows, device) for device in {array.device for array in arrays.values()}}
