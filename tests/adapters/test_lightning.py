@@ -1,12 +1,16 @@
 """What is particular to Lightning."""
 
+import dataclasses
+
 import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
+import transformers
 from lightning.pytorch.strategies import DDPStrategy, FSDPStrategy
 
 from tests.adapters.runs import Module, Run, method, module_class, with_lightning
+from tests.adapters.test_transformers import bert
 from tune_constraints.adapters import ConstraintCallback, constrained_loss
 from tune_constraints.core import InputError
 
@@ -99,3 +103,15 @@ def test_a_step_that_validation_shares_gives_the_plain_loss(tmp_path):
     module, trainer = Shares(run), pl.Trainer(accelerator="cpu", logger=False)
     (found,) = trainer.validate(module, torch.utils.data.DataLoader(module.examples, 24))
     assert found["loss"] == pytest.approx(run.model(run.x, run.labels)["loss"].item())
+
+
+def test_a_classifier_whose_labels_are_in_another_order_is_refused(tmp_path):
+    def fit(cls, labels):
+        run = Run(tmp_path, dataclasses.replace(method("static"), labels=["O", "B", "I"]))
+        run.model.pretrained = bert(cls, id2label=dict(enumerate(labels)))
+        with_lightning(run)
+
+    fit(transformers.BertForTokenClassification, "OBI")
+    fit(transformers.BertModel, "BIO")  # An encoder's labels belong to a head that it lacks.
+    with pytest.raises(InputError, match=r"number the labels as \['O', 'B', 'I'\]"):
+        fit(transformers.BertForTokenClassification, "BIO")

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 from torch.optim import LBFGS, Optimizer
 
 from tune_constraints.adapters._method import Method
+from tune_constraints.adapters._outputs import check_labels
 from tune_constraints.adapters._replicas import Replicas, unsupported
 from tune_constraints.adapters._state import Saved, restore, save, warn_of_no_state
 from tune_constraints.adapters._stepper import DataSource, Stepper, Terms
@@ -78,6 +79,9 @@ class ConstraintCallback(Callback):
                 "LBFGS takes a batch several times in a step, and each would move the algorithm's "
                 "state. Choose another optimiser."
             )
+        classifiers = [m for m in pl_module.modules() if _is_classifier(m)]
+        if len(classifiers) == 1:  # Among several, the rules may read any.
+            check_labels(classifiers[0], self._method.labels)
         assert trainer.strategy.model is not None
         self._replicas = Replicas(trainer.strategy.model, trainer.world_size)
         if self._stepper is None or self._saved is not None or trainer.global_step == 0:
@@ -215,6 +219,11 @@ def constrained_loss(
         "unlabelled": (unlabelled, unlabelled_batch),
     }
     return found[0]._stand_in(loss, outputs)
+
+
+def _is_classifier(module: nn.Module) -> bool:
+    """Whether it is a classifier of `transformers`, and not `peft`'s wrapper around one."""
+    return "config" in vars(module) and type(module).__name__.endswith("Classification")
 
 
 def _follows_only_from(value: Tensor, leaf: Tensor) -> bool:
