@@ -16,7 +16,7 @@ from tune_constraints.core import InputError, LoadContext
 from tune_constraints.tasks._classification import Classification
 from tune_constraints.tasks._ste import STE
 from tune_constraints.tasks._tagging import Tagging
-from tune_constraints.training import Data
+from tune_constraints.training import Data, check_task
 
 ALGORITHMS = {
     "baseline": lambda: None,
@@ -128,8 +128,18 @@ def test_an_own_loss_without_its_denominator_is_warned_of_once(base, caplog):
     task = type(name, (base,), {"loss": lambda *arguments: 2 * base.loss(*arguments)})()
     train(trainer(task=task), 1)
     assert not caplog.text
+    check_task(task, toy_data(None), accumulate=3)
     assert_exact(task, toy_data(None))
     assert caplog.text.count(f"{name} writes `loss` but not `loss_denominator`") == 1
+
+
+def test_a_loss_that_its_parts_would_change_is_refused():
+    task = type(
+        "Weighted", (Toy,), {"weights": ClassWeighted.weights, "loss": ClassWeighted.loss}
+    )()
+    check_task(task, toy_data(None))
+    with pytest.raises(InputError, match=r"would change the loss of Weighted.*loss_denominator"):
+        check_task(task, toy_data(None), accumulate=3)
 
 
 def test_batch_normalisation_is_warned_of(caplog):

@@ -24,7 +24,7 @@ from tune_constraints.training._evaluation import predict
 from tune_constraints.training._head_names import HeadNames
 from tune_constraints.training._performance import task_metrics
 from tune_constraints.training._rule_checks import check_rules
-from tune_constraints.training._shares import warn_if_inexact
+from tune_constraints.training._shares import refuse_inexact_loss, warn_if_inexact
 from tune_constraints.training._task import Task
 from tune_constraints.training._trainer import Trainer
 from tune_constraints.training.engine._parts import SPLIT_OF
@@ -55,7 +55,7 @@ def check_task(
     Args:
         model: The task's model on the CPU, which is left in evaluation mode; by default a new one.
             For a task that is `too_large_to_probe`, by default only the data and rules are checked.
-        accumulate: Warn if a batch in so many parts may not equal the whole.
+        accumulate: Above 1, refuse a loss whose parts do not add up to that of the whole batch.
         longest: Also find and run each split's longest rows, which collates all the data once.
 
     Returns:
@@ -71,6 +71,8 @@ def check_task(
     warn_if_inexact(task, model.train(), accumulate)
     groups = group_constraints(task.constraints(data.info))
     outputs = _probe(task, data, model.eval(), groups, longest)
+    if accumulate > 1:
+        refuse_inexact_loss(task, model, Batches(task, data.splits["train"], data.shared, _CPU))
     check_data(task, data)
     check_rules(task, data)
     if task.objective_metric is not None:

@@ -1,6 +1,7 @@
 """How much each part of a batch counts in L, so that `accumulate` equals the whole batch."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -10,10 +11,14 @@ from torch import Tensor, nn
 from tune_constraints._devices import send
 from tune_constraints.constraints import Batch, Factorised
 from tune_constraints.core import InputError
+from tune_constraints.training._batches import Batches
 from tune_constraints.training._overrides import overrides, written_after
 from tune_constraints.training._task import Task, count_labelled
+from tune_constraints.training.splits._split import has_gold
 
 logger = logging.getLogger(__name__)
+
+_TRIED_ROWS = 16
 
 
 def loss_shares(
@@ -25,6 +30,25 @@ def loss_shares(
     counts = torch.stack([_on(device, count) for count in found])
     total = counts.sum()
     return torch.where(total == 0, 0.0, counts / total)
+
+
+@torch.no_grad()
+def refuse_inexact_loss(task: Task, model: nn.Module, batches: Batches) -> None:
+    """Refuse a loss with no denominator that is not the mean of its losses on single examples."""
+    if not written_after(task, "loss", "loss_denominator") or not has_gold(batches.split):
+        return
+    rows = torch.arange(0, len(batches), 1 + len(batches) // _TRIED_ROWS)
+    parts = [batches[row] for row in rows.split(1)]
+    shares = loss_shares(task, model, parts, [1] * len(parts))
+    whole, *losses = (task.supervised_loss(model, batch) for batch in [batches[rows], *parts])
+    in_parts = sum(share * loss for share, loss in zip(shares, losses, strict=True))
+    if not math.isclose(whole, in_parts, rel_tol=1e-4, abs_tol=1e-7):
+        raise InputError(
+            f"train.accumulate would change the loss of {type(task).__name__}: on {len(rows)} "
+            f"examples it is {float(whole):.6g}, and in parts {float(in_parts):.6g}. Write "
+            "`loss_denominator(batch)` to return what the loss divides by, or set "
+            "train.accumulate to 1."
+        )
 
 
 def warn_if_inexact(task: Task, model: nn.Module, accumulate: int) -> None:
