@@ -16,12 +16,19 @@ Target = Annotated[Path, typer.Option("-o", "--output", help="Where to write.")]
 
 
 def report(
-    sources: Sources, output: Target = Path("report.html"), beta: Beta = None, query: Query = None
+    sources: Sources,
+    output: Target = Path("report.html"),
+    beta: Beta = None,
+    query: Query = None,
+    quote_data: Annotated[
+        bool, typer.Option("--quote-data", help="Show examples, with the texts of your data.")
+    ] = False,
 ) -> None:
     """Write the answer and its evidence as one HTML file."""
     from tune_constraints.analysis import write_report
 
-    logger.info("Wrote %s", write_report(*sources, output=output, beta=beta, query=query))
+    page = write_report(*sources, output=output, beta=beta, query=query, quote_data=quote_data)
+    logger.info("Wrote %s", page)
 
 
 def table(

@@ -175,6 +175,15 @@ def test_the_report_is_offline_inert_and_reproduces_the_winner(tmp_path, hostile
     assert (spec.search.algorithm, spec.search.seed, spec.storage) == ("grid", 7, None)
 
 
+def test_the_report_leaves_out_the_row_that_an_exception_quotes(tmp_path):
+    error = "InputError: the rule failed on\nthe row of Ada Lane"
+    folder = write_sweep(tmp_path / "s", [trial(params(), status="failed", epochs=0, error=error)])
+    page = analysis.write_report(folder, output=tmp_path / "a.html").read_text()
+    assert "InputError" in page and "Ada Lane" not in page
+    page = analysis.write_report(folder, output=tmp_path / "b.html", quote_data=True).read_text()
+    assert "Ada Lane" in page
+
+
 def test_the_report_of_a_plain_table_or_a_sweep_that_failed(tmp_path):
     table = tmp_path / "mine.csv"
     table.write_text("loss,exploration,integration,performance,violation\na,b,c,0.5,0.1\n")

@@ -279,7 +279,10 @@ def test_a_users_task_gets_its_texts_names_and_programs_into_the_report(tmp_path
     assert {tuple(p): [(f["rule"], f["read"]) for f in own] for p, own in found} == expected
     assert items["earned"].isna().all()
 
-    page = write_report(tmp_path / "sweep", output=tmp_path / "report.html").read_text()
+    shared = write_report(tmp_path / "sweep", output=tmp_path / "report.html").read_text()
+    assert "What the rules fixed and broke" in shared and "&lt;b&gt;=" not in shared
+    invoke("report", tmp_path / "sweep", "--quote-data", "-o", tmp_path / "quoted.html")
+    page = (tmp_path / "quoted.html").read_text()
     section = page.partition("What the rules fixed and broke")[2].partition("<h3")[0]
     broken = items[items["change"] == "fixed"]  # The report's roles are the other way round.
     assert f"of {len(broken)}</h4>" in section.partition("<h4>Broken")[2].splitlines()[0]

@@ -113,8 +113,9 @@ def test_the_report_and_predict_do_not_speak_of_labels(writer, tmp_path):
     few = {"path": spec["task"]["data"].pop("test"), "limit": 3}  # Too few to be all identical.
     spec["task"]["data"]["validation"] = few
     sweep_in_process(tmp_path / "out", spec)
-    write_report(tmp_path / "out", output=tmp_path / "report.html")
-    assert "How the predicted words shifted" in (tmp_path / "report.html").read_text()
+    for quoted in (False, True):
+        page = write_report(tmp_path / "out", output=tmp_path / "report.html", quote_data=quoted)
+        assert ("How the predicted words shifted" in page.read_text()) is quoted
     model = load_model(export_model(tmp_path / "out", tmp_path / "model"))
     with pytest.raises(InputError, match="this model writes text"):
         model.predict([{"words": "cat"}], probabilities=True)

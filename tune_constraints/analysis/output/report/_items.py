@@ -40,10 +40,11 @@ def section(task: Evidence) -> Section | None:
         counted = "word" if found.ours.counts_words else "label"
         values |= {
             "changes": changes_view(items, "constrained", "baseline"),
-            "shifts": shift_view(*counts).rename(columns={"label": counted}),
             "counted": counted,
-            "examples": _examples(items),
+            "examples": _examples(items) if task.quotes_data else None,
         }
+        if task.quotes_data or not found.ours.counts_words:
+            values["shifts"] = shift_view(*counts).rename(columns={"label": counted})
     return Section("_items.html", values, link="Fixed and broken", anchor="items")
 
 

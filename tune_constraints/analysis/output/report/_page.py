@@ -47,12 +47,17 @@ _DRAWN = (_cells.section, _tradeoffs.section, _training.section)
 
 
 def write_report(
-    *sources: PathLike, output: PathLike, beta: float | None = None, query: str | None = None
+    *sources: PathLike,
+    output: PathLike,
+    beta: float | None = None,
+    query: str | None = None,
+    quote_data: bool = False,
 ) -> Path:
     """Write the recommendation for each task of the sources, and the evidence, as one page.
 
     Args:
         query: Use only the trials for which this holds, such as those of one condition.
+        quote_data: Also show examples of what the rules fixed and broke, and exceptions' messages.
     """
     loaded = read_sources(sources)
     history = read_history(loaded, beta)
@@ -62,7 +67,7 @@ def write_report(
     tasks = []
     for number, ranking in enumerate(found, 1):
         epochs = history.merge(ranking.trials[["sweep", "trial"]].drop_duplicates())
-        tasks.append(Evidence(f"task{number}", ranking, epochs, loaded, folders))
+        tasks.append(Evidence(f"task{number}", ranking, epochs, loaded, folders, quote_data))
     opening = overview(found)
     is_brief = opening is not None and len(tasks) > _MOST_DRAWN
     chapters = [(task, _sections(task, is_brief)) for task in tasks]

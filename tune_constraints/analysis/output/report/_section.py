@@ -30,6 +30,7 @@ class Evidence:
     Attributes:
         id: The HTML id of the task's heading.
         history: A row for each of its trials and epochs.
+        quotes_data: Whether the page may show the texts of examples and outputs.
     """
 
     id: str
@@ -37,6 +38,7 @@ class Evidence:
     history: pd.DataFrame
     sources: list[LoadedSource]
     folders: Folders
+    quotes_data: bool
 
     @cached_property
     def verdict(self) -> Verdict:
