@@ -1,16 +1,25 @@
-"""Corrections to what a pretrained model is given, which models trained before them must not get.
+"""Corrections to how data is read and given to a model, which older models must not get.
 
 Tasks reach these through public functions that know of no sweep or export, so the choice is held
 in the context. The names are those in the table of corrections.
 """
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from tune_constraints.core import InputError
+
+logger = logging.getLogger(__name__)
+
 WORD_SPACES = "word-spaces"
 PADDING_TOKEN = "padding-token"
 NEW_HEAD = "new-head"
+WHOLE_FILES = "whole-files"
+CONLLU_BLANKS = "conllu-blanks"
+AMBIGUOUS_DATA = "ambiguous-data"
+LEFT_PADDING = "left-padding"
 
 _allowed: ContextVar[Collection[str] | None] = ContextVar("allowed corrections", default=None)
 _used: ContextVar[set[str] | None] = ContextVar("used corrections", default=None)
@@ -24,6 +33,13 @@ def use_correction(name: str) -> bool:
     if used is not None:
         used.add(name)
     return True
+
+
+def refuse_ambiguous(message: str) -> None:
+    """Refuse data that has two readings. An older model keeps its reading, with a warning."""
+    if use_correction(AMBIGUOUS_DATA):
+        raise InputError(message)
+    logger.warning("%s", message)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from tests.sweeps import plan_and_load, toy_spec, write_spec
 from tests.tasks.no_code import write_rows
 from tests.tiny_encoder import make_tiny_encoder
 from tests.toy import Toy
+from tune_constraints.core import InputError
 from tune_constraints.training import Data, OutputNames, summarise_data
 
 ABSENT = "nobody/no-such-model"
@@ -110,9 +111,6 @@ def test_tagging_counts_words_and_judges_sentences(check, tmp_path, backbone):
 @pytest.mark.parametrize(
     ("tags", "warning"),
     [
-        ("B I O", "['B', 'I'] seem to mark spans"),
-        ("X_B X_I O", "seem to mark spans"),
-        ("B-X L-X S-X O", "seem to mark spans"),
         ("B-X I-X - O", "['-'] mark no span"),
         ("B-X I-X O", None),
         ("DET NOUN O", None),
@@ -125,6 +123,20 @@ def test_tags_that_are_not_scored_as_they_look(check, tmp_path, tags, warning):
     }
     found = check({"name": "tagging", "encoder": ABSENT, "data": data, "rules": ["O or not O"]})
     assert [warning in each for each in found["warnings"]] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("tags", ["B I O", "X_B X_I O", "B-X L-X S-X O"])
+def test_spans_in_an_unknown_scheme_are_not_scored_by_accuracy(check, tmp_path, tags):
+    names = tags.split()
+    path = write_rows(tmp_path / "a.jsonl", [{"words": names, "tags": tags}])
+    data = {"train": path, "validation": path}
+    encoder = make_tiny_encoder(tmp_path / "encoder")
+    task = {"name": "tagging", "encoder": encoder, "data": data, "rules": ["O or not O"]}
+    with pytest.raises(InputError, match=r"seem to mark spans.*`label_map`"):
+        plan_and_load({"task": task})
+    source = {"path": path, "label_map": {names[0]: "B-X"} | dict.fromkeys(names[1:-1], "I-X")}
+    notes = check(task | {"data": dict.fromkeys(data, source)})["notes"]
+    assert any("are scored by spans" in note for note in notes)
 
 
 def test_a_hierarchy_that_spells_a_label_otherwise(check, tmp_path):

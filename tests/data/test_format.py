@@ -169,3 +169,18 @@ def test_samples_of_one_file_for_different_splits_share_no_row(write, kind):
     assert set(small["train"]) < set(large["train"])
     with pytest.raises(InputError, match=r"^unlabelled: .*nothing is left"):
         drawn({"fraction": 0.9})
+
+
+@pytest.mark.parametrize("whole", ["train", "validation", "test"])
+def test_a_whole_file_leaves_out_the_samples_of_other_splits(write, whole):
+    path = write("a.csv", "text,label\n" + "".join(f"w{n},x\n" for n in range(40)))
+    splits = {
+        name: [Source(path=path, limit=None if name == whole else 5)]
+        for name in ("train", "validation", "test")
+    }
+    found = {
+        name: read_records(sources, FIELDS, setting=name).texts("text")
+        for name, sources in keep_apart(splits).items()
+    }
+    assert len(found[whole]) == 30
+    assert len(set().union(*found.values())) == sum(map(len, found.values())) == 40

@@ -57,12 +57,16 @@ def test_the_first_row_may_have_a_line_break(tmp_path):
     assert found == {"text": ['Two; "long"\n\nlines', '5" disk'], "label": ["x", "y"]}
 
 
-@pytest.mark.parametrize(("first", "warns"), [("stars", True), ("bad", False), ("7", False)])
-def test_a_header_with_unusual_names_is_warned_of(tmp_path, caplog, first, warns):
-    (tmp_path / "a.csv").write_text(f"review,{first}\n" + "Hi,good\nNo,bad\n" * 2)
-    source = Source(path=str(tmp_path / "a.csv"), columns=NUMBERS)
-    read_records([source], FIELDS, setting="train", gold=["label"])
-    assert ("`header: true`" in caplog.text) is warns
+def test_a_first_row_that_may_be_a_header_is_not_taken_for_an_example(tmp_path):
+    def count(first, **settings):
+        (tmp_path / "a.csv").write_text(f"review,{first}\n" + "Hi,good\nNo,bad\n" * 2)
+        source = Source(path=str(tmp_path / "a.csv"), columns=NUMBERS, **settings)
+        return len(read_records([source], FIELDS, setting="train", gold=["label"]))
+
+    with pytest.raises(InputError, match=r"first row has the label 'stars'.*`header: true`"):
+        count("stars")
+    assert count("stars", header=True) == 4
+    assert count("stars", header=False) == count("bad") == count("7") == 5
 
 
 def test_a_literal_quotation_mark_may_open_the_first_row(tmp_path):

@@ -86,6 +86,13 @@ def test_conllu_columns_have_names(read):
     assert read("a.conllu", CONLLU, columns={"tags": "xpos"}).tags == [["X"] * 5, ["X"]]
 
 
+def test_a_blank_in_conllu_is_no_gold_tag(read):
+    text = CONLLU.replace("I-PER", "_")
+    assert read("a.conllu", text).tags[0][:3] == ["B-PER", None, "O"]
+    assert read("a.conllu", text, label_map={"_": "X"}).tags[0][:3] == ["B-PER", "X", "O"]
+    assert read("a.conllu", text, columns={"tags": "feats"}).tags[1] == ["_"]  # It has none.
+
+
 def test_spaces_may_part_the_columns(read):
     text = "# the first one\n# O\n1 B-X\n\n1 O\n2 O\n3 O\n"
     assert read("a.conll", text).words == [["#", "1"], ["1", "2", "3"]]

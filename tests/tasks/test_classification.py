@@ -66,6 +66,17 @@ def test_one_column_for_each_label(tmp_path, encoder):
         load(path, encoder=encoder, label_columns=NAMES)
 
 
+def test_label_columns_of_plus_and_minus_one_lose_no_row(tmp_path, encoder):
+    signs = [[2 * flag - 1 for flag in row] for row in [*GOLD, [1] * 4]]
+    rows = [("text", *NAMES), *((f"a dog {at}", *row) for at, row in enumerate(signs))]
+    path = csv_file(tmp_path / "a.csv", rows)
+    with pytest.raises(InputError, match=r"in 'animal', 2 of 5 labels are -1.*\{'-1': no\}"):
+        load(path, encoder=encoder, label_columns=NAMES)
+    files = {key: {"path": path, "label_map": {-1: "no"}} for key in ["train", "validation"]}
+    data = load(path, encoder=encoder, label_columns=NAMES, data=files)[1]
+    assert data.splits["train"].arrays["y"].tolist() == [*GOLD, [1] * 4]
+
+
 def test_training_fits_the_data_and_predicts_from_a_plain_file(tmp_path, encoder):
     task, data = load(table(tmp_path), encoder=encoder)
     trainer = Trainer(task, data, options=TrainOptions(lr=0.01))

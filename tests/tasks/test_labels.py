@@ -48,7 +48,9 @@ def test_numbers_keep_their_spelling(labels):
 
 def test_minus_one_is_no_gold_label_unless_it_is_named(labels, caplog):
     cells = ["1", "-1", "0", "-1.0"]
-    assert labels(cells) == [["1"], ["0"]]
+    assert labels(cells, {"label_names": ["0", "1"]}) == [["1"], ["0"]]
+    assert labels(["a", "-1"]) == [["a"]]
+    assert len(labels(["-1"] + ["0", "1"] * 20)) == 40
     assert "dropped 2 of the rows" in caplog.text and "label_map: {-1" in caplog.text
     assert labels(["[1, -1]", "[-1]", "[]"]) == [["1"], []]
     assert labels(cells[:2], {"label_map": {-1: "bad"}}) == [["1"], ["bad"]]
@@ -56,6 +58,35 @@ def test_minus_one_is_no_gold_label_unless_it_is_named(labels, caplog):
     assert labels(["a", "?"], {"label_map": {"?": -1}}) == [["a"]]
     with pytest.raises(InputError, match=r"-1 marks a row with no gold label.*Remove `train`"):
         labels(["-1", "-1"], {"label_names": ["a", "b"]})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "-1", "0", "-1.0"],
+        ["1", "-1", "0", "n/a"],
+        ["-1"] + ["+1"] * 40,
+        ["-1"] + ["-2", "0", "1", "2"] * 10,
+    ],
+)
+def test_minus_one_that_may_be_a_class_is_not_dropped(labels, cells):
+    with pytest.raises(InputError, match=r"labels are -1.*label_map.*label_names"):
+        labels(cells)
+
+
+def test_minus_one_must_be_named_as_the_file_spells_it(labels):
+    with pytest.raises(InputError, match=r"label_map: \{'-1.0': no\}"):
+        labels(["1.0", "-1.0"], {"label_map": {-1: "no"}})
+    assert labels(["1.0", "-1.0"], {"label_map": {"-1.0": "no"}}) == [["1.0"], ["no"]]
+
+
+@pytest.mark.parametrize("mark", "|;,")
+def test_a_cell_that_may_be_a_set_of_labels_is_not_taken_for_one_label(labels, mark):
+    cells = ["a", f"a{mark}b"]
+    with pytest.raises(InputError, match="may be one label or several"):
+        labels(cells)
+    assert labels(cells, multi_label=True) == [["a"], ["a", "b"]]
+    assert labels(cells, multi_label=False) == labels(cells, known=cells) == [["a"], [cells[1]]]
 
 
 def test_label_map_renames_text_and_named_integers(labels):

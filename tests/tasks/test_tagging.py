@@ -52,9 +52,9 @@ def test_training_fits_the_data_and_predicts_spans(tmp_path, encoder, head):
 
 
 def test_other_tags_are_scored_by_accuracy_and_read_from_the_users_column(tmp_path, encoder):
-    gold = [[tag[0] for tag in row] for row in TAGS]
+    gold = [[{"B": "DET", "I": "NOUN", "O": "X"}[tag[0]] for tag in row] for row in TAGS]
     path, options = table(tmp_path, gold, "forms"), {"columns": {"words": "forms"}}
-    task, data = load(path, encoder=encoder, rules=["I -> prev(B, I)"], **options)
+    task, data = load(path, encoder=encoder, rules=["NOUN -> prev(DET, NOUN)"], **options)
     trainer = Trainer(task, data)
     rows = predict(task, trainer.model, data.info, path, tmp_path)
     pairs = (zip(row["tags"], tags, strict=True) for row, tags in zip(rows, gold, strict=True))

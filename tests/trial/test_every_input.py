@@ -63,6 +63,14 @@ def test_empty_rows_are_counted_wherever_they_stand(model_of, tmp_path, caplog, 
 
 
 @pytest.mark.parametrize("name", ROWS)
+def test_predictions_line_up_with_the_rows_of_a_dataframe(model_of, name):
+    frame = pd.DataFrame([ROWS[name], dict.fromkeys(ROWS[name]), ROWS[name]])
+    with pytest.raises(InputError, match=r"the first is row 1, from 0|line 2: expected a source"):
+        model_of(name).predict(frame)
+    assert len(model_of(name).predict(frame.dropna())) == 2
+
+
+@pytest.mark.parametrize("name", ROWS)
 def test_repeated_ids_and_inputs_each_get_their_output(model_of, tmp_path, name):
     row = ROWS[name]
     frame = pd.DataFrame([row, dict.fromkeys(row), row, row]).assign(id=["7", "8", "9", "9"])

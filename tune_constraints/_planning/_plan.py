@@ -30,7 +30,7 @@ class Loaded:
     """What is known once the data has been read.
 
     Attributes:
-        corrected: The corrections that changed what a pretrained model is given.
+        corrected: The corrections that changed the data, or what a model is given.
     """
 
     data: Data

@@ -28,6 +28,8 @@ class LoadContext:
             each input's first row, so that `--id` can match them.
         encodes: False under `check`, which builds no model. Encoders and backbones then return
             placeholders at once, and `Task.load` may skip heavy work of its own.
+        skips_empty: For the readers of an `input_source`: whether a row with no input is skipped.
+            It is refused where predictions are matched to rows by their order alone.
     """
 
     map: MapFunction = map
@@ -35,3 +37,4 @@ class LoadContext:
     input_format: str | None = None
     found_inputs: Callable[[Sequence[int]], None] = _ignore
     encodes: bool = True
+    skips_empty: bool = True

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from tune_constraints._files import Table
-from tune_constraints.data._source import INPUT
+from tune_constraints.core import InputError
+from tune_constraints.data._source import INPUT, Source
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +26,20 @@ def note_skipped(setting: str, name: str, what: str, places: Sequence[str]) -> N
         logger.log(level, "%s: %s: skipped %d %s: %s", setting, name, len(places), kind, shown)
 
 
-def note_table(setting: str, table: Table, empty: Sequence[int], blank: bool = True) -> None:
+def note_table(
+    setting: str, source: Source, table: Table, empty: Sequence[int], blank: bool = True
+) -> None:
     """Say what a file has besides its table's rows.
 
     Args:
         empty: The indices of the rows that have nothing in the columns that are read.
         blank: Whether blank rows were skipped too, and did not serve to part sentences.
     """
+    if empty and not source._skips_empty:
+        raise InputError(
+            f"{len(empty)} of the rows have no input (the first is row {empty[0]}, from 0), so the "
+            "predictions would not line up with the rows. Drop them, or give `id_column`"
+        )
     skipped, unit = table.skipped, table.unit
     if not table.has_header:
         logger.info("%s: %s: the first row is data, as columns are numbered", setting, table.name)

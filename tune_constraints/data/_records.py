@@ -2,12 +2,14 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tune_constraints._corrected import refuse_ambiguous
 from tune_constraints.core import InputError
 from tune_constraints.data._cells import as_integer
 from tune_constraints.data._format import Accepted, Decision, decide_format
@@ -15,7 +17,7 @@ from tune_constraints.data._notes import note_table
 from tune_constraints.data._numbers import as_number, has_decimal_commas, items_of
 from tune_constraints.data._rows import Fields, File, is_empty, read_rows
 from tune_constraints.data._sampling import sample, taken_by
-from tune_constraints.data._source import Source, describe
+from tune_constraints.data._source import INPUT, Source, describe
 from tune_constraints.models import content_digest
 
 logger = logging.getLogger(__name__)
@@ -175,9 +177,13 @@ def read_records(
             taken = taken_by(after, source, labelled_rows)
             file, rows = read(source, decision)
             filled = _filled(rows)
-            note_table(setting, file.places, sorted(set(range(len(rows))).difference(filled)))
-            if labelled and source.header is None and not file.places.has_header:
-                _warn_of_a_header(setting, file, rows, gold)
+            empty = sorted(set(range(len(rows))).difference(filled))
+            note_table(setting, source, file.places, empty)
+            if labelled and setting != INPUT:  # A trained model refuses a label that it lacks.
+                if source.header is None and not file.places.has_header:
+                    _refuse_a_likely_header(file, rows, gold)
+                for field in gold:
+                    _refuse_a_likely_class(file, [rows[at] for at in filled], field)
             usable = with_gold(file, rows) if labelled else filled
             note_lack_of_gold(setting, source, len(filled) - len(usable), len(filled))
             chosen = sample(source, usable, taken)
@@ -227,21 +233,37 @@ def note_lack_of_gold(setting: str, source: Source, dropped: int, total: int) ->
         logger.warning(message + advice, setting, dropped, describe(source))
 
 
-def _warn_of_a_header(
-    setting: str, file: File, rows: list[dict[str, Any]], gold: Collection[str]
-) -> None:
+def _refuse_a_likely_class(file: File, rows: list[dict[str, Any]], field: str) -> None:
+    """Among unnamed numbers, -1 may be a class: if it is common, or mirrors a positive one."""
+    spelling = file.spellings[field]
+    if spelling.names or any(as_integer(label) != -1 for label in spelling.renamed):
+        return
+    cells = Counter(str(row[field]) for row in rows if not is_empty(row[field]))
+    lacking = Counter({cell: n for cell, n in cells.items() if spelling.lacks_gold(cell)})
+    others = cells - lacking
+    numbers = Counter({cell: n for cell, n in others.items() if as_integer(cell) is not None})
+    if not lacking or 2 * numbers.total() <= others.total():
+        return
+    values = set(map(as_integer, numbers))
+    if lacking.total() > _USUAL_SHARE_WITHOUT_GOLD * len(rows) or values == {1} or -2 in values:
+        refuse_ambiguous(
+            f"{file.places.name}: in {file.columns[field]!r}, {lacking.total()} of {len(rows)} "
+            "labels are -1, and the others are numbers too. If -1 is a class, name it, as in "
+            f"`label_map: {{{min(lacking)!r}: no}}`. If it means no gold label, name the others "
+            "with `label_names`, or remove those rows"
+        )
+
+
+def _refuse_a_likely_header(file: File, rows: list[dict[str, Any]], gold: Collection[str]) -> None:
     """Where labels repeat, a word that only the first row has is probably its column's name."""
     for field in gold:
         first, *rest = (str(row[field]) for row in rows)
         others = set(rest)
         is_word = re.fullmatch(r"[^\W\d][\w ]*", first)
         if is_word and 0 < 2 * len(others) <= len(rest) and not any(first in x for x in others):
-            logger.warning(
-                "%s: %s: only the first row has the label %r. If that row is a header, set "
-                "`header: true`; if not, `header: false`",
-                setting,
-                file.places.name,
-                first,
+            refuse_ambiguous(
+                f"{file.places.name}: only the first row has the label {first!r:.80}. If that row "
+                "is a header, set `header: true`; if not, `header: false`"
             )
             return
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tune_constraints._corrected import WHOLE_FILES, use_correction
 from tune_constraints.core import InputError
 from tune_constraints.data._source import Source, describe
 
@@ -34,20 +35,30 @@ def sample(source: Source, rows: Sequence[int], taken: frozenset[int] = frozense
 
 
 def keep_apart(splits: Mapping[str, Sequence[Source] | None]) -> dict[str, list[Source]]:
-    """The sources of each split that is given, such that samples of one file share no row.
+    """The sources of each split that is given, such that no other split has a sample's rows.
 
-    `train` is drawn after the other labelled splits, so that its size does not change what is
-    measured. `unlabelled` gets what those samples and `train` leave. Any other source with no
-    `limit` or `fraction` stays whole.
+    `train` is drawn after the other labelled splits, so that its size does not change their
+    samples. A labelled source with no `limit` or `fraction` gets the rows that are left, and
+    `unlabelled` those that the samples and `train` leave.
     """
     given = {name: list(sources) for name, sources in splits.items() if sources is not None}
-    drawn: list[Source] = []
-    for name in sorted(given, key=lambda name: (name == "unlabelled", name == "train")):
+    labelled = [name for name in given if name != "unlabelled"]
+    samples: dict[str, list[Source]] = {}
+
+    def drawn(besides: str) -> list[Source]:
+        return [source for name, own in samples.items() if name != besides for source in own]
+
+    for name in sorted(labelled, key=lambda name: name == "train"):
+        given[name] = [_avoiding(s, drawn(name)) if _is_sample(s) else s for s in given[name]]
+        samples[name] = list(filter(_is_sample, given[name]))
+    for name in labelled:
         for at, source in enumerate(given[name]):
-            if _is_sample(source) or name == "unlabelled":
-                given[name][at] = source.model_copy()
-                given[name][at]._avoids = (*source._avoids, *drawn)
-        drawn += [source for source in given[name] if _is_sample(source) or name == "train"]
+            overlaps = not _is_sample(source) and avoided_by(source, drawn(name))
+            if overlaps and use_correction(WHOLE_FILES):
+                given[name][at] = _avoiding(source, drawn(name))
+    if "unlabelled" in given:
+        taken = [*drawn("train"), *given.get("train", ())]
+        given["unlabelled"] = [_avoiding(source, taken) for source in given["unlabelled"]]
     return given
 
 
@@ -69,6 +80,12 @@ def taken_by(
         return frozenset(row for other in others for row in samples[id(other)])
 
     return taken(avoided_by(source, after))
+
+
+def _avoiding(source: Source, others: Sequence[Source]) -> Source:
+    copy = source.model_copy()
+    copy._avoids = (*source._avoids, *others)
+    return copy
 
 
 def _is_sample(source: Source) -> bool:

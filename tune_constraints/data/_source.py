@@ -70,6 +70,7 @@ class Source(Settings):
     # The training data's `columns`, which new inputs may or may not have; `input_source` sets them.
     _trained_columns: dict[str, str | int] = PrivateAttr({})
     _found_inputs: Callable[[Sequence[int]], None] | None = PrivateAttr(None)
+    _skips_empty: bool = PrivateAttr(True)
 
     @field_validator("label_names", mode="before")
     @classmethod
@@ -148,7 +149,7 @@ def input_source(
         raise InputError(f"--input-format: {unknown('format', context.input_format, formats)}")
     source = Source.parse({"path": str(path), "format": context.input_format})
     source._trained_columns = dict(columns or {})
-    source._found_inputs = context.found_inputs
+    source._found_inputs, source._skips_empty = context.found_inputs, context.skips_empty
     return source
 
 

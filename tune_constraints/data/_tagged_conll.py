@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+from tune_constraints._corrected import CONLLU_BLANKS, use_correction
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
 from tune_constraints.data._conll import (
@@ -26,6 +27,7 @@ from tune_constraints.data._source import Source
 from tune_constraints.data._tagged_sentence import BLANK_WORD, TaggedSentence, Unread, named_tags
 
 _CONLLU_DEFAULTS = {"words": "form", "tags": "upos"}
+_CONLLU_TAGS = (3, 4, 7)  # upos, xpos and deprel, where `_` means that nobody gave one.
 _LINES_SEEN = 200
 
 
@@ -95,6 +97,9 @@ class _Reader:
             words, cells = self._of_2012(block, rows)
         else:
             words, cells = self._of_columns(block, rows)
+        is_blank = self.conllu and self.columns["tags"] in _CONLLU_TAGS and "_" in cells
+        if is_blank and "_" not in self.spelling.renamed and use_correction(CONLLU_BLANKS):
+            cells = ["-1" if cell == "_" else cell for cell in cells]
         try:
             tags = named_tags(cells, self.spelling)
         except InputError as error:

@@ -51,6 +51,7 @@ class TaggedTable:
         optional.add("label")
         self._file, self._rows = read_rows(source, decision, fields, optional, setting, ["label"])
         self._setting, self._labelled, self._split = setting, labelled, split or str.split
+        self._source = source
         self._filled = [
             at
             for at, row in enumerate(self._rows)
@@ -82,7 +83,9 @@ class TaggedTable:
         setting, table = self._setting, self._file.places
         empty = sorted(set(range(len(self._rows))).difference(self._filled))
         are_breaks = self._runs is not None and not self._has_ids
-        note_table(setting, table, [] if are_breaks else empty, blank=self._runs is None)
+        note_table(
+            setting, self._source, table, [] if are_breaks else empty, blank=self._runs is None
+        )
         if self._has_spans and self._labelled:
             logger.info("%s: %s: its spans of characters become IOB2 tags", setting, table.name)
         if self._runs is None:

@@ -106,6 +106,8 @@ class ExportedModel:
             raise InputError("there are no probabilities of labels, since this model writes text")
         places: list[int] = []
         context = replace(context or LoadContext(), found_inputs=places.extend)
+        if id_column is None and not isinstance(inputs, str | os.PathLike):
+            context = replace(context, skips_empty=False)
         if input_format is not None:
             context = replace(context, input_format=input_format)
         with self._reading(inputs) as path, user_errors(f"the model could not run on {path}"):

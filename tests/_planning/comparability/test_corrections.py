@@ -1,10 +1,13 @@
 """Extending a sweep of the first release, whose trials lack the corrections made since."""
 
+import json
+
 import pytest
 
 from tests._planning.comparability.own_task import as_first_release, small_spec, write_task
 from tests.sweeps import sweep_in_process, trials
-from tune_constraints import InputError, load_results
+from tune_constraints import InputError, export_model, load_results
+from tune_constraints._corrected import only_corrections
 from tune_constraints._store._folder import SweepFolder
 
 PLAIN = "    pass"
@@ -99,3 +102,24 @@ def test_sweeps_from_either_side_of_a_correction_to_every_trial_do_not_pool(tmp_
     spec = stored_sweep(tmp_path, ITEMS_WITHOUT_RULES, "static", {})
     sweep_in_process(tmp_path / "new", spec(1))
     assert load_results(tmp_path / "out", tmp_path / "new")["setup"].nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("labels", "validation", "refusal"),
+    [("ab", {"limit": 8}, "correction whole-files"), ([-1, 0, 1], {}, "labels are -1")],
+)
+def test_a_sweep_whose_data_is_now_read_otherwise_is_refitted_as_it_read_it(
+    tmp_path, labels, validation, refusal
+):
+    path, out = tmp_path / "all.csv", tmp_path / "out"
+    path.write_text("x,label\n" + "".join(f"{n},{labels[n % len(labels)]}\n" for n in range(30)))
+    data = {"train": str(path), "validation": {"path": str(path), **validation}}
+    task = {"name": "classification", "data": data, "feature_columns": ["x"]}
+    task["rules"] = f"not {labels[-1]}"
+    with pytest.MonkeyPatch.context() as patch, only_corrections([]):
+        patch.setattr("tune_constraints._planning.comparability._manifests.CORRECTIONS", ())
+        sweep_in_process(out, small_spec(task))
+    assert json.loads((out / "manifest.json").read_text())["corrections"] == []
+    export_model(out, tmp_path / "model", trial=0, refit=True)
+    with pytest.raises(InputError, match=refusal):
+        sweep_in_process(out, small_spec(task, 2))

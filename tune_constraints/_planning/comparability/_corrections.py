@@ -11,7 +11,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, WORD_SPACES
+from tune_constraints._corrected import (
+    AMBIGUOUS_DATA,
+    CONLLU_BLANKS,
+    LEFT_PADDING,
+    NEW_HEAD,
+    PADDING_TOKEN,
+    WHOLE_FILES,
+    WORD_SPACES,
+)
 from tune_constraints._planning._plan import Loaded, Plan
 from tune_constraints._planning._user_code import user_errors
 from tune_constraints._records import TrialRecord, digest
@@ -231,6 +239,10 @@ CORRECTIONS = (
         _ranked_label_sets,
         only_measures=True,
     ),
+    _made_in_loading(WHOLE_FILES, "a whole file leaves out the rows that other splits sample"),
+    _made_in_loading(CONLLU_BLANKS, "`_` in CoNLL-U is no gold tag"),
+    _made_in_loading(AMBIGUOUS_DATA, "data that can be read in two ways is refused"),
+    _made_in_loading(LEFT_PADDING, "a model that left padding disturbs gets none"),
 )
 
 

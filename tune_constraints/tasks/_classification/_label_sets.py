@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from tune_constraints._corrected import refuse_ambiguous
 from tune_constraints.data import Records, as_list
 
 logger = logging.getLogger(__name__)
@@ -47,11 +48,13 @@ class LabelSets:
         self._separator = separator or self._find_separator()
 
     def report(self, multi_label: bool) -> None:
-        """Say how cells are split, or warn of labels that look like sets and are not split."""
+        """Say how cells are split. If they are not, refuse those that look like sets."""
         example = self._example(self._separator) if self._separator else None
         if example and not multi_label:
-            message = "Labels such as %r count as one; if they are lists, set `multi_label: true`"
-            logger.warning(message, example)
+            refuse_ambiguous(
+                f"task.data: a cell such as {example!r:.80} may be one label or several. Set "
+                "`multi_label: true` for several, or `multi_label: false` for one"
+            )
         elif example and not self._is_given:
             level = logging.WARNING if self._separator == _HASH else logging.INFO
             message = "%r seems to part labels, so cells such as %r are split (see `separator`)"

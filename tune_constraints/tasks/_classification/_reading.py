@@ -158,6 +158,8 @@ def _flagged(records: Records, at: int, columns: Sequence[str]) -> list[str]:
         cell = records.values[column][at]
         number = as_integer(cell)
         flag = "" if cell is None or cell != cell else str(cell if number is None else number)
+        if number == -1:  # The row was kept, so `label_map` says what -1 stands for.
+            flag = records.label(at, column, cell)
         if flag.lower() not in _FLAGS:
             raise records.error(at, f"expected 0 or 1 in {column!r}, found {cell!r:.80}")
         if _FLAGS[flag.lower()]:

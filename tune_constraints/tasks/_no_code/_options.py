@@ -31,7 +31,7 @@ RuleName = Annotated[str | None, AfterValidator(_fit_for_a_column)]
 
 
 class Splits(Settings):
-    """Samples of one file share no row, and `unlabelled` leaves out those of `train`."""
+    """No other split has the rows of a sample, and `unlabelled` leaves out those of `train`."""
 
     train: Sources
     validation: Sources

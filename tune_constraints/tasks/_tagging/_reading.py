@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from tune_constraints._corrected import refuse_ambiguous
 from tune_constraints.constraints import Scheme, scheme_of
 from tune_constraints.core import InputError
 from tune_constraints.data import Source, read_sentences, read_tagged
@@ -106,7 +107,7 @@ def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags
         raise InputError(f"task.scheme: is {given}, but the tags {labels.names[:8]} {shown}")
     if given in ("bioes", "bilou") and not has_ends:
         raise InputError(f"task.scheme: is {given}, but no tag in {labels.names[:8]} ends a span")
-    _warn_of_odd_tags(labels.names, has_spans=by_name is not None)
+    _check_odd_tags(labels.names, has_spans=by_name is not None)
     if by_name is None:
         logger.info("task.data: the tags mark no spans, and are scored word by word")
         return None
@@ -115,8 +116,8 @@ def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags
     return scheme
 
 
-def _warn_of_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
-    """Warn of tags that spans pass over, or that seem to mark spans in no scheme that is known."""
+def _check_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
+    """Warn of tags that spans pass over, and refuse those that mark spans in no known scheme."""
     others = [tag for tag in tags if tag != "O"]
     if has_spans and (odd := [tag for tag in others if not _SPAN_TAG.fullmatch(tag)]):
         logger.warning(
@@ -125,11 +126,10 @@ def _warn_of_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
             odd[:8],
         )
     elif not has_spans and len(others) > 1 and all(map(_LIKE_A_SPAN_TAG.fullmatch, tags)):
-        logger.warning(
-            "task.data: the tags %s seem to mark spans, but not as IOB1, IOB2, BIOES or BILOU "
-            "does, so `performance` is accuracy and `bio` does not apply. Rename them with "
-            "`label_map`, to tags such as O, B-PER and I-PER",
-            others[:8],
+        refuse_ambiguous(
+            f"task.data: the tags {others[:8]} seem to mark spans, but not as IOB1, IOB2, BIOES or "
+            "BILOU does. Rename them with `label_map`: to tags such as O, B-PER and I-PER to score "
+            "spans, or to whole words to score accuracy"
         )
 
 
