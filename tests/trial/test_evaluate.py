@@ -178,3 +178,26 @@ def test_explain_names_the_tags_that_break_bio(root, tmp_path):
         ]
         read = {str(at): tags[at] for own in stray for at in (own - 1, own) if at >= 0}
         assert row["failed"] == ([{"rule": "bio", "group": "bio", "read": read}] if read else [])
+
+
+@pytest.mark.parametrize("name", ["classification-frozen", "nli-lstm-cross", "srl-mlp"])
+def test_a_file_that_the_sweep_divided_is_scored_without_its_training_rows(root, tmp_path, name):
+    spec = yaml.safe_load((root / f"{name}.yaml").read_text())
+    train = spec["task"]["data"]["train"]
+    file = root / (train["path"] if isinstance(train, dict) else train)
+    shares = {"train": 0.5, "validation": 0.25, "test": 0.25}
+    spec["task"]["data"] = {k: {"path": str(file), "fraction": v} for k, v in shares.items()}
+    spec |= {"space": {"loss": "none"}, "search": {"trials": 1}}
+    (root / f"divided-{name}.yml").write_text(yaml.safe_dump(spec))
+    sweep_in_process(tmp_path / "sweep", root / f"divided-{name}.yml")
+    model = load_model(export_model(tmp_path / "sweep", tmp_path / "model", trial=0))
+    for path in (file, shutil.copy(file, tmp_path)):
+        found = model.evaluate(path)
+        for key in ("items", "performance", "violation"):
+            assert found[key] == model.test[key]
+    renamed = shutil.copy(file, tmp_path / f"new{file.suffix}")
+    everything = model.evaluate(renamed)["items"]
+    assert everything > model.test["items"]
+    namesake = tmp_path / file.name
+    namesake.write_text(file.read_text() + "\n")
+    assert model.evaluate(namesake)["items"] == everything

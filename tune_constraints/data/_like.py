@@ -1,30 +1,43 @@
 """Reading a new labelled file as a sweep read its own."""
 
+import filecmp
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tune_constraints._files import Table, read_table
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data._format import Accepted, decide_format
+from tune_constraints.data._sampling import avoided_by
 from tune_constraints.data._source import Source, input_source
 
 logger = logging.getLogger(__name__)
 
 
 def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> Source:
-    """A source for the whole of a new file, for `Task.read_labelled`.
+    """A source for a new file, for `Task.read_labelled`.
 
-    A file with the name of one of the `known` sources gets all that source's settings. Any other
-    gets those `columns` of the first that it has, its `label_map`, and its `label_names` unless it
-    names its own. `context` has the format that `--input-format` gave, if it did.
+    A file with the name of one of the `known` sources gets all that source's settings. If
+    it is one that `keep_apart` divided among them, it gives only the rows of the first, so list
+    the test data first. Any other file gets those `columns` of the first source that it has, its
+    `label_map`, and its `label_names` unless it names its own. `context` has the format that
+    `--input-format` gave, if it did.
     """
     format = input_source(path, context).format
     for source in sorted(known, key=lambda each: each.path != str(path.resolve())):
         if source.path is not None and Path(source.path).name == path.name:
+            given = {"path": str(path), "format": format or source.format}
+            is_divided = any(avoided_by(other) for other in known if other.path == source.path)
+            if is_divided and not _differ(path, Path(source.path)):
+                logger.warning(
+                    "The sweep divided %s among its splits, so only its held-out rows are scored. "
+                    "To score every row, give the file another name",
+                    path.name,
+                )
+                return _moved(source, given)
             if source.limit is not None or source.fraction is not None:
                 logger.info("The sweep took a sample of %s, and this is all of it", path.name)
-            given = {"path": str(path), "format": format or source.format}
             whole = source.model_copy(update=given | {"limit": None, "fraction": None})
             whole._avoids = ()
             return whole
@@ -46,6 +59,18 @@ def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> So
         label_names = None
     labels = {"label_names": label_names, "label_map": first.label_map}
     return plain.model_copy(update={"columns": columns, "header": header, **labels})
+
+
+def _differ(new: Path, own: Path) -> bool:
+    """Whether the sweep's own file is at hand, and shows that the new one only shares its name."""
+    return own.is_file() and not filecmp.cmp(new, own, shallow=False)
+
+
+def _moved(source: Source, place: Mapping[str, Any]) -> Source:
+    """The same rows of the file in another place."""
+    moved = source.model_copy(update=place)
+    moved._avoids = tuple(_moved(other, place) for other in avoided_by(source))
+    return moved
 
 
 def _table(path: Path, *columns: str) -> Table | None:

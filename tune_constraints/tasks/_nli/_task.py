@@ -140,8 +140,9 @@ class NLI(Task):
     def read_labelled(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        data = self.options.data
-        source = source_like(path, [*(data.test or ()), *data.validation, *data.train], context)
+        data = keep_apart({name: getattr(self.options.data, name) for name in _PAIR_SPLITS})
+        known = [*data.get("test", ()), *data["validation"], *data["train"]]
+        source = source_like(path, known, context)
         return self._new_split(read_pairs([source], setting="input"), info, context, folder)
 
     def read_unlabelled(

@@ -122,8 +122,9 @@ class SRL(Task):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """CoNLL-2012."""
-        data = self.options.data
-        source = source_like(path, [*(data.test or ()), *data.validation, *data.train], context)
+        data = keep_apart(dict(self.options.data))
+        known = [*data.get("test", ()), *data["validation"], *data["train"]]
+        source = source_like(path, known, context)
         sentences = read_conll([source], setting="input")
         starts = table_starts(sentences)
         split = frame_split(sentences, starts, labelled=True)
