@@ -91,6 +91,9 @@ def test_draws_and_their_rescoring_have_the_probabilities_of_each_prompt_alone(k
         ("gemma2", {"sliding_window": 3, "num_key_value_heads": 1, "head_dim": 8}),
         ("opt", {"ffn_dim": 16, "word_embed_proj_dim": 16}),
         ("bloom", {}),
+        ("mpt", {}),
+        ("bart", {"decoder_layers": 2, "decoder_attention_heads": 2, "tie_word_embeddings": False}),
+        ("rwkv", {"attention_hidden_size": 16, "rescale_every": 0}),
         ("mamba", {"state_size": 4, "tie_word_embeddings": False}),
         ("lfm2", {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]}),
     ],
@@ -251,16 +254,12 @@ def test_best_of_n_keeps_a_greedy_text_that_obeys_and_else_takes_the_likeliest_t
 
 
 def test_a_model_whose_two_passes_disagree_is_warned_of(caplog):
-    import transformers
-
-    # BART's decoder numbers positions from the start of the padding.
-    config = tiny_model("bart", 12).config
-    config.init_std = 1.0
-    model = transformers.BartForCausalLM(config)
-    draws = generated(model, [[2] * 9, [3]], max_new_tokens=6).sample(8, seeded())
+    model = tiny_model("gpt2", 12)
+    draws = generated(model, max_new_tokens=6).sample(8, seeded())
+    model.lm_head.register_forward_hook(lambda _, inputs, logits: -logits)
     with caplog.at_level(logging.WARNING):
         draws.log_probs.sum().backward()
-    assert "BartForCausalLM gives its draws other probabilities" in caplog.text
+    assert "GPT2LMHeadModel gives its draws other probabilities" in caplog.text
 
 
 def test_an_empty_prompt_is_refused():

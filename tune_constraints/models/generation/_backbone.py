@@ -10,6 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from tune_constraints._corrected import LEFT_PADDING, use_correction
 from tune_constraints.core import InputError
 from tune_constraints.models._digest import content_digest
 from tune_constraints.models._hub import (
@@ -22,6 +23,7 @@ from tune_constraints.models._hub import (
     quiet_transformers,
 )
 from tune_constraints.models._prepared import Prepared
+from tune_constraints.models.generation._drawing import minds_left_padding
 from tune_constraints.models.generation._lora import Lora, with_adapter
 
 
@@ -55,7 +57,10 @@ class GenerativeBackbone:
         architecture = config_as_data(config)
         info: dict[str, Any] = {"config": architecture, "revision": commit, "version": version}
         with torch.device("meta"):
-            self._check(self._blank(info))
+            blank = self._blank(info)
+            self._check(blank)
+        if minds_left_padding(blank):
+            use_correction(LEFT_PADDING)  # Only to record it: older models are right with it too.
         info["end_ids"] = _end_ids(self.name, commit, config, self.tokenizer(info))
         return Prepared({}, info, content_digest(version))
 

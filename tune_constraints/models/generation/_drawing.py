@@ -19,6 +19,9 @@ from tune_constraints.models.generation._prompts import Prompts
 Choose = Callable[[Tensor], Tensor]
 """From scores [R, V], which are log-probabilities up to a constant, to a token for each row."""
 
+_NEED_NO_POSITIONS = ("bloom", "mamba", "mpt")
+"""Models that take no `position_ids`, and whose mask alone hides the padding."""
+
 
 class TokenFilter(Protocol):
     """Says which tokens may come next in each of R texts that are being written."""
@@ -49,7 +52,8 @@ def draw(
     going = torch.arange(len(rows), device=rows.device)
     distinct, place = rows.unique(return_inverse=True)
     with without_gradient(), without_dropout(model), for_varying_shapes():
-        texts = _Texts(model, prompts.take(distinct))
+        kind = _TextsByLength if minds_left_padding(model) else _Texts
+        texts = kind(model, prompts.take(distinct))
         scores = texts.next_scores()[place]
         texts.keep(place)
         for step in range(max_new_tokens):
@@ -72,6 +76,14 @@ def decoder_start(model: Any) -> int:
     """The first input of a sequence-to-sequence model's decoder."""
     start = model.generation_config.decoder_start_token_id
     return model.generation_config.bos_token_id if start is None else start
+
+
+def minds_left_padding(model: Any) -> bool:
+    """Whether padding before a prompt may change what the model writes after it."""
+    config = model.config
+    if config.is_encoder_decoder or config.model_type in _NEED_NO_POSITIONS:
+        return False
+    return not takes(model, "position_ids")
 
 
 def takes(model: Any, argument: str) -> bool:
@@ -144,3 +156,30 @@ class _Texts:
             self._encoded.last_hidden_state = self._encoded.last_hidden_state[rows]
         if self._cache is not None:
             self._cache.reorder_cache(rows)
+
+
+class _TextsByLength:
+    """As `_Texts`, with no padding: prompts of each length are a batch of their own."""
+
+    def __init__(self, model: Any, prompts: Prompts) -> None:
+        self._lengths = prompts.mask.sum(1)
+        self._batches = {
+            length: _Texts(model, prompts.take(self._lengths == length))
+            for length in self._lengths.unique().tolist()
+        }
+
+    def next_scores(self) -> Tensor:
+        by_length = torch.cat([texts.next_scores() for texts in self._batches.values()])
+        return by_length[self._lengths.argsort(stable=True).argsort()]
+
+    def add(self, tokens: Tensor) -> None:
+        for length, texts in self._batches.items():
+            texts.add(tokens[self._lengths == length])
+
+    def keep(self, rows: Tensor) -> None:
+        kept = self._lengths[rows]
+        self._batches = {length: self._batches[length] for length in kept.unique().tolist()}
+        for length, texts in self._batches.items():
+            place_in_batch = (self._lengths == length).cumsum(0) - 1
+            texts.keep(place_in_batch[rows[kept == length]])
+        self._lengths = kept

@@ -77,7 +77,6 @@ def _added(total: Tensor | None, part: Tensor | None) -> Tensor | None:
 def _warn_of_a_gap(model: str) -> None:
     logger.warning(
         "%s gives its draws other probabilities in one pass than it did token by token, so the "
-        "constraint loss has a biased gradient. Try `train.precision: float32`. If the model "
-        "cannot take padding on the left, use batches of one, through `train.accumulate`.",
+        "constraint loss has a biased gradient. Try `train.precision: float32`.",
         model,
     )
