@@ -23,7 +23,7 @@ def load(model, folder, rows=None, path=None, **options):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     if path is not None:
         block["data"] = dict.fromkeys(["train", "validation"], str(path))
-    del block["name"]
+    block = {key: value for key, value in block.items() if key != "name" and value is not None}
     task = Generation(Generation.Options.parse(block, "task"))
     return task, task.load(LoadContext())
 
@@ -104,6 +104,27 @@ def test_training_draws_among_the_references_and_stops_at_the_limit(writer, tmp_
     assert "after each row's first, 1 of 2 violate 'includes'" in caplog.text
 
 
+@pytest.mark.parametrize("kind", ["t5", "gpt2"])
+def test_by_default_no_reference_is_cut_off(writer, tmp_path, caplog, kind):
+    long = " ".join(["cat"] * 70)
+    rows = [{"words": "cat", "references": ["a cat", long]}]
+    loader, data = load(writer(kind), tmp_path, rows, max_new_tokens=None)
+    task = Generation(loader.options)  # As on a worker.
+    model = task.model(data.info)
+    seen = {tuple(first(task, data, training=True)[1]) for _ in range(30)}
+    assert {(task._codec.decode(ids), ids[-1]) for ids in seen} == {("a cat", END), (long, END)}
+    model.get_output_embeddings().weight.data.zero_()  # So that it never ends a text.
+    batch = next(iterate_batches(task, data.splits["validation"], 1))
+    assert task.forward(model, batch).top1().labels.shape[-1] == 71
+    assert "need more tokens" not in caplog.text
+
+
+def test_short_references_compare_with_sweeps_that_had_64_new_tokens(writer, tmp_path):
+    default, given = (load(writer("t5"), tmp_path, max_new_tokens=n) for n in (None, 64))
+    assert default[0].options.comparable() == given[0].options.comparable()
+    assert default[1].info == given[1].info
+
+
 def test_the_rules_are_checked_against_the_references(writer, tmp_path):
     rows = [{"words": "cat", "target": text} for text in ("a cat", "a dog", "the cat the cat")]
     task, data = load(writer("gpt2"), tmp_path, rows)
@@ -153,7 +174,8 @@ def test_unlabelled_prompts_may_be_lines_of_text_or_a_table(writer, tmp_path):
     (tmp_path / "table.csv").write_text("id,words\n1,pen\n")
     block = word_task(writer("t5"), tmp_path)["data"]
     more = [str(tmp_path / name) for name in ("lines.txt", "table.csv")]
-    task, data = load(writer("t5"), tmp_path, data=block | {"unlabelled": more})
+    rules = {"includes": "words", "separator": ","}
+    task, data = load(writer("t5"), tmp_path, data=block | {"unlabelled": more}, rules=rules)
     found = examples(task, data, "unlabelled")
     assert [each.row["words"] for each in found] == ["cat, dog", "sun", "pen"]
 
@@ -178,6 +200,7 @@ def test_models_with_other_tokenizers_are_measured_on_the_same_data(writer, tmp_
         ({"dtype": "bfloat16"}, None, "`dtype` applies only with `lora`"),
         ({"lora": {"modules": ["c_attn", "q"]}}, None, "has no layer 'q', only .*c_attn"),
         ({"max_new_tokens": 96}, None, "has only 96 positions"),
+        ({"max_new_tokens": None}, [{"words": "a", "target": "cat " * 99}], "every reference"),
         ({"max_length": 95}, None, "has room for prompts of 90 tokens"),
         ({"max_length": 1}, None, "tokens without its columns"),
         ({}, [{"words": "cat", "target": " "}], "line 1: the target is empty"),
@@ -219,19 +242,17 @@ def test_real_tokenizers_agree_and_keep_cells_as_text(name, tmp_path, caplog):
     assert [t for t in odd if t in special] == [t for t in prompt if t in special]
 
 
-def test_words_in_one_text_get_a_warning_where_training_had_lists(writer, tmp_path, caplog):
+def test_words_in_one_text_are_refused_where_training_had_lists(writer, tmp_path):
     task, data = load(writer("gpt2"), tmp_path)
     path = tmp_path / "lines.txt"
     path.write_text("sun\ncat dog\n")
-    task.read_inputs(path, data.info, LoadContext(), writer("gpt2"))
-    warning = "'words' holds lists in training, but 1 of its cells here are texts such as 'cat dog'"
-    assert f"input: {warning}" in caplog.text
+    cause = "'words' holds lists in training, but 1 of its cells here are texts such as 'cat dog'"
+    with pytest.raises(InputError, match=f"input: {cause}"):
+        task.read_inputs(path, data.info, LoadContext(), writer("gpt2"))
     files = word_task("", tmp_path)["data"] | {"unlabelled": str(path)}
-    load(writer("gpt2"), tmp_path, data=files)
-    assert f"task.data.unlabelled: {warning}" in caplog.text
-    caplog.clear()
+    with pytest.raises(InputError, match=f"task.data.unlabelled: {cause}"):
+        load(writer("gpt2"), tmp_path, data=files)
     load(writer("gpt2"), tmp_path, data=files, rules={"includes": "words", "separator": " "})
-    assert "holds lists" not in caplog.text
 
 
 def test_lines_that_spell_lists_give_the_prompts_of_training(writer, tmp_path):
@@ -243,11 +264,11 @@ def test_lines_that_spell_lists_give_the_prompts_of_training(writer, tmp_path):
     assert task._codec.decode(batch["x"][1].tolist()) == "say cat dog"
 
 
-def test_one_cell_that_keeps_a_column_from_being_lists_is_named(writer, tmp_path, caplog):
+def test_one_cell_that_keeps_a_column_from_being_lists_is_refused(writer, tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("words,target\ncat,\"['a', 'b']\"\ndog,['c']\nsun,the sun\n")
-    load(writer("gpt2"), tmp_path, path=path)
-    assert "2 of 3 cells of 'target' spell a list, but 'the sun' does not" in caplog.text
+    with pytest.raises(InputError, match="2 of 3 cells of 'target' spell a list, but 'the sun'"):
+        load(writer("gpt2"), tmp_path, path=path)
 
 
 def test_the_warning_of_a_broken_rule_speaks_of_references(writer, tmp_path, caplog):

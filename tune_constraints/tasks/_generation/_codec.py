@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
-from tune_constraints.tasks._generation._options import GenerationOptions
+from tune_constraints.tasks._generation._options import USUAL_NEW_TOKENS, GenerationOptions
 from tune_constraints.tasks._generation._template import Template
 
 _CUT = "\ufdd0"
@@ -30,6 +30,7 @@ class Codec:
     def __init__(self, tokenizer: Any, options: GenerationOptions, info: Mapping[str, Any]) -> None:
         self.tokenizer, self._options = tokenizer, options
         self._config, self._end_ids = info["config"], info["end_ids"]
+        self.max_new_tokens = options.max_new_tokens or info.get("max_new_tokens", USUAL_NEW_TOKENS)
         self._template = Template(options.prompt)
         self._is_seq2seq = bool(self._config.get("is_encoder_decoder"))
         self.is_chat = options.chat and bool(tokenizer.chat_template)
@@ -77,13 +78,14 @@ class Codec:
         options = self._options
         sizes = self._config.get("text_config") or self._config
         room = next((sizes[key] for key in _LENGTH_KEYS if sizes.get(key)), sys.maxsize)
-        if options.max_new_tokens >= room:
+        if self.max_new_tokens >= room:
+            cause = "" if options.max_new_tokens else " by default, to fit every reference"
             raise InputError(
-                f"task.max_new_tokens is {options.max_new_tokens}, and {options.model} has only "
-                f"{room} positions"
+                f"task.max_new_tokens is {self.max_new_tokens}{cause}, and {options.model} has "
+                f"only {room} positions"
             )
         if not self._is_seq2seq:
-            room -= options.max_new_tokens
+            room -= self.max_new_tokens
         if options.max_length is not None and options.max_length > room:
             raise InputError(
                 f"task.max_length is {options.max_length}, and {options.model} has room for "

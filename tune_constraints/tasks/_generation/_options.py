@@ -12,6 +12,8 @@ from tune_constraints.tasks._generation.text import METRICS, RuleOptions
 from tune_constraints.tasks._no_code._options import Splits
 
 TARGET = "target"
+USUAL_NEW_TOKENS = 64
+"""`max_new_tokens`, unless it is set or the references need more."""
 
 
 class GenerationOptions(Settings):
@@ -26,7 +28,7 @@ class GenerationOptions(Settings):
     chat: bool = True
     columns: dict[str, str | int] = {}
     max_length: int | None = Field(None, ge=1)
-    max_new_tokens: int = Field(64, ge=1)
+    max_new_tokens: int | None = Field(None, ge=1)
     metric: Literal["chrf", "bleu", "exact_match"] | UserFunction = "chrf"
     best_of: int = Field(8, ge=1, le=10_000)
     chunk_tokens: int = Field(1024, ge=1)
@@ -68,5 +70,9 @@ class GenerationOptions(Settings):
         return self
 
     def comparable(self) -> dict[str, Any]:
-        """Without `chunk_tokens`, which trades memory for speed and changes only rounding."""
-        return {key: value for key, value in super().comparable().items() if key != "chunk_tokens"}
+        """Without `chunk_tokens`, which trades memory for speed and changes only rounding.
+
+        A `max_new_tokens` that follows from the references is compared in `Data.info`.
+        """
+        values = super().comparable() | {"max_new_tokens": self.max_new_tokens or USUAL_NEW_TOKENS}
+        return {key: value for key, value in values.items() if key != "chunk_tokens"}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tune_constraints._corrected import refuse_ambiguous
 from tune_constraints._files import plain
 from tune_constraints.core import InputError
 from tune_constraints.data import (
@@ -166,17 +167,17 @@ def listed_columns(rules: Sequence[TextRule], examples: Sequence[Example]) -> li
     ]
 
 
-def warn_of_phrases(listed: Sequence[str], examples: Sequence[Example], setting: str) -> None:
+def refuse_phrases(listed: Sequence[str], examples: Sequence[Example], setting: str) -> None:
     """A list and its items in one text give the same prompt, but a rule reads them differently."""
     for name in listed:
         cells = [each.row[name] for each in examples]
         texts = [cell for cell in cells if isinstance(cell, str) and as_list(cell) is None]
         if phrases := [text for text in texts if _SEVERAL.search(text)]:
-            message = (
-                "%s: %r holds lists in training, but %d of its cells here are texts such as %.80r. "
-                "The rules take each as one phrase; write it as a list, as in ['a', 'b']"
+            refuse_ambiguous(
+                f"{setting}: {name!r} holds lists in training, but {len(phrases)} of its cells "
+                f"here are texts such as {phrases[0]!r:.80}, which may be one phrase or several. "
+                "Write each as a list, as in ['New York', 'sun']"
             )
-            logger.warning(message, setting, name, len(phrases), phrases[0])
 
 
 def _as_lists(cells: list[Any], field: str, setting: str) -> list[Any]:
@@ -192,8 +193,11 @@ def _as_lists(cells: list[Any], field: str, setting: str) -> list[Any]:
         logger.info("%s: every cell of %r spells a list, and is read as one", setting, field)
         return lists
     if 2 * len(others) <= len(pairs):
-        message = "%s: %d of %d cells of %r spell a list, but %.80r does not, so all stay texts"
-        logger.warning(message, setting, len(pairs) - len(others), len(pairs), field, others[0])
+        refuse_ambiguous(
+            f"{setting}: {len(pairs) - len(others)} of {len(pairs)} cells of {field!r} spell a "
+            f"list, but {others[0]!r:.80} does not. Write every cell as a list, or save the file "
+            "as JSON Lines, which tells a list from a text"
+        )
     return cells
 
 

@@ -55,33 +55,31 @@ def as_split(
         logger.warning(message, setting, shortened, len(examples), codec.longest_prompt)
     columns: dict[str, Any] = {"x": prompts, "example": [each.packed() for each in examples]}
     if examples[0].references:
-        columns["y"] = _gold([each.references[0] for each in examples], codec, options, setting)
+        columns["y"] = _gold([each.references[0] for each in examples], codec, setting)
     return Split(columns, ragged=["x"])
 
 
-def with_targets(rows: Batch, codec: Codec, max_new_tokens: int) -> Batch:
+def with_targets(rows: Batch, codec: Codec) -> Batch:
     """A training batch, whose `y` is one of each row's references, by torch's global generator."""
     targets = []
     for packed in rows["example"]:
         references = Example.unpack(packed).references
         chosen = references[int(torch.randint(len(references), ()))]
-        targets.append(torch.tensor(codec.target_ids(chosen)[:max_new_tokens]))
+        targets.append(torch.tensor(codec.target_ids(chosen)[: codec.max_new_tokens]))
     return {**rows, "y": pad_sequence(targets, batch_first=True, padding_value=PADDING)}
 
 
-def _gold(
-    references: Sequence[str], codec: Codec, options: GenerationOptions, setting: str
-) -> np.ndarray:
+def _gold(references: Sequence[str], codec: Codec, setting: str) -> np.ndarray:
     targets = [codec.target_ids(reference) for reference in references]
-    if cut := sum(len(ids) > options.max_new_tokens for ids in targets):
+    if cut := sum(len(ids) > codec.max_new_tokens for ids in targets):
         message = "%s: %d of %d references need more tokens than `max_new_tokens`, %d; one needs %d"
         longest = max(map(len, targets))
-        logger.warning(message, setting, cut, len(targets), options.max_new_tokens, longest)
+        logger.warning(message, setting, cut, len(targets), codec.max_new_tokens, longest)
     written = zip(references, map(codec.decode, targets), strict=True)
     if lost := [pair for pair in written if pair[0].split() != pair[1].split()]:
         message = "%s: the model's tokenizer cannot write %d of %d references: %.200r is %.200r"
         logger.warning(message, setting, len(lost), len(targets), *lost[0])
-    width = min(max(map(len, targets)), max(_LONGEST_GOLD, options.max_new_tokens))
+    width = min(max(map(len, targets)), max(_LONGEST_GOLD, codec.max_new_tokens))
     gold = np.full((len(targets), width), PADDING, np.int32)
     for row, ids in zip(gold, targets, strict=True):
         row[: len(ids)] = ids[:width]

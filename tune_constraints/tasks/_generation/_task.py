@@ -22,7 +22,7 @@ from tune_constraints.tasks._generation._reading import (
     Example,
     Reader,
     listed_columns,
-    warn_of_phrases,
+    refuse_phrases,
 )
 from tune_constraints.tasks._generation._scores import Written
 from tune_constraints.tasks._generation._splits import (
@@ -74,8 +74,10 @@ class Generation(Task[GenerationOptions]):
         info["references"] = references_digest(examples)
         info["listed"] = listed = listed_columns(rules, examples["train"])
         for name, own in examples.items():
-            warn_of_phrases(listed, own, f"task.data.{name}")
+            refuse_phrases(listed, own, f"task.data.{name}")
         self._use(info)
+        if options.max_new_tokens is None:
+            self._fit_references([*examples["train"], *examples["validation"]], info)
         info[ENFORCEMENT] = self._enforcement.describe(options.best_of)
         for name, problem in self._enforcement.problems.items():
             logger.warning("No grammar can enforce the rule %r: %s", name, problem)
@@ -110,7 +112,7 @@ class Generation(Task[GenerationOptions]):
 
     def collate(self, rows: Batch, shared: Batch, *, training: bool = False) -> Batch:
         if training and "y" in rows:
-            return with_targets(rows, self._codec, self.options.max_new_tokens)
+            return with_targets(rows, self._codec)
         return rows
 
     def forward(self, model: nn.Module, batch: Batch) -> Output:
@@ -118,7 +120,7 @@ class Generation(Task[GenerationOptions]):
             model,
             batch["x"],
             batch["x_mask"],
-            max_new_tokens=self.options.max_new_tokens,
+            max_new_tokens=self._codec.max_new_tokens,
             end_ids=self._info["end_ids"],
             chunk_tokens=self.options.chunk_tokens,
             best_of=self.options.best_of,
@@ -176,6 +178,14 @@ class Generation(Task[GenerationOptions]):
         pairs = zip(written.examples, written.texts, strict=True)
         return [{"prompt": self._prompt(example), "text": text} for example, text in pairs]
 
+    def _fit_references(self, examples: Sequence[Example], info: dict[str, Any]) -> None:
+        """Raise the default `max_new_tokens` until it cuts off no reference."""
+        codec = self._codec
+        longest = max(len(codec.target_ids(text)) for each in examples for text in each.references)
+        if longest > codec.max_new_tokens:
+            logger.info("task.max_new_tokens is %d, which the longest reference needs", longest)
+            codec.max_new_tokens = info["max_new_tokens"] = longest
+
     def _new_split(
         self, source: Source, labelled: bool, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
@@ -184,7 +194,7 @@ class Generation(Task[GenerationOptions]):
         if "_codec" not in vars(self):
             self._codec = Codec(load_tokenizer(str(folder)), self.options, info)
         examples = Reader(self.options, self._rules).read([source], "input", labelled)
-        warn_of_phrases(info.get("listed", ()), examples, "input")
+        refuse_phrases(info.get("listed", ()), examples, "input")
         return as_split(examples, self._codec, self.options, "input", context), {}
 
     def _use(self, info: Info) -> None:
