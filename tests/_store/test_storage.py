@@ -1,9 +1,12 @@
 """Storage that has a hiccup is waited for, and storage that refuses is named before any trial."""
 
 import errno
+import gc
 import os
 import pickle
+import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -59,6 +62,51 @@ def test_an_error_that_cannot_pass_is_not_retried(s3, caplog, error):
     with pytest.raises(OSError, match="From the gate"):
         CheckpointStore(s3.uri).write("name", b"content")
     assert not caplog.text
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+@pytest.mark.parametrize("size", [10, 11 * 2**20], ids=["within a part", "after a part"])
+def test_a_write_that_raises_is_never_committed(s3, tmp_path, error, size):
+    def parts():
+        yield memoryview(bytes(size))
+        raise error
+
+    store = CheckpointStore(s3.uri.replace("/sweeps", f"/{tmp_path.name}"))
+    store.write("old", b"whole")
+    for name in ("old", "new"):
+        with pytest.raises(error):
+            store.write(name, parts())
+    gc.collect()
+    assert store.sizes() == {"old": 5}
+    store.write("new", b"at last")
+    assert store.read("new") == b"at last"
+
+
+def test_a_signal_while_an_upload_opens_commits_nothing(s3, tmp_path):
+    def interrupt(request):
+        if "uploads" in request.args:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    store = CheckpointStore(s3.uri.replace("/sweeps", f"/{tmp_path.name}"))
+    store.write("old", b"whole")
+    s3.refuse = interrupt
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            store.write("old", b"other content")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    gc.collect()
+    assert store.read("old") == b"whole"
+
+
+def test_an_upload_that_loses_a_part_is_not_committed(s3, tmp_path):
+    store = CheckpointStore(s3.uri.replace("/sweeps", f"/{tmp_path.name}"))
+    s3.refuse = lambda request: DENIED if request.args.get("partNumber") == "2" else None
+    with pytest.raises(OSError, match="From the gate"):
+        store.write("name", [memoryview(bytes(11 * 2**20))] * 3)
+    gc.collect()
+    assert store.names() == []
 
 
 @pytest.mark.slow

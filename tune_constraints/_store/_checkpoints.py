@@ -1,5 +1,6 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage."""
 
+import ctypes
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -139,9 +140,18 @@ class CheckpointStore:
             Path(root).mkdir(parents=True, exist_ok=True)
             # A folder that is replaced after the second check takes the partial file with it.
             write_atomically(Path(root, name), content, self._check_claim, tidy=False)
-        else:
-            with filesystem.open_output_stream(f"{root}/{name}") as stream:
-                stream.writelines([content] if isinstance(content, bytes) else content)
+            return
+        opened: list[Any] = []
+        try:
+            # In one call, so that a signal during the request cannot drop the new stream.
+            opened.extend(map(filesystem.open_output_stream, [f"{root}/{name}"]))
+            opened[0].writelines([content] if isinstance(content, bytes) else content)
+        except BaseException:
+            # pyarrow cannot abort an upload, and commits what it has when the stream is closed or
+            # freed, even at exit. So this one never is. It holds at most one part, of 10 MB.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(opened))
+            raise
+        opened[0].close()
 
     def _read(self, name: str, bundle: str | None) -> bytes | None:
         filesystem, root = self._root
