@@ -239,3 +239,17 @@ def test_long_cells_are_read_whatever_the_processs_limit_which_stays(tmp_path):
     finally:
         csv.field_size_limit(before)
     assert table.rows == [{"premise": text, "label": "1"}]
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}\n", "[{},\n{}]"], ids=["lines", "list"])
+@pytest.mark.parametrize("levels", [101, 50_000])
+def test_json_is_read_up_to_100_levels_deep(tmp_path, layout, levels):
+    def row(levels):
+        return f'{{"label": "x", "text": {"[" * (levels - 1)}{"]" * (levels - 1)}, "more": []}}'
+
+    path = tmp_path / "rows.json"
+    path.write_text(layout.format(row(100), row(100)))
+    assert len(read_table(path, wanted=WANTED).rows) == 2
+    path.write_text(layout.format(row(100), row(levels)))
+    with pytest.raises(InputError, match="line 2: is nested more than 100 levels deep"):
+        read_table(path, wanted=WANTED)

@@ -61,7 +61,7 @@ def test_defaults_follow_the_algorithm():
         ("task: nli", "line 2: the key 'task' is given twice"),
         ("search:\n\ttrials: 3", "line 3: .*not tabs"),
         ("search: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
-        ("space: &a {x: *a}", "more than 200,000 values"),
+        ("space: &a {x: *a}", "line 2: .*nested more than 100 levels"),
         ("#" * 2**20, "larger than the 1 MiB"),
     ],
     ids=lambda value: value[:30],

@@ -13,6 +13,7 @@ from tune_constraints._files._feature_cache import (
     features_folder,
     use_cache_entry,
 )
+from tune_constraints._files._nesting import MAX_NESTING, is_nested_over
 from tune_constraints._files._scratch import (
     SHORT_TEMPORARY_FOLDER,
     lasting_scratch_folder,
@@ -36,6 +37,7 @@ from tune_constraints._files.tables._table import (
 
 __all__ = [
     "DELIMITERS",
+    "MAX_NESTING",
     "MAX_TITLE_LINES",
     "SHORT_TEMPORARY_FOLDER",
     "CacheEntry",
@@ -50,6 +52,7 @@ __all__ = [
     "features_folder",
     "find_column",
     "is_being_written",
+    "is_nested_over",
     "lasting_scratch_folder",
     "numbered",
     "numbered_lines",

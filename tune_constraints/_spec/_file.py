@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tune_constraints._files import MAX_NESTING, is_nested_over
 from tune_constraints._spec._ablate import combinations, in_condition
 from tune_constraints._spec._blocks import SweepSpec
+from tune_constraints._spec._limits import check_limits
 from tune_constraints._spec._presets import presets
 from tune_constraints._spec._yaml import parse_yaml
 from tune_constraints._wording import unknown
@@ -86,11 +88,23 @@ def task_label(reference: str) -> str:
 
 
 def _condition(written: Mapping[str, Any], values: Mapping[str, Any]) -> SweepSpec:
-    whole = copy.deepcopy(dict(written))
+    whole = copy.deepcopy(_unless_too_deep(dict(written)))
     for dotted in sorted(values):  # A key comes before those within it.
         _put(whole, dotted, copy.deepcopy(values[dotted]), f"ablate.{dotted}")
     with in_condition(values):
-        return SweepSpec.parse(whole)
+        spec = SweepSpec.parse(_unless_too_deep(whole))
+        check_limits(spec)
+    return spec
+
+
+def _unless_too_deep(values: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys and Python's own values can go deeper than YAML is allowed to."""
+    for key, value in values.items():
+        if is_nested_over(value, MAX_NESTING - 1):
+            raise InputError(
+                f"{key}: lists and keys are nested more than {MAX_NESTING} levels deep"
+            )
+    return values
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -116,6 +130,7 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
             return value.tolist()
         raise TypeError(f"found {value!r:.80}")
 
+    values = _unless_too_deep(dict(values))
     try:
         return json.loads(json.dumps(values, default=convert))
     except (TypeError, ValueError) as error:

@@ -5,10 +5,14 @@ from typing import Any
 
 import yaml
 
+from tune_constraints._files import MAX_NESTING
 from tune_constraints.core import InputError
 
 MAX_VALUES = 200_000
+MAX_CHARACTERS = 2**24
+MAX_DIGITS = 300  # A float holds 308.
 
+_TOO_DEEP = f"lists and keys are nested more than {MAX_NESTING} levels deep"
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -26,22 +30,36 @@ class _Loader(yaml.SafeLoader):
 
     def __init__(self, source: str | bytes) -> None:
         super().__init__(source)
+        self._level = 0
         if isinstance(source, bytes):
             # A file pasted from a web page is often indented with no-break spaces.
             self.buffer = self.buffer.replace("\N{NO-BREAK SPACE}", " ")
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._level += 1
+        if self._level > MAX_NESTING + 1:  # It recurses, so the depth cannot wait for the rest.
+            raise _error_at(parent.start_mark, _TOO_DEEP)
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
-                    problem = f"the key {key.value!r} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                    raise _error_at(key.start_mark, f"the key {key.value!r} is given twice")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
+def _integer(loader: _Loader, node: yaml.Node) -> int:
+    if len(node.value) > MAX_DIGITS:
+        raise _error_at(node.start_mark, f"a number has more than {MAX_DIGITS} digits")
+    return int(node.value)
+
+
+_Loader.add_constructor(_TAG + "int", _integer)
 
 
 def parse_yaml(source: str | bytes, where: str) -> Any:
@@ -66,12 +84,25 @@ def parse_yaml(source: str | bytes, where: str) -> Any:
 
 def _refuse_huge(root: yaml.Node | None, where: str) -> None:
     """Aliases can make a short file stand for billions of values, or contain itself."""
-    pending, count = [root], 0
+    pending, count, characters = [(root, 1)], 0, 0
     while pending:
-        node, count = pending.pop(), count + 1
+        (node, level), count = pending.pop(), count + 1
         if count + len(pending) > MAX_VALUES:
             raise InputError(f"{where} has more than {MAX_VALUES:,} values")
+        if isinstance(node, yaml.CollectionNode) and level > MAX_NESTING:
+            raise _error_at(node.start_mark, _TOO_DEEP)
         if isinstance(node, yaml.MappingNode):
-            pending += [value for _, value in node.value]
+            pending += [(value, level + 1) for _, value in node.value]
+            characters += sum(len(key.value) for key, _ in node.value)
         elif isinstance(node, yaml.SequenceNode):
-            pending += node.value
+            pending += [(value, level + 1) for value in node.value]
+        elif node is not None:
+            characters += len(node.value)
+        if characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{where} has more than {MAX_CHARACTERS:,} characters, with its aliases written out"
+            )
+
+
+def _error_at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from tune_constraints._files._nesting import MAX_NESTING, is_nested_over
 from tune_constraints._files._text import numbered_lines, open_text
 from tune_constraints._files.tables._table import (
     Table,
@@ -68,7 +69,7 @@ def _values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
         for number, line in numbered_lines(text, path):
             if line.strip():
                 try:
-                    yield number, json.loads(line)
+                    yield number, _unless_too_deep(json.loads(line), line)
                 except (ValueError, RecursionError) as error:
                     raise _broken(path, number, error) from None
 
@@ -86,6 +87,7 @@ def _document(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         number, counted = number + text.count("\n", counted, at), at
         try:
             value, at = decoder.raw_decode(text, at)
+            _unless_too_deep(value, text[counted:at])
         except (ValueError, RecursionError) as error:
             raise _broken(path, getattr(error, "lineno", number), error) from None
         yield number, value
@@ -95,12 +97,21 @@ def _document(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         raise _broken(path, number + text.count("\n", counted, min(at, end)), ValueError(fault))
 
 
+def _unless_too_deep(value: Any, text: str) -> Any:
+    """Raise what the decoder does deeper still. Most rows have too few brackets to need a look."""
+    if text.count("[") + text.count("{") > MAX_NESTING and is_nested_over(value):
+        raise RecursionError
+    return value
+
+
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     match = pattern.match(text, at)
     return match.end() if match else at
 
 
 def _broken(path: Path, number: int, error: Exception) -> InputError:
+    if isinstance(error, RecursionError):
+        return InputError(f"{path}, line {number}: is nested more than {MAX_NESTING} levels deep")
     cause = (
         f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
     )

@@ -50,7 +50,7 @@ def _declared_size(metadata: Any, kept: list[str]) -> int:
 def _label_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"].items()
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         return {}
     return {column: names for column, feature in features if (names := _class_names(feature))}
 

@@ -9,40 +9,89 @@ from typing import Any
 
 import regex
 
-from tune_constraints._files import open_text
+from tune_constraints._files import is_nested_over, open_text
 from tune_constraints.core import InputError
-from tune_constraints.tasks._generation.text._patterns import malformed_degree
+from tune_constraints.tasks._generation.text._patterns import checked_size, malformed_degree
 
 Schema = dict[str, Any]
 
+MAX_CHARACTERS = 2**20
+MAX_LEVELS = 64  # jsonschema takes up to 10 calls a level to check a schema.
+
 _MOST_ERRORS = 100
-_MOST_NESTING = 100  # Checking a deeper value would exhaust Python's stack.
+_TOO_DEEP = f"the schema is nested more than {MAX_LEVELS} levels deep; move parts under `$defs`"
+# The keywords whose schemas apply to the same value as the one that holds them.
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_IN_PLACE_BY_KEY = ("dependentSchemas", "dependencies")
 
 
 def read_schema(given: Schema | str) -> Schema:
     """The schema, from its file if `given` is a path, once it is known to be whole and valid."""
     from jsonschema import SchemaError
 
-    if isinstance(given, str):
-        with open_text(given) as file:
-            text = file.read()
-        try:
-            schema = json.loads(text, object_pairs_hook=_distinct, parse_constant=_refuse)
-        except ValueError as error:
-            raise InputError(f"{given} is not JSON: {error}") from None
-    else:
-        try:
-            schema = json.loads(json.dumps(given, allow_nan=False))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"the schema is not JSON: {error}. In YAML, quote dates") from None
+    schema = _parse(given)
     if not isinstance(schema, dict):
         raise InputError(f"expected a schema with keys such as `type`, found {schema!r:.100}")
+    if is_nested_over(schema, MAX_LEVELS):
+        raise InputError(_TOO_DEEP)
+    for pattern in patterns_in(schema):
+        checked_size(pattern)
     try:
         _validator_class(schema).check_schema(schema)
     except SchemaError as error:
         raise InputError(f"the schema is wrong at {error.json_path}: {error.message}") from None
-    subschemas(schema)
+    _check_references(schema)
     return schema
+
+
+def _parse(given: Schema | str) -> Any:
+    if isinstance(given, str):
+        with open_text(given) as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    else:
+        try:
+            text = json.dumps(given, allow_nan=False, ensure_ascii=False)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the schema is not JSON: {error}. In YAML, quote dates") from None
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"the schema has more than {MAX_CHARACTERS:,} characters")
+    try:
+        return json.loads(text, object_pairs_hook=_distinct, parse_constant=_refuse)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError as error:
+        name = given if isinstance(given, str) else "the schema"
+        raise InputError(f"{name} is not JSON: {error}") from None
+
+
+def patterns_in(value: Any) -> Iterator[str]:
+    """The regular expressions anywhere in a schema that may not be valid."""
+    if isinstance(value, dict):
+        if isinstance(value.get("pattern"), str):
+            yield value["pattern"]
+        if isinstance(value.get("patternProperties"), dict):
+            yield from value["patternProperties"]
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from patterns_in(inner)
+
+
+def _check_references(schema: Schema) -> None:
+    """Refuse references that lead on and on, or in a circle, while they judge one value."""
+    following = {}
+    for part, targets in _parts(schema):
+        held = [part.get(key) for key in _IN_PLACE]
+        held += [v for key in _IN_PLACE_BY_KEY for v in dict(part.get(key) or {}).values()]
+        held = [each for value in held for each in (value if isinstance(value, list) else [value])]
+        following[id(part)] = [id(each) for each in [*held, *targets] if isinstance(each, dict)]
+    reached = set(following)
+    for _ in range(MAX_LEVELS):
+        reached = {after for part in reached for after in following.get(part, ())}
+    if reached:
+        raise InputError(
+            f"the schema's `$ref`s go in a circle, or through more than {MAX_LEVELS} schemas, "
+            "without entering a property or an item"
+        )
 
 
 class JsonChecker:
@@ -67,7 +116,7 @@ class JsonChecker:
             return 0.5
         except RecursionError:
             return 1.0
-        if _is_too_deep(value):
+        if is_nested_over(value):  # Checking it would exhaust Python's stack.
             return 1.0
         errors = list(islice(self._validator.iter_errors(value), _MOST_ERRORS))
         # A bare number where an object is due has one error, yet is farther than any object.
@@ -85,18 +134,24 @@ class JsonChecker:
 
 def subschemas(schema: Schema) -> list[Schema]:
     """The schema, and each one that it holds or refers to. A reference to no part is refused."""
+    return [part for part, _ in _parts(schema)]
+
+
+def _parts(schema: Schema) -> list[tuple[Schema, list[Any]]]:
+    """Each of the `subschemas`, with what it refers to."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012, specification_with
 
     draft = specification_with(schema.get("$schema", ""), default=DRAFT202012)
-    found: dict[int, Schema] = {}
+    found: dict[int, tuple[Schema, list[Any]]] = {}
     waiting = [(schema, Registry().resolver_with_root(draft.create_resource(schema)))]
     while waiting:
         part, resolver = waiting.pop()
         if not isinstance(part, dict) or id(part) in found:
             continue
-        found[id(part)] = part
+        targets: list[Any] = []
+        found[id(part)] = part, targets
         for inner in draft.create_resource(part).subresources():
             waiting.append((inner.contents, resolver.in_subresource(inner)))
         for reference in (part[key] for key in ("$ref", "$dynamicRef") if key in part):
@@ -107,6 +162,7 @@ def subschemas(schema: Schema) -> list[Schema]:
                     f"the schema has no part {reference!r:.200}. Other files and addresses are "
                     "never read: copy what it needs under `$defs`"
                 ) from None
+            targets.append(target.contents)
             waiting.append((target.contents, target.resolver))
     return list(found.values())
 
@@ -146,13 +202,3 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Ite
 
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"is not a multiple of {step}")
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(_MOST_NESTING):
-        holders = [item for item in level if isinstance(item, dict | list)]
-        level = [v for item in holders for v in (item.values() if isinstance(item, dict) else item)]
-        if not level:
-            return False
-    return True

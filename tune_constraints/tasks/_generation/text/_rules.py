@@ -15,10 +15,14 @@ import numpy as np
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
 from tune_constraints.data import as_list
-from tune_constraints.tasks._generation.text._json import JsonChecker, read_schema
+from tune_constraints.tasks._generation.text._json import JsonChecker, patterns_in, read_schema
 from tune_constraints.tasks._generation.text._libraries import require_libraries
 from tune_constraints.tasks._generation.text._options import RuleOptions
-from tune_constraints.tasks._generation.text._patterns import compile_pattern, pattern_degree
+from tune_constraints.tasks._generation.text._patterns import (
+    checked_size,
+    compile_pattern,
+    pattern_degree,
+)
 from tune_constraints.tasks._generation.text._time_limit import TimeIsUp, call_within
 from tune_constraints.tasks._generation.text._user_errors import describe_error
 from tune_constraints.tasks._generation.text._words import Matcher
@@ -156,11 +160,9 @@ class _Regex(TextRule):
 
 class _Json(TextRule):
     def __init__(self, options: RuleOptions, name: str) -> None:
-        require_libraries("`json`", "jsonschema")
-        assert options.json_schema is not None
-        schema = read_schema(options.json_schema)
-        super().__init__(options.model_copy(update={"json_schema": schema}), name)
-        self._checker = JsonChecker(schema, options.time_limit)
+        super().__init__(options, name)
+        assert isinstance(options.json_schema, dict)
+        self._checker = JsonChecker(options.json_schema, options.time_limit)
 
     def _degree(self, row: Row, text: str) -> float:
         try:
@@ -206,13 +208,18 @@ def read_rules(
 
     Args:
         definitions: Those of the rules that the same items gave before. With them no file is read,
-            as on a worker or in an export.
+            as on a worker or in an export, and no limit applies.
     """
-    rules = []
+    rules, size = [], 0
     for at, (entry, name) in enumerate(zip(options, _names(options), strict=True)):
-        if definitions is not None and entry.kind == "json":
-            entry = entry.model_copy(update={"json_schema": definitions[at]["json"]})
         try:
+            if entry.json_schema is not None:
+                require_libraries("`json`", "jsonschema")
+                schema = definitions[at]["json"] if definitions else read_schema(entry.json_schema)
+                entry = entry.model_copy(update={"json_schema": schema})
+            if not definitions:
+                for pattern in [entry.regex] if entry.regex else patterns_in(entry.json_schema):
+                    size = checked_size(pattern, size)
             rules.append(_CLASSES[entry.kind](entry, name))
         except InputError as error:
             raise InputError(f"task.rules.{at}.{entry.kind}: {error}") from None
