@@ -11,6 +11,7 @@ from torch import Tensor
 from tune_constraints._records import BASELINE
 from tune_constraints._wording import unknown
 from tune_constraints.algorithms._base import AxisValue, Term
+from tune_constraints.algorithms._compiling import keep_saved_tensors
 from tune_constraints.algorithms._drift import DRIFT
 from tune_constraints.algorithms._params import read_group_weights, read_part, without_blanks
 from tune_constraints.algorithms.explorations._base import Exploration
@@ -45,6 +46,15 @@ class Algorithm:
     exploration: Exploration
     integration: Integration
     group_weights: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.integration.reads_gradients:
+            keep_saved_tensors()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        """A copy may be in another process or thread, whose settings are its own."""
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
     def from_params(
