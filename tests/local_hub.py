@@ -7,6 +7,7 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 REPOSITORY = "some/thing"
@@ -14,6 +15,11 @@ REPOSITORY = "some/thing"
 
 def commit_of(tag):
     return hashlib.sha1(tag.encode()).hexdigest()
+
+
+def files_of(folder):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def client_environment(home, endpoint):
@@ -24,8 +30,12 @@ def client_environment(home, endpoint):
 
 
 @contextmanager
-def local_hub(tags):
-    """Serve {tag: {file name: bytes}}. Yields the address, and the list of the paths asked for."""
+def local_hub(tags, failing=(), mirrored=()):
+    """Serve {tag: {file name: bytes}}. Yields the address, and the list of the paths asked for.
+
+    While `failing` has {(commit, file name): status}, that is the answer. For the `mirrored`
+    tags, as at a mirror, the answer that there is no such file does not name the commit.
+    """
     commits = {commit_of(tag): files for tag, files in tags.items()}
     asked = []
 
@@ -42,13 +52,17 @@ def local_hub(tags):
                 return self.answer(404, X_Error_Code="RevisionNotFound")
             files = commits[commit]
             hashes = {key: hashlib.sha1(content).hexdigest() for key, content in files.items()}
+            if (commit, name) in failing:
+                return self.answer(failing[commit, name])
             if action == "resolve" and name in files:
                 return self.answer(200, files[name], X_Repo_Commit=commit, ETag=hashes[name])
-            if name:
-                return self.answer(404, X_Repo_Commit=commit, X_Error_Code="EntryNotFound")
+            within = [key for key in files if not name or key.startswith(f"{name}/")]
+            if not within:
+                named = {} if commit in map(commit_of, mirrored) else {"X_Repo_Commit": commit}
+                return self.answer(404, X_Error_Code="EntryNotFound", **named)
             listing = [
                 {"type": "file", "path": key, "size": len(files[key]), "oid": hashes[key]}
-                for key in files
+                for key in within
             ]
             body = {"id": REPOSITORY, "sha": commit} if action == "revision" else listing
             return self.answer(200, json.dumps(body).encode())

@@ -3,12 +3,14 @@
 import copy
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tune_constraints.core import InputError
+from tune_constraints.models._hub_files import GENERATION_CONFIG, HubFiles
 
 _MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
 
@@ -45,6 +47,26 @@ def load_transformer(
     # By default transformers swaps layers for kernels that it downloads from the hub and runs.
     defaults = {"dtype": "float32", "use_kernels": False}
     return _load(auto_class, "weights", name, revision, defaults | options)
+
+
+def load_generation_config(name: str, commit: str | None) -> Any:
+    """The model's generation_config.json, or None if it has none. A folder has no `commit`."""
+    from transformers import GenerationConfig
+
+    with _loading("generation settings", name, commit):
+        if commit is None:
+            path: Path | None = Path(name, GENERATION_CONFIG)
+        else:
+            path = HubFiles(name, commit).fetch(GENERATION_CONFIG)
+        return GenerationConfig.from_pretrained(path.parent) if path and path.exists() else None
+
+
+def download_weights(name: str, auto_class: str, commit: str) -> None:
+    """Put a model's weights in the cache. They are read only if that alone shows their files."""
+    with _loading("weights", name, commit):
+        is_complete = HubFiles(name, commit).fetch_weights()
+    if not is_complete:
+        load_transformer(name, auto_class, commit, dtype="auto")
 
 
 def load_checked(
@@ -101,30 +123,55 @@ def _load(
 ) -> Any:
     import transformers
 
+    commit = None if Path(name).is_dir() else pin(name, revision)[1]
     loader = getattr(transformers, auto_class)
-
-    def load(local_only: bool) -> Any:
-        loaded = loader.from_pretrained(
-            name, revision=revision, trust_remote_code=False, local_files_only=local_only, **options
-        )
+    load = partial(
+        loader.from_pretrained, name, revision=commit, trust_remote_code=False, **options
+    )
+    with _loading(part, name, revision):
+        if commit is None:
+            loaded = load(local_files_only=True)
+        else:
+            loaded = _load_from_hub(load, part, HubFiles(name, commit))
         # Without its files, transformers builds a tokenizer that knows only its special tokens.
         if part == "tokenizer" and len(loaded) <= len(loaded.all_special_tokens) + 1:
             raise OSError("it has no vocabulary; save the tokenizer beside the model")
-        return loaded
+    return loaded
 
-    is_folder = Path(name).is_dir()
-    with quiet_transformers():
-        if not is_folder:
-            # `from_pretrained` has no "cache first" mode: if it may download, it asks the hub even
-            # about a cached tokenizer at a fixed commit, and fails if that request times out.
-            # Only loading shows whether the cache has every file.
-            with suppress(Exception):
-                return load(local_only=True)
-            pin(name, revision)  # Gives the clearer message for a wrong name or no network.
-        try:
-            return load(local_only=is_folder)
-        except Exception as error:  # Missing files surface as errors of many types.
-            raise _unusable(part, name, revision, error) from error
+
+def _load_from_hub(load: Callable[..., Any], part: str, files: HubFiles) -> Any:
+    if part == "tokenizer":
+        files.fetch_tokenizer()
+    elif part == "weights":
+        files.fetch_weights()
+    # `from_pretrained` has no "cache first" mode: if it may download, it asks the hub even about a
+    # cached tokenizer at a fixed commit, and fails if that request times out.
+    loaded = None
+    with suppress(Exception):
+        loaded = load(local_files_only=True)
+    if loaded is None:
+        loaded = load(local_files_only=False)
+    # Only its class tells which other files it would have read.
+    if files.fetch_new(_optional_files(part, loaded)):
+        del loaded
+        return load(local_files_only=True)
+    return loaded
+
+
+def _optional_files(part: str, loaded: Any) -> Iterable[str]:
+    if part == "tokenizer":
+        return loaded.vocab_files_names.values()
+    model = loaded[0] if isinstance(loaded, tuple) else loaded  # With `output_loading_info`.
+    return [GENERATION_CONFIG] if part == "weights" and model.can_generate() else []
+
+
+@contextmanager
+def _loading(part: str, name: str, revision: str | None) -> Iterator[None]:
+    try:
+        with quiet_transformers(), _quiet_downloads():
+            yield
+    except Exception as error:  # Missing files surface as errors of many types.
+        raise _unusable(part, name, revision, error) from error
 
 
 def _unusable(part: str, name: str, revision: str | None, error: Exception) -> InputError:

@@ -10,12 +10,14 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from tune_constraints.core import InputError
+from tune_constraints.core import InputError, LoadContext
 from tune_constraints.models._digest import content_digest
 from tune_constraints.models._hub import (
     config_as_data,
     config_from_data,
+    download_weights,
     load_config,
+    load_generation_config,
     load_tokenizer,
     load_transformer,
     pin,
@@ -45,8 +47,10 @@ class GenerativeBackbone:
     lora: Lora | None = None
     dtype: Literal["float32", "bfloat16"] = "float32"
 
-    def prepare(self) -> Prepared:
-        """Fix the model's version, for `Task.load`. No weights are read.
+    def prepare(self, context: LoadContext | None = None) -> Prepared:
+        """Fix the model's version and download its files, for `Task.load`. No weights are read.
+
+        With that method's `context`, `check` does not download the weights.
 
         Its `info` has `end_ids`, the tokens that end a text, besides what the other methods need.
         """
@@ -57,6 +61,8 @@ class GenerativeBackbone:
         with torch.device("meta"):
             self._check(self._blank(info))
         info["end_ids"] = _end_ids(self.name, commit, config, self.tokenizer(info))
+        if commit is not None and (context is None or context.encodes):
+            download_weights(self.name, _auto_class(info), commit)
         return Prepared({}, info, content_digest(version))
 
     def tokenizer(self, info: Mapping[str, Any]) -> Any:
@@ -135,11 +141,7 @@ def _end_ids(name: str, revision: str | None, config: Any, tokenizer: Any) -> li
     """The tokenizer's end of text, then any others at which `generate` would stop."""
     from transformers import GenerationConfig
 
-    try:
-        with quiet_transformers():
-            settings = GenerationConfig.from_pretrained(name, revision=revision)
-    except OSError:  # It has no generation_config.json.
-        settings = GenerationConfig.from_model_config(config)
+    settings = load_generation_config(name, revision) or GenerationConfig.from_model_config(config)
     stops = settings.eos_token_id
     found = [tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
     if ids := [own for own in dict.fromkeys(found) if own is not None]:
