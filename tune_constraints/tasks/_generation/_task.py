@@ -69,7 +69,7 @@ class Generation(Task[GenerationOptions]):
             name: reader.read(sources, f"task.data.{name}", labelled=name != "unlabelled")
             for name, sources in self._sources().items()
         }
-        prepared = self._backbone.prepare()
+        prepared = self._backbone.prepare(context)
         info: dict[str, Any] = prepared.info | {"rules": [rule.definition for rule in rules]}
         info["references"] = references_digest(examples)
         info["listed"] = listed = listed_columns(rules, examples["train"])
