@@ -151,15 +151,65 @@ def test_a_users_task_in_the_first_condition(cli, tmp_path):  # noqa: F811
     assert "x: float32 [1, 2]: " in shown.out and "task.size" in shown.err
 
 
+def test_test_examples_that_validation_has(check, tmp_path):
+    task = pets(tmp_path, held_out=[("a woman", "pet"), ("the cat", "pet")])
+    task["data"]["test"] = table(tmp_path / "c", [("no man", "pet"), ("the cat", "dog|pet")])
+    (repeated,) = [each for each in check(task)["warnings"] if "also occur" in each]
+    assert repeated.startswith("1 of 2 test examples also occur in the validation data")
+
+
+def test_strings_that_must_repeat_are_counted_without_a_warning(check):
+    found = check({"name": "ste"})
+    assert not found["warnings"]
+    assert sum("also occur" in note for note in found["notes"]) == 3
+
+
+class Indexed(Toy):
+    def collate(self, rows, shared):
+        return {**rows, "x": shared["table"][rows["row"]]} if shared else rows
+
+
+POINTS = np.random.default_rng(0).normal(size=(6, 2))
+WORDS = ["a b", "c d", "e f", "g h", "i j", "k l"]
+SHARED = [0, 1, 2, 3], [4, 3, 5]
+"""The rows of two splits, of which the second has one that the first has too."""
+
+
 @pytest.mark.parametrize(
-    ("column", "is_compared"),
-    [(np.eye(4), True), (["a", "b", "c", "d"], True), (np.arange(4), False)],
+    "columns",
+    [
+        lambda rows, split: {"x": POINTS[rows]},
+        lambda rows, split: {"x": POINTS[rows, 0], "z": POINTS[rows, 1]},
+        lambda rows, split: {"x": [WORDS[at][0] for at in rows]},
+        lambda rows, split: {"x": np.array(rows, [np.int32, np.int64][split])},
+        lambda rows, split: {"x": [[7] * (at + 1) for at in rows]},
+        lambda rows, split: {"x": [[9, at + 1] + [0] * (split + 1) for at in rows]},
+        lambda rows, split: {"x": [[-1] * (split + 1) + [at, 9] for at in rows]},
+        lambda rows, split: {"x": POINTS[rows], "id": range(len(rows))},
+        lambda rows, split: {"x": POINTS[rows], "id": [f"{split}-{at}" for at in rows]},
+        lambda rows, split: {"x": POINTS[rows], "kind": ["old"] * len(rows)},
+        lambda rows, split: {"x": POINTS[rows], "split": [split] * len(rows)},
+        lambda rows, split: {"x": [WORDS[at] for at in rows], "weight": POINTS[rows, split]},
+        lambda rows, split: {"index": rows, "length": [1 + at % 2 for at in rows]},
+        lambda rows, split: [{"x": POINTS[at], "y": [0, 0]} for at in rows],
+    ],
 )
-def test_a_users_rows_are_compared_unless_they_may_be_indices(caplog, column, is_compared):
-    y = np.zeros((4, 2), int)
-    train, validation = ({"x": column[at], "y": y[at]} for at in (slice(3), slice(2, 4)))
-    summarise_data(Toy(), Data(train, validation))
-    assert ("1 of 2 validation examples also occur" in caplog.text) is is_compared
+def test_a_users_rows_are_compared_by_their_inputs(caplog, columns):
+    first, second = (columns(rows, split) for split, rows in enumerate(SHARED))
+    if isinstance(first, dict):
+        first, second = first | {"y": [[0, 0]] * 4}, second | {"y": [[0, 0]] * 3}
+    summarise_data(Toy(), Data(first, first, second))
+    message = "1 of 3 test examples also occur in the validation data (the first is example 2)"
+    assert message in caplog.text
+
+
+@pytest.mark.parametrize(("table", "count"), [(POINTS[[*SHARED[0], *SHARED[1]]], 1), (None, 0)])
+def test_indices_stand_for_what_they_index_unless_that_is_a_placeholder(caplog, table, count):
+    first, second = ({"row": own, "y": [[0, 0]] * len(own)} for own in (range(4), range(4, 7)))
+    shared = {"table": np.zeros((7, 2)) if table is None else table}
+    summarise_data(Indexed(), Data(first, second, shared=shared))
+    assert caplog.text.count("validation examples also occur") == count
+    assert caplog.text.count("1 of 3 validation examples") == count
 
 
 def test_generated_text_has_no_labels_to_count(caplog):

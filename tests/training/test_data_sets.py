@@ -17,6 +17,7 @@ from tune_constraints.algorithms import Static
 from tune_constraints.constraints import EACH, Is, Rule
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.training import Data, Split, Task, check_task, iterate_batches, predict
+from tune_constraints.training._overlap import Overlap
 from tune_constraints.training.splits import _sources
 
 ARRAYS = {name: split.arrays for name, split in Toy().load(LoadContext()).splits.items()}
@@ -289,3 +290,12 @@ def test_the_images_of_a_data_set_arrive_as_tensors(widths):
 
 def test_ragged_labels_of_a_large_vocabulary_stay_whole():
     assert Split({"y": [[50_000], [1, -100]]}).arrays["y"].tolist() == [[50_000, -1], [1, -100]]
+
+
+def test_a_data_set_is_compared_with_arrays_without_being_read_again():
+    train = Counting(ARRAYS["train"])
+    rows = {k: np.r_[own[:3], ARRAYS["validation"][k][:2]] for k, own in train.columns.items()}
+    data = Data(train, rows)
+    train.reads = 0
+    assert Overlap(Toy(), data).shared("validation", "train").tolist() == [True] * 3 + [False] * 2
+    assert train.reads == 0

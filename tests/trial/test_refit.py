@@ -1,5 +1,6 @@
 """`export --refit`, against a trial whose training data held the validation data all along."""
 
+import json
 import logging
 import sys
 
@@ -10,6 +11,9 @@ from typer.testing import CliRunner
 
 from tests._planning.comparability.own_task import small_spec, write_task
 from tests.sweeps import TOY, sweep_in_process
+from tests.tasks.no_code import write_rows
+from tests.tiny_encoder import make_tiny_encoder
+from tests.toy import Toy
 from tune_constraints import InputError, export_model, load_model
 from tune_constraints._store import read_spec_or_folder
 from tune_constraints.cli._app import app
@@ -92,6 +96,77 @@ def test_a_changed_module_is_not_passed_off_as_the_stored_one(tmp_path, monkeypa
     (tmp_path / "refit_part.py").write_text("WIDTH = 16")
     with pytest.raises(InputError, match=r"refit_part\.py, which has changed"):
         export_model(tmp_path / "out", tmp_path / "second", refit=True)
+
+
+def refit(folder, spec):
+    """The refitted model, and how many test examples its figures leave out."""
+    (record,) = sweep_in_process(folder / "out", spec)
+    path = export_model(folder / "out", folder / "refitted", trial=record.trial, refit=True)
+    return load_model(path), json.loads((path / "export.json").read_text()).get("test_left_out")
+
+
+def same_figures(ours, theirs):
+    return all(ours[key] == theirs[key] for key in ("performance", "violation", "items"))
+
+
+SHARING = """
+    def load(self, context):
+        train, validation, test = (s.arrays for s in super().load(context).splits.values())
+        parts = (train, 5), (validation, 20), (test, %d)
+        mixed = {k: torch.cat([torch.tensor(part[k][:n]) for part, n in parts]) for k in test}
+        return Data(train, validation, mixed, unlabelled={"x": test["x"][:2]})"""
+
+
+def test_its_test_figures_are_those_of_the_rows_that_it_did_not_train_on(tmp_path, caplog):
+    model, left_out = refit(tmp_path, small_spec(write_task(tmp_path, SHARING % 30)))
+    test = Toy().load(None).splits["test"].arrays
+    unseen = [{"x": test["x"][at], "y": test["y"][at]} for at in range(2, 30)]
+    assert same_figures(model.test, model.evaluate(unseen))
+    assert left_out == 27 and "trained on 27 of the test examples" in caplog.text
+
+
+def test_it_has_no_test_figures_if_it_trained_on_every_row(tmp_path, caplog):
+    model, _ = refit(tmp_path, small_spec(write_task(tmp_path, SHARING % 0)))
+    assert model.test == {} and "It has no test figures" in caplog.text
+
+
+def test_a_metric_that_fails_on_the_few_new_rows_does_not_cost_the_model(tmp_path, caplog):
+    metric = """
+    def extra_metrics(self, predictions):
+        return {"odd": 1 / (len(predictions.labels) - 3)}"""
+    model, _ = refit(tmp_path, small_spec(write_task(tmp_path, SHARING % 5 + metric)))
+    assert model.test == {} and "cannot be scored: division by zero" in caplog.text
+
+
+TEXTS = ["a dog", "the cat", "no dog", "a man", "the man", "no cat", "a cat", "the dog"]
+BUILT_IN = {
+    "classification": (
+        {"rules": ["a -> b"]},
+        lambda at: {"text": TEXTS[at], "label": ["b", "a"][: 1 + at % 2]},
+    ),
+    "tagging": ({"rules": ["bio"]}, lambda at: {"words": TEXTS[at], "tags": "B-X I-X"}),
+    "nli": (
+        {},
+        lambda at: {"premise": "a dog", "hypothesis": TEXTS[at], "label": "enc"[at % 3]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_tasks_leave_out_a_text_that_another_file_has(tmp_path, name):
+    options, row = BUILT_IN[name]
+    places = {"train": [0, 1, 2], "validation": [3, 4], "test": [5, 4, 6, 0, 7]}
+    data = {k: write_rows(tmp_path / f"{k}.jsonl", map(row, own)) for k, own in places.items()}
+    task = {"name": name, "data": data, "encoder": str(make_tiny_encoder(tmp_path / "encoder"))}
+    model, left_out = refit(tmp_path, small_spec(task | options))
+    assert left_out == 2
+    assert same_figures(model.test, model.evaluate(map(row, [5, 6, 7])))
+
+
+def test_ste_is_tested_on_its_long_strings(tmp_path):
+    model, _ = refit(tmp_path, small_spec({"name": "ste", "train_size": 2000, "eval_size": 30}))
+    assert model.test["items"] < 30
+    assert model.test["performance"] == model.test["long_performance"]
 
 
 class Plain(Task):

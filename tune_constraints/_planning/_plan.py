@@ -109,7 +109,8 @@ class Plan:
             assert output is not None  # A constraint applies to the validation data.
             space = self._reader.legalise(groups, output)
             check_names(self.recipe, self.task, data, model, groups, space)
-        data.texts.pop("train", None)  # Only the checks read them, and every worker gets the data.
+        for name in ("train", "unlabelled"):
+            data.texts.pop(name, None)  # Only the checks read them, and every worker gets the data.
         if "unlabelled" not in data.splits and any(
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
         ):

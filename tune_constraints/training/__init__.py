@@ -8,6 +8,7 @@ from tune_constraints.training._evaluation import Diverged, evaluate, predict
 from tune_constraints.training._failures import failed_rules
 from tune_constraints.training._head_names import HeadNames
 from tune_constraints.training._output_names import OutputNames
+from tune_constraints.training._overlap import Overlap as Overlap
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._summary import DataSummary, summarise_data
 from tune_constraints.training._task import Task, count_labelled

@@ -40,8 +40,8 @@ class Data:
             data's fingerprint, since computed features differ in their last bits between machines.
         texts: By the name of a split, each example as `errors` and the report show it: a text, a
             tuple of texts, or a list with a word for each position. By default, the split's columns
-            of text. The sweep's folder keeps those of the validation and test data. Those of
-            `train` serve only `check`, and the warning that a held-out example is among them.
+            of text. The sweep's folder keeps those of the validation and test data. Examples with
+            equal texts count as the same where splits are compared, by `check` and a refit.
 
     Attributes:
         splits: The splits that were given, by the name of their argument.

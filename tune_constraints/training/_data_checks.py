@@ -1,11 +1,9 @@
 """Warnings about data that trains without an error, and gives figures that mislead."""
 
-import hashlib
 import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +12,26 @@ from tune_constraints.training._data import Data
 from tune_constraints.training._gold import gold_labels
 from tune_constraints.training._head_names import HeadNames
 from tune_constraints.training._output_names import OutputNames
+from tune_constraints.training._overlap import Overlap
 from tune_constraints.training._task import Task
 from tune_constraints.training.splits._packed import PackedRows
 from tune_constraints.training.splits._split import has_gold, stored_arrays
-from tune_constraints.training.splits._texts import text_columns
 
 logger = logging.getLogger(__name__)
 
 HELD_OUT = ("validation", "test")
 LABELLED = ("train", *HELD_OUT)
 
+_KEPT_APART = (
+    ("validation", "train"),
+    ("test", "train"),
+    ("test", "validation"),
+    ("validation", "unlabelled"),
+    ("test", "unlabelled"),
+    ("unlabelled_validation", "unlabelled"),
+    ("unlabelled_test", "unlabelled"),
+    ("unlabelled_test", "unlabelled_validation"),
+)
 _MOST_SHOWN = 10
 _COUNTED_AT_ONCE = 4096
 
@@ -32,9 +40,9 @@ LabelCounts = dict[str, dict[str, int]]
 
 
 def check_data(task: Task, data: Data) -> None:
-    """Warn of held-out examples that training has too, and of labels that look like mistakes."""
+    """Warn of examples that splits share, and of labels that look like mistakes."""
     counts = count_labels(task.name_outputs(data.info), data)
-    _warn_of_repeats(data)
+    _warn_of_repeats(task, data)
     if has_gold(data.splits["train"]):
         _warn_of_unseen_labels(counts)
     _warn_of_alike_labels(counts)
@@ -68,42 +76,23 @@ def _parts(names: OutputNames, gold: np.ndarray | PackedRows) -> Iterator[np.nda
     return (values[at : at + _COUNTED_AT_ONCE] for at in range(0, len(values), _COUNTED_AT_ONCE))
 
 
-def _warn_of_repeats(data: Data) -> None:
-    trained = set(_inputs(data, "train"))
-    for split in HELD_OUT:
-        if not trained or split not in data.splits:
+def _warn_of_repeats(task: Task, data: Data) -> None:
+    overlap = Overlap(task, data)
+    for split, other in _KEPT_APART:
+        if not {split, other} <= data.splits.keys():
             continue
-        repeats = [at for at, each in enumerate(_inputs(data, split), 1) if each in trained]
-        if repeats:
-            logger.warning(
-                "%d of %d %s examples also occur in the training data (the first is example %d), "
-                "which may flatter the figures",
-                len(repeats),
-                len(data.splits[split]),
-                split,
-                repeats[0],
-            )
-
-
-def _inputs(data: Data, name: str) -> Iterator[Any]:
-    """A key for each example's input: its texts, or else its arrays if any has real numbers.
-
-    Integers alone give none. They may index `shared`, or take so few values that rows must repeat.
-    """
-    split = data.splits[name]
-    arrays = [array for column, array in sorted(split.arrays.items()) if column != "y"]
-    if name in data.texts:
-        yield from map(_hashable, data.texts[name])
-    elif columns := text_columns(split):
-        yield from map(_hashable, zip(*columns, strict=True))
-    elif any(array.dtype.kind == "f" and array.ndim > 1 for array in arrays):
-        real = [array for array in arrays if array.dtype.kind == "f"]
-        for rows in zip(*real, strict=True):
-            yield hashlib.sha256(b"".join(row.tobytes() for row in rows)).digest()
-
-
-def _hashable(text: Any) -> Any:
-    return tuple(map(_hashable, text)) if isinstance(text, list | tuple) else str(text)
+        repeats = np.flatnonzero(overlap.shared(split, other))
+        if not len(repeats):
+            continue
+        found = (
+            f"{len(repeats)} of {len(data.splits[split])} {split} examples also occur in the "
+            f"{'training' if other == 'train' else other} data"
+        )
+        if overlap.repeats_itself(split) and overlap.repeats_itself(other):
+            logger.info("%s, as inputs repeat within each split too", found)
+        else:
+            message = "%s (the first is example %d), which may flatter the figures"
+            logger.warning(message, found, repeats[0] + 1)
 
 
 def _warn_of_unseen_labels(counts: LabelCounts) -> None:

@@ -1,23 +1,34 @@
 """Training a trial's configuration again, on its training and validation data together."""
 
+import logging
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
 from tune_constraints._planning import Recipe, user_errors
 from tune_constraints._records import Metrics, TrialRecord, score_of
 from tune_constraints._running import alone, figures_on_test
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
-from tune_constraints.training import Data, Diverged, Trainer
+from tune_constraints.training import Data, Diverged, Overlap, Split, Task, Trainer
+
+logger = logging.getLogger(__name__)
+
+_TEST = ("test", "unlabelled_test")
 
 
 class Refitted(NamedTuple):
-    """The new model, on the CPU, with the number of its training examples and its test metrics."""
+    """The new model, on the CPU, with the number of its training examples and its test metrics.
+
+    Attributes:
+        test_left_out: How many test examples the metrics leave out, as it trained on them.
+    """
 
     model: nn.Module
     examples: int
     test: Metrics
+    test_left_out: int
 
 
 def refitted(
@@ -33,18 +44,19 @@ def refitted(
         context.progress("Refitting", epochs_done * steps + step, record.selected_epoch * steps)
 
     with user_errors(f"trial {record.trial} could not be refitted"):
-        trainer = _trainer(recipe, data, record)
+        trainer, left_out = _trainer(recipe, data, record)
         try:
             for metrics in record.history[: record.selected_epoch]:
                 trainer.train_epoch(partial(show, trainer.epoch))
                 trainer.observe(score_of(metrics, objective))
-            (test,) = figures_on_test(alone(trainer))
+            test = _test_figures(trainer, left_out)
         except Diverged as error:
             raise SweepError(f"refitting trial {record.trial} diverged: {error}") from None
-    return Refitted(trainer.model.cpu(), len(trainer.data.splits["train"]), test)
+    return Refitted(trainer.model.cpu(), len(trainer.data.splits["train"]), test, left_out)
 
 
-def _trainer(recipe: Recipe, data: Data, record: TrialRecord) -> Trainer:
+def _trainer(recipe: Recipe, data: Data, record: TrialRecord) -> tuple[Trainer, int]:
+    """The trainer on both splits, and the number of test examples that it is not measured on."""
     task, options = recipe.task(record.params), recipe.train_options(record.params)
     train = data.splits["train"]
     if "y" not in train.columns:
@@ -53,8 +65,31 @@ def _trainer(recipe: Recipe, data: Data, record: TrialRecord) -> Trainer:
     if options.steps_per_epoch:  # As many passes as the trial made.
         steps = round(options.steps_per_epoch * len(both) / len(train))
         options = options.model_copy(update={"steps_per_epoch": steps})
-    splits: dict[str, Any] = data.splits | {"train": both}
+    algorithm = recipe.algorithm(record.params)
+    trained = ["train", "validation", *(["unlabelled"] if algorithm else [])]
+    splits: dict[str, Any] = data.splits | {"train": both} | _unseen_test(task, data, trained)
+    left_out = sum(len(data.splits[k]) - len(splits[k] or ()) for k in _TEST if k in splits)
     data = Data(**splits, shared=data.shared, info=data.info)
     device = "cpu" if recipe.spec.resources.gpus == 0 else None
-    algorithm = recipe.algorithm(record.params)
-    return Trainer(task, data, algorithm, options, seed=record.seed, device=device)
+    return Trainer(task, data, algorithm, options, seed=record.seed, device=device), left_out
+
+
+def _unseen_test(task: Task, data: Data, trained: list[str]) -> dict[str, Split | None]:
+    """The test splits that share examples with the `trained` ones, each without those."""
+    overlap, unseen = Overlap(task, data), {}
+    for name in filter(data.splits.__contains__, _TEST):
+        shared = [overlap.shared(name, other) for other in trained if other in data.splits]
+        rows = np.flatnonzero(~np.any(shared, axis=0)).tolist()
+        if len(rows) < len(data.splits[name]):
+            unseen[name] = data.splits[name].take(rows) if rows else None
+    return unseen
+
+
+def _test_figures(trainer: Trainer, left_out: int) -> Metrics:
+    try:
+        return figures_on_test(alone(trainer))[0]
+    except Exception as error:  # A metric such as AUC may not be defined on the few that remain.
+        if not left_out or isinstance(error, Diverged):
+            raise
+        logger.warning("The test examples that are new to the model cannot be scored: %s", error)
+        return {}

@@ -85,7 +85,6 @@ class Generation(Task[GenerationOptions]):
         }
         check_further_references(rules, examples["train"])
         texts = {name: [self._prompt(each) for each in own] for name, own in examples.items()}
-        texts.pop("unlabelled", None)
         digest = content_digest(prepared.identity, info["rules"])
         return TextData(**splits, info=info, digest=digest, texts=texts)
 

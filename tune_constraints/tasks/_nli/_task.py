@@ -67,9 +67,7 @@ class NLI(Task):
         digest = content_digest(digests, prepared.identity, self.options.pairing)
         info = prepared.info | {"transitivity": transitivity}
         shown = {
-            name: list(zip(*_sentences(found), strict=True))
-            for name, found in examples.items()
-            if name != "unlabelled"
+            name: list(zip(*_sentences(found), strict=True)) for name, found in examples.items()
         }
         return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)
 

@@ -124,8 +124,7 @@ class NoCodeTask(Task):
         stored = {**info, **prepared.info, "identity": prepared.identity}
         for key in ("encoder_identity", "max_length"):
             stored.pop(key, None)
-        shown = {name: own for name, own in texts.items() if name != "unlabelled"}
-        return Data(**splits, shared=prepared.shared, info=stored, digest=digest, texts=shown)
+        return Data(**splits, shared=prepared.shared, info=stored, digest=digest, texts=texts)
 
     def _table(
         self, inputs: Sequence[Any], info: Info, context: LoadContext, folder: Path

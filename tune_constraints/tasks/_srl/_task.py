@@ -57,9 +57,8 @@ class SRL(Task):
         prepared = self._backbone().prepare(list(starts), context, train=slice(train_rows))
         digest = content_digest(list(starts), prepared.identity)
         shown: dict[str, list[list[str]]] = {
-            name: [_marked(words, frame) for words, frame in frames_of(sentences[name])]
-            for name in ("train", "validation", "test")
-            if name in sentences
+            name: [_marked(words, frame) for words, frame in frames_of(part)]
+            for name, part in sentences.items()
         }
         info = prepared.info
         return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)

@@ -60,9 +60,8 @@ class STE(Task):
             name: generate(name, size, options.data_seed) for name, size in sizes.items() if size
         }
         splits = {name: encode(own, name != "unlabelled") for name, own in sources.items()}
-        shown = {name: sources[name] for name in ("validation", "test")}
         train, validation, test = (splits[name] for name in ("train", "validation", "test"))
-        return Data(train, validation, test, unlabelled=splits.get("unlabelled"), texts=shown)
+        return Data(train, validation, test, unlabelled=splits.get("unlabelled"), texts=sources)
 
     def model(self, info: Info) -> nn.Module:
         return Seq2Seq(self.options.hidden)

@@ -14,6 +14,7 @@ from torch import Tensor
 from tune_constraints._seeding import keeping_generators, seed_globals
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._cells import as_numbers, content
+from tune_constraints.training.splits._hashes import ColumnHashes
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +60,14 @@ class _Column:
 
 
 class Examples:
-    """A data set, with what one pass over it showed. Only the gold labels are kept in memory.
+    """A data set, with what one pass over it showed. Of the values, only gold labels are kept.
 
     The pass seeds the global generators, so that random augmentation gives it the same examples
     each time.
 
     Attributes:
         digest: A hash of every value of every example.
+        hashes: A short hash of each value, by column.
         gold: Each example's `y`; empty if they have none.
     """
 
@@ -73,20 +75,22 @@ class Examples:
     def __init__(self, dataset: MapStyle) -> None:
         self._dataset = dataset
         self._columns: dict[str, _Column] = defaultdict(_Column)
+        self.hashes: dict[str, ColumnHashes] = defaultdict(ColumnHashes)
         self.gold: list[Any] = []
         self._warn_unless_repeatable()
         seed_globals("examples")
-        hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+        digests: dict[str, Any] = defaultdict(hashlib.sha256)
         for chunk in chunks(dataset):
             for name, values in chunk.items():
                 for value in values:
                     numbers = as_numbers(value)
                     self._columns[name].add(numbers)
-                    hashes[name].update(content(value, numbers))
+                    digests[name].update(content(value, numbers))
+                    self.hashes[name].add(value, numbers)
                     if name == "y":
                         # A copy, or a view would keep the whole example in memory.
                         self.gold.append(value if numbers is None else numbers.copy())
-        whole = "".join(f"{name!r}{hashes[name].hexdigest()}" for name in sorted(hashes))
+        whole = "".join(f"{name!r}{digests[name].hexdigest()}" for name in sorted(digests))
         self.digest = hashlib.sha256(whole.encode()).hexdigest()
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_tensors
 from tune_constraints.training.splits._cells import as_numbers, padded
 from tune_constraints.training.splits._examples import Examples, MapStyle
+from tune_constraints.training.splits._hashes import ColumnHashes
 from tune_constraints.training.splits._packed import PackedRows, is_wasteful
 from tune_constraints.training.splits._sources import open_source
 
@@ -128,6 +129,11 @@ def gold_end_to_end(split: Split) -> tuple[np.ndarray, np.ndarray] | None:
 def examples_digest(split: Split) -> str:
     """A hash of what is not in `split.arrays`; empty if nothing is."""
     return "" if split._examples is None else split._examples.digest
+
+
+def examples_hashes(split: Split) -> Mapping[str, ColumnHashes]:
+    """The hashes of the columns that are not in `split.arrays`."""
+    return {} if split._examples is None else split._examples.hashes
 
 
 def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
