@@ -4,13 +4,16 @@ import json
 import os
 import time
 
+import pandas as pd
 import pytest
 
 from tests.cli.test_commands import cli  # noqa: F401
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints._files import cache_entries, features_folder
 from tune_constraints.core import LoadContext
+from tune_constraints.data import Source, read_records
 from tune_constraints.models import Encoder
+from tune_constraints.sweep._objects import without_objects
 
 DAY = 86400
 
@@ -90,7 +93,7 @@ def test_only_our_files_are_deleted_also_those_of_a_release_that_left_no_note(ca
         (["--unused-for", "30"], "a duration such as 12h or 30d, found '30'"),
         (["--beyond", "20"], "a size such as 500MB or 20GB, found '20'"),
         (["--beyond", "-1GB"], "a size such as"),
-        (["roberta"], "id or model"),
+        (["roberta"], "id, kind or model"),
     ],
 )
 def test_a_mistake_deletes_nothing(cache, ids, arguments, message):
@@ -101,4 +104,40 @@ def test_a_mistake_deletes_nothing(cache, ids, arguments, message):
 def test_an_empty_cache_is_a_table_with_no_rows(cli):  # noqa: F811
     output = cli("cache")
     assert "last_used" in output.out
-    assert str(features_folder()) in output.err
+    assert str(features_folder().parent) in output.err
+
+
+def store_tables():
+    frame = pd.DataFrame({"text": ["a dog", "no cat"], "label": ["a", "b"]})
+    data = {"train": frame, "validation": frame[::-1]}
+    task = {"name": "classification", "encoder": "any", "rules": ["a -> not b"], "data": data}
+    return without_objects({"task": task})["task"]["data"]
+
+
+def test_tables_are_listed_and_pruned(cache, ids):
+    paths = store_tables()
+    rows = cache()[:2]
+    assert {row["options"] for row in rows} == {"train: text, label", "validation: text, label"}
+    assert sum(row["bytes"] for row in rows) == sum(map(os.path.getsize, paths.values()))
+    assert len(cache("--prune", "tables")) == 2
+    assert not any(map(os.path.exists, paths.values())) and kept() == set(ids)
+
+
+def test_reading_a_table_counts_as_using_it(cache):
+    paths = store_tables()
+    for path in paths.values():
+        os.utime(path, (0, 0))
+    read_records([Source(path=paths["train"])], {"text": ["text"]}, setting="task.data.train")
+    assert [row["options"] for row in cache("--unused-for", "5d")] == ["validation: text, label"]
+
+
+def test_features_and_tables_are_private_also_in_folders_that_were_not(tiny):
+    root = features_folder().parent
+    for name in ("features", "tables"):
+        (root / name).mkdir()
+        (root / name).chmod(0o755)
+    encode(tiny, 0)
+    store_tables()
+    paths = [path for name in ("features", "tables") for path in root.glob(f"{name}/**/*")]
+    modes = {(p.is_dir(), p.stat().st_mode & 0o777) for p in [*paths, *(p.parent for p in paths)]}
+    assert modes == {(True, 0o700), (False, 0o600)}

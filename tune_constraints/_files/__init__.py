@@ -6,12 +6,20 @@ from tune_constraints._files._atomic import (
     remove_partials,
     write_atomically,
 )
-from tune_constraints._files._cache_folder import cache_folder
-from tune_constraints._files._feature_cache import (
+from tune_constraints._files._cache import (
     CacheEntry,
     cache_entries,
+    cache_table,
     features_folder,
+    note_columns,
+    recording_columns,
     use_cache_entry,
+)
+from tune_constraints._files._cache_folder import PRIVATE_FILE, cache_folder, make_private_folder
+from tune_constraints._files._protected import (
+    WINNER_HEADER,
+    refuse_as_sweep_folder,
+    refuse_overwrite,
 )
 from tune_constraints._files._scratch import (
     SHORT_TEMPORARY_FOLDER,
@@ -37,7 +45,9 @@ from tune_constraints._files.tables._table import (
 __all__ = [
     "DELIMITERS",
     "MAX_TITLE_LINES",
+    "PRIVATE_FILE",
     "SHORT_TEMPORARY_FOLDER",
+    "WINNER_HEADER",
     "CacheEntry",
     "Format",
     "MissingColumnError",
@@ -46,16 +56,22 @@ __all__ = [
     "atomic_path",
     "cache_entries",
     "cache_folder",
+    "cache_table",
     "detect_format",
     "features_folder",
     "find_column",
     "is_being_written",
     "lasting_scratch_folder",
+    "make_private_folder",
+    "note_columns",
     "numbered",
     "numbered_lines",
     "open_text",
     "plain",
     "read_table",
+    "recording_columns",
+    "refuse_as_sweep_folder",
+    "refuse_overwrite",
     "remove_partials",
     "remove_scratch",
     "require_columns",

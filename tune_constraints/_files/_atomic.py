@@ -43,12 +43,14 @@ def write_atomically(
     content: bytes | Iterable[memoryview],
     check: Callable[[], None] | None = None,
     tidy: bool = True,
+    mode: int = 0o666,
 ) -> None:
     """Write a file, given whole or in parts, and flush it to the disk before it appears.
 
     `check` is called when all is written, and raises to keep the file from appearing.
     """
     with atomic_path(path, tidy) as partial:
+        partial.touch(mode)
         with partial.open("wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()

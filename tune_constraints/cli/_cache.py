@@ -20,7 +20,7 @@ _ID_LENGTH = 8
 def cache(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Only these ids or models, as they are listed."),
+        typer.Argument(metavar="[NAME]...", help="Only these ids, kinds or models, as listed."),
     ] = None,
     unused_for: Annotated[
         str | None,
@@ -36,8 +36,8 @@ def cache(
     prune: Annotated[bool, typer.Option("--prune", help="Delete what would be listed.")] = False,
     format: Formats = None,
 ) -> None:
-    """List the cached features of frozen encoders, or delete some with --prune."""
-    from tune_constraints._files import cache_entries, features_folder
+    """List the cached features and tables, or delete some with --prune."""
+    from tune_constraints._files import cache_entries, cache_folder
     from tune_constraints.cli._formats import choose_format
     from tune_constraints.core import InputError
 
@@ -57,18 +57,22 @@ def cache(
                 raise InputError(f"cannot delete {error.filename}: {error.strerror}") from None
     emit(_table(chosen), format, None)
     verb = "Deleted" if prune else "Listed"
-    say(f"{verb} {_total(chosen)} of the {_total(entries)} in {features_folder()}")
+    say(f"{verb} {_total(chosen)} of the {_total(entries)} in {cache_folder()}")
 
 
 def _named(entries: list["CacheEntry"], names: list[str]) -> list["CacheEntry"]:
     from tune_constraints._wording import unknown
     from tune_constraints.core import InputError
 
-    known = {name for entry in entries for name in (_id(entry), entry.model) if name}
+    known = {name for entry in entries for name in _names(entry)} | {"features", "tables"}
     for name in names:
         if name not in known:
-            raise InputError(f"in the cache, {unknown('id or model', name, sorted(known))}")
-    return [entry for entry in entries if _id(entry) in names or entry.model in names]
+            raise InputError(f"in the cache, {unknown('id, kind or model', name, sorted(known))}")
+    return [entry for entry in entries if _names(entry).intersection(names)]
+
+
+def _names(entry: "CacheEntry") -> set[str]:
+    return {_id(entry), entry.kind, entry.model} - {""}
 
 
 def _beyond(entries: list["CacheEntry"], room: int) -> list["CacheEntry"]:
@@ -111,10 +115,10 @@ def _table(entries: list["CacheEntry"]) -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
-        (_id(entry), entry.model, entry.options, entry.size, _date(entry.last_used))
+        (_id(entry), entry.kind, entry.model, entry.options, entry.size, _date(entry.last_used))
         for entry in entries
     ]
-    return pd.DataFrame(rows, columns=["id", "model", "options", "bytes", "last_used"])
+    return pd.DataFrame(rows, columns=["id", "kind", "model", "options", "bytes", "last_used"])
 
 
 def _id(entry: "CacheEntry") -> str:

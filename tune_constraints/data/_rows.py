@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tune_constraints._files import MissingColumnError, Table, numbered, read_table
+from tune_constraints._files import MissingColumnError, Table, note_columns, numbered, read_table
 from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
 from tune_constraints.data._datasets import read_dataset
@@ -50,6 +50,8 @@ def read_rows(
         given = {field: at for field, at in numbers.items() if field in fields}
         numbered_source = source.model_copy(update={"columns": given})
         table, columns = _table(numbered_source, decision, fields, needed)
+    if source.path is not None:
+        note_columns(source.path, columns.values())
     spellings = {}
     for field in fields:
         names = None

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tune_constraints._files import atomic_path, cache_folder, write_atomically
+from tune_constraints._files import (
+    PRIVATE_FILE,
+    atomic_path,
+    cache_folder,
+    make_private_folder,
+    write_atomically,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -66,9 +72,11 @@ def read_shards(folder: Path, needed: Container[bytes], width: int) -> Iterator[
 def write_shard(folder: Path, shard: Shard) -> None:
     """Store a shard under a name that depends on its texts, so that racing writers agree."""
     name = hashlib.sha256(shard.keys.tobytes()).hexdigest()[:32]
-    folder.mkdir(parents=True, exist_ok=True)
-    with atomic_path(folder / f"{name}.npz", tidy=False) as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, **shard._asdict())
+    make_private_folder(folder)
+    with atomic_path(folder / f"{name}.npz", tidy=False) as partial:
+        partial.touch(PRIVATE_FILE)
+        with partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **shard._asdict())
 
 
 def remembered(name: str, compute: Callable[[], list[int]], count: int) -> list[int]:

@@ -1,9 +1,12 @@
 """The objects that a sweep's dict may hold in Python, turned into what a sweep file would say."""
 
 import hashlib
+import json
+import logging
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +14,93 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from tune_constraints._files import cache_folder, write_atomically
-from tune_constraints._spec import SpecSource
+from tune_constraints._files import cache_folder, cache_table, recording_columns, scratch_folder
+from tune_constraints._planning import plan_conditions, user_errors
+from tune_constraints._seeding import keeping_generators
+from tune_constraints._spec import SpecSource, in_condition, read_spec
 from tune_constraints.algorithms import AxisValue
-from tune_constraints.core import InputError
+from tune_constraints.core import InputError, LoadContext, Settings
+from tune_constraints.data import Source
 
 
 def without_objects(spec: SpecSource) -> SpecSource:
-    """The sweep with a name in place of each class or function, and a file for each table."""
-    return _written(spec, "") if isinstance(spec, Mapping) else spec
+    """The sweep with a name in place of each class or function, and a file for each table.
+
+    The files are in the cache, where later commands on the sweep find them too. They have only the
+    columns that the task reads, which is found by trying it on whole copies in a scratch folder.
+    """
+    if not isinstance(spec, Mapping):
+        return spec
+    copies: list[str] = []
+    with scratch_folder() as scratch:
+
+        def copy(table: Any, key: str) -> str:
+            content = _parquet(table, key)
+            path = Path(scratch.resolve(), hashlib.sha256(content).hexdigest()[:16], _name(key))
+            with _storing(key, str(scratch.parent), "TMPDIR"):
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(content)
+            copies.append(str(path))
+            return str(path)
+
+        trial = _written(spec, "", copy)
+        if not copies:
+            return trial
+        read = _columns_read(trial, copies)
+
+    def store(table: Any, key: str) -> str:
+        columns = read.get(copies.pop(0))
+        if columns is not None and not columns:  # Every condition of `ablate` replaces it.
+            return _name(key)
+        if columns:
+            table = _with_columns(table, columns)
+        with _storing(key, str(cache_folder()), "TUNE_CONSTRAINTS_CACHE"):
+            return str(cache_table(_name(key), _parquet(table, key)))
+
+    return _written(spec, "", store)
 
 
-def _written(value: Any, key: str) -> Any:
+def _written(value: Any, key: str, store: Callable[[Any, str], str]) -> Any:
     if isinstance(value, Mapping):
-        return {name: _written(inner, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
+        return {k: _written(v, f"{key}.{k}".lstrip("."), store) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_written(inner, key) for inner in value]
+        return [_written(inner, key, store) for inner in value]
     if callable(value) and hasattr(value, "__qualname__"):  # A class or a function.
         return _reference(value, key)
-    if isinstance(value, pd.DataFrame):
-        return _stored(_of_frame(value, key), key)
-    if "datasets" in sys.modules and isinstance(value, sys.modules["datasets"].Dataset):
-        return _stored(_of_dataset(value, key), key)
-    return value
+    is_data_set = "datasets" in sys.modules and isinstance(value, sys.modules["datasets"].Dataset)
+    return store(value, key) if is_data_set or isinstance(value, pd.DataFrame) else value
+
+
+@keeping_generators()
+def _columns_read(spec: Mapping[str, Any], paths: Collection[str]) -> dict[str, set[str]]:
+    """What our readers take from each file, in any condition. One that a task opens is absent."""
+    logger = logging.getLogger("tune_constraints")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # The sweep reads the data again, and gives the same notes.
+    try:
+        plans = plan_conditions(read_spec(spec))
+        with recording_columns() as read:
+            for plan in plans:
+                if any(source.path in paths for source in _sources(plan.task.options)):
+                    with (
+                        in_condition(plan.file.values),
+                        user_errors(f"the task {plan.label} failed"),
+                    ):
+                        plan.task.load(LoadContext(encodes=False))
+    finally:
+        logger.setLevel(level)
+    named = "".join(json.dumps(plan.spec.task) for plan in plans)
+    return read | {path: set() for path in paths if json.dumps(path)[1:-1] not in named}
+
+
+def _sources(value: Any) -> Iterator[Source]:
+    if isinstance(value, Source):
+        yield value
+    elif isinstance(value, Settings):
+        yield from _sources(vars(value))
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _sources(inner)
 
 
 def _reference(value: Any, key: str) -> str:
@@ -81,19 +148,32 @@ def _of_dataset(dataset: Any, key: str) -> pyarrow.Table:
     return table.replace_schema_metadata(dataset.features.arrow_schema.metadata)
 
 
-def _stored(table: pyarrow.Table, key: str) -> str:
-    """The path of a Parquet file in the cache, where later commands on the sweep find it too."""
+def _with_columns(table: Any, columns: Collection[str]) -> Any:
+    if isinstance(table, pd.DataFrame):
+        return table.loc[:, [str(name).strip() in columns for name in table.columns]]
+    return table.select_columns([name for name in table.column_names if name.strip() in columns])
+
+
+def _parquet(table: Any, key: str) -> bytes:
+    convert = _of_frame if isinstance(table, pd.DataFrame) else _of_dataset
     sink = pyarrow.BufferOutputStream()
     try:
-        pyarrow.parquet.write_table(table, sink)
-        content = sink.getvalue().to_pybytes()
-        folder = cache_folder().absolute() / "tables" / hashlib.sha256(content).hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{key.rpartition('.')[2]}.parquet"
-        write_atomically(path, content)
-    except (pyarrow.ArrowException, OSError) as error:
+        pyarrow.parquet.write_table(convert(table, key), sink)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{key}: the table cannot be stored: {error}") from None
+    return sink.getvalue().to_pybytes()
+
+
+def _name(key: str) -> str:
+    return f"{key.rpartition('.')[2]}.parquet"
+
+
+@contextmanager
+def _storing(key: str, folder: str, variable: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
         raise InputError(
-            f"{key}: the table cannot be stored in {cache_folder()}: {error}. "
-            "TUNE_CONSTRAINTS_CACHE names another folder."
+            f"{key}: the table cannot be stored in {folder}: {error}. {variable} names another "
+            "folder."
         ) from None
-    return str(path)
