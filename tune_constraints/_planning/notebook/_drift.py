@@ -18,7 +18,7 @@ def refuse_drift(module: ModuleType) -> None:
     """
     notebook = Notebook()
     for name, copied in vars(module).items():
-        if name in notebook.variables and notebook.defines(name):
+        if name in notebook.variables and notebook.defines(name) and callable(copied):
             of_copy = dict(_facts(name, copied))
             for place, fact in _facts(name, notebook.variables[name]):
                 if fact != of_copy.get(place):

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from types import FunctionType, ModuleType
 
 from tune_constraints._store import parse_quietly
@@ -61,6 +62,12 @@ class Notebook:
                         f" as {name}" if alias.asname else ""
                     )
         return None
+
+    def is_beside(self, module: str) -> bool:
+        """Whether the module lies in the notebook's own folder."""
+        script = self.variables.get("__file__")
+        top = (Path(script).resolve().parent if script else Path.cwd()) / module.partition(".")[0]
+        return top.with_suffix(".py").is_file() or any(top.glob("*.py"))
 
     @cached_property
     def _cells(self) -> list[str]:

@@ -1,32 +1,90 @@
-"""The global names that a definition uses."""
+"""The global names that a definition uses, and what it reads of each."""
 
 import ast
 import copy
 import dis
 import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from types import CodeType, ModuleType
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tune_constraints._planning.notebook._source import Definition
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
-class Uses(NamedTuple):
-    """Those that must exist when it is defined, and those needed only when it is called."""
+class Step(NamedTuple):
+    """One step into a value: `x[key]`, `x.get(key)`, `key in x`, `x.key` or `len(x)`."""
 
-    defining: list[str]
-    calling: list[str]
+    kind: Literal["item", "get", "in", "attribute", "len"]
+    key: Any = None
 
 
-def uses(node: Definition) -> Uses:
-    code = compile(ast.Module([node], []), "<notebook>", "exec", dont_inherit=True)
-    found = set(_loaded(code, False))
-    return Uses(
-        sorted(name for name, in_call in found if not in_call),
-        sorted(name for name, in_call in found if in_call),
-    )
+Read = tuple[Step, ...]
+"""The steps that the source spells out after a name. Whatever they lead to may be used whole."""
+
+
+class Use(NamedTuple):
+    """One place at which a global name is read.
+
+    Attributes:
+        in_call: Whether that happens only when the definition is called.
+    """
+
+    node: ast.Name
+    read: Read
+    in_call: bool
+
+
+def uses(definition: Definition) -> list[Use]:
+    """In the order of their names. The compiler says which names are global."""
+    code = compile(ast.Module([definition], []), "<notebook>", "exec", dont_inherit=True)
+    places = dict(_loaded(code, False))
+    parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
+    found = [
+        Use(node, tuple(_steps(node, parents)), places[place])
+        for node in ast.walk(definition)
+        if isinstance(node, ast.Name)
+        and (place := (node.id, node.lineno, node.col_offset)) in places
+    ]
+    return sorted(found, key=lambda use: use.node.id)
+
+
+def mentions(definition: Definition) -> set[str]:
+    """The attributes and texts by which the code may reach a method or an entry."""
+    found = set()
+    for node in ast.walk(definition):
+        match node:
+            case ast.Attribute(_, name, ast.Load()) | ast.Constant(str(name)):
+                found.add(name)
+            case ast.ClassDef(body=members):  # Its body names its members without `self`.
+                parts = (p for m in members if not isinstance(m, Definition) for p in ast.walk(m))
+                found |= {
+                    p.id for p in parts if isinstance(p, ast.Name) and type(p.ctx) is ast.Load
+                }
+    return found
+
+
+def attributes_read(definition: Definition) -> set[str]:
+    """The `mentions` that may be attributes, as the key in `CONFIG["url"]` is not."""
+    definition = copy.deepcopy(definition)
+    for node in ast.walk(definition):
+        match node:
+            case ast.Subscript(_, ast.Constant() as key):
+                key.value = None
+            case ast.Call(ast.Attribute(_, "get"), [ast.Constant() as key, *_]):
+                key.value = None
+    return mentions(definition)
+
+
+def looks_up_methods(definition: Definition) -> bool:
+    """Whether it has `getattr(self, name)` with a name that it computes."""
+    for node in ast.walk(definition):
+        match node:
+            case ast.Call(ast.Name("getattr"), [ast.Name("self"), name, *_]):
+                if not isinstance(name, ast.Constant):
+                    return True
+    return False
 
 
 def submodules(node: Definition, name: str, package: ModuleType) -> set[str]:
@@ -43,20 +101,6 @@ def submodules(node: Definition, name: str, package: ModuleType) -> set[str]:
     return found
 
 
-def only_for_loading(classes: Sequence[Definition], hooks: Collection[str]) -> set[str]:
-    """`load`, and the methods of a task's `classes` that no other of its `hooks` leads to."""
-    members = [member for node in classes for member in node.body]
-    unreached = {m.name for m in members if isinstance(m, ast.FunctionDef)} - set(hooks) | {"load"}
-    while True:
-        reached = [member for member in members if getattr(member, "name", None) not in unreached]
-        parts = [part for member in reached for part in ast.walk(member)]
-        named = {part.attr for part in parts if isinstance(part, ast.Attribute)}
-        named |= {part.id for part in parts if isinstance(part, ast.Name)}
-        if not named & unreached - {"load"}:
-            return unreached
-        unreached -= named - {"load"}
-
-
 def without_bodies(node: Definition, methods: Collection[str]) -> Definition:
     """A copy of a class in which these methods do nothing."""
     node = copy.deepcopy(node)
@@ -66,13 +110,66 @@ def without_bodies(node: Definition, methods: Collection[str]) -> Definition:
     return node
 
 
-def _loaded(code: CodeType, in_call: bool) -> Iterator[tuple[str, bool]]:
+def attributes_set(node: ast.ClassDef) -> Iterator[tuple[str, ast.AST]]:
+    """Each attribute that a class sets, on itself or on `self`, with the expression for it.
+
+    A method counts as an attribute whose expression is the defaults of its arguments.
+    """
+    for member in node.body:
+        is_method = isinstance(member, ast.FunctionDef)
+        if isinstance(member, ast.FunctionDef):
+            yield member.name, member.args
+        for part in ast.walk(member) if is_method else [member]:
+            if isinstance(part, ast.Assign | ast.AnnAssign) and part.value is not None:
+                for target in part.targets if isinstance(part, ast.Assign) else [part.target]:
+                    if isinstance(target, ast.Attribute):
+                        yield target.attr, part.value
+                    elif isinstance(target, ast.Name) and not is_method:
+                        yield target.id, part.value
+
+
+def _steps(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> Iterator[Step]:
+    while step := _step(node, parents):
+        yield step[0]
+        node = step[1]
+
+
+def _step(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> tuple[Step, ast.AST] | None:
+    """The step that is taken from `node`, and the expression for its result."""
+    parent = parents[node]
+    try:
+        match parent, parents.get(parent):
+            case ast.Subscript(value, key, ast.Load()), _ if value is node:
+                return Step("item", _constant(key)), parent
+            case ast.Attribute(_, "get"), ast.Call(method, [key, *_]) as call if method is parent:
+                return Step("get", _constant(key)), call
+            case ast.Attribute(_, name, ast.Load()), _:
+                return Step("attribute", name), parent
+            case ast.Call(ast.Name("getattr" | "hasattr"), [value, key, *_]), _ if value is node:
+                return Step("attribute", _constant(key)), parent
+            case ast.Compare(key, [ast.In() | ast.NotIn()], [value]), _ if value is node:
+                return Step("in", _constant(key)), parent
+            case ast.Call(ast.Name("len"), [value]), _ if value is node:
+                return Step("len"), parent
+    except ValueError:  # The key is computed.
+        pass
+    return None
+
+
+def _constant(node: ast.expr) -> Any:
+    value = ast.literal_eval(node)
+    if not isinstance(value, str | int):
+        raise ValueError
+    return value
+
+
+def _loaded(code: CodeType, in_call: bool) -> Iterator[tuple[tuple[Any, ...], bool]]:
     own = set()
     for step in dis.get_instructions(code):
         if step.opname == "STORE_NAME":
             own.add(step.argval)
-        elif step.opname in _LOADS and step.argval not in own:
-            yield step.argval, in_call
+        elif step.opname in _LOADS and step.argval not in own and step.positions:
+            yield (step.argval, step.positions.lineno, step.positions.col_offset), in_call
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             is_comprehension = inner.co_name.startswith("<") and inner.co_name != "<lambda>"

@@ -29,11 +29,18 @@ def _restore(text):
 
 
 class Pickled(NamedTuple):
-    """A call of `RESTORE`'s function, and the notebook's names and the modules that it needs."""
+    """A call of `RESTORE`'s function, and the notebook's names and the modules that it needs.
+
+    Attributes:
+        texts: Each text within the value that is an entry of a dict or an attribute, with its name.
+        has_table: Whether it holds a DataFrame or a data set.
+    """
 
     expression: str
     names: set[str]
     modules: set[str]
+    texts: list[tuple[Any, str]]
+    has_table: bool
 
 
 def literal(value: Any) -> str | None:
@@ -62,7 +69,8 @@ def pickled(value: Any) -> Pickled:
     pickler = _Pickler(file)
     pickler.dump(value)
     text = base64.b64encode(file.getvalue()).decode()
-    return Pickled(f"_restore({text!r})", pickler.names, pickler.modules)
+    found = pickler.names, pickler.modules, pickler.texts, pickler.has_table
+    return Pickled(f"_restore({text!r})", *found)
 
 
 class _Pickler(pickle._Pickler):
@@ -72,8 +80,13 @@ class _Pickler(pickle._Pickler):
         super().__init__(file, protocol=4)
         self.names: set[str] = set()
         self.modules: set[str] = set()
+        self.texts: list[tuple[Any, str]] = []
+        self.has_table = False
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            self.texts += [(key, text) for key, text in value.items() if isinstance(text, str)]
+        self.has_table |= any(hasattr(type(value), name) for name in ("columns", "column_names"))
         if isinstance(value, type | FunctionType):
             if value.__module__ == "__main__":
                 self.names.add(value.__qualname__.partition(".")[0])
