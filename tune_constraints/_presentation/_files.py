@@ -1,16 +1,21 @@
 """Writing what the user asked for where they asked for it."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
-from tune_constraints._files import write_atomically
+from tune_constraints._files import refuse_overwrite, write_atomically
 from tune_constraints.core import InputError
 
 
-def write_file(path: str | os.PathLike[str], content: bytes) -> Path:
-    """Write a file whole, making its folder if need be. Returns the path with `~` expanded."""
+def write_file(path: str | os.PathLike[str], content: bytes, inputs: Iterable[object] = ()) -> Path:
+    """Write a file whole, making its folder if need be. Returns the path with `~` expanded.
+
+    It never replaces one of the `inputs`, nor a sweep's or an export's own file.
+    """
+    refuse_overwrite(path, inputs)
     path = Path(path).expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

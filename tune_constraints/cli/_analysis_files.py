@@ -60,7 +60,8 @@ def figures(
     except InputError:  # The sources' objectives may differ. Any other fault is raised again.
         results = load_results(*sources, beta=1, query=query)
     drawn = paper_figures(results, exploration=exploration, k=k)
-    logger.info("Wrote %d files in %s", len(save_figures(drawn, output, format or "png")), output)
+    written = save_figures(drawn, output, format or "png", sources=sources)
+    logger.info("Wrote %d files in %s", len(written), output)
 
 
 def study(sources: Sources, output: Target = Path("study.db"), beta: Beta = None) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from tune_constraints.cli import _analysis, _cache, _check, _doctor, _models, _status, _sweeps
+from tune_constraints.cli._formats import WritingCommand
 from tune_constraints.cli._steps import CommandsByStep
 from tune_constraints.cli._streams import OutputError, guard_streams, say
 
@@ -25,8 +26,8 @@ app.command()(_check.check)
 app.command()(_doctor.doctor)
 app.command()(_cache.cache)
 _analysis.register(app)
-app.command()(_models.export)
-app.command()(_models.evaluate)
+app.command(cls=WritingCommand)(_models.export)
+app.command(cls=WritingCommand)(_models.evaluate)
 app.command()(_models.predict)
 
 

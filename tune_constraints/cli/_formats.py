@@ -2,11 +2,13 @@
 
 import sys
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.text import Text
+from typer.core import TyperCommand
 
 from tune_constraints.cli._terminal import printable
 
@@ -31,6 +33,19 @@ _SUFFIXES = {
     ".parquet": Format.parquet,
     ".txt": Format.table,
 }
+
+
+class WritingCommand(TyperCommand):
+    """A command whose `-o` is checked against all its other paths, before any work."""
+
+    def invoke(self, ctx: Any) -> Any:
+        if output := ctx.params.get("output"):
+            from tune_constraints._files import refuse_overwrite
+
+            given = [value for name, value in ctx.params.items() if name != "output"]
+            values = chain.from_iterable(v if isinstance(v, list | tuple) else [v] for v in given)
+            refuse_overwrite(output, [value for value in values if isinstance(value, Path)])
+        return super().invoke(ctx)
 
 
 def choose_format(given: Format | None, output: Path | None) -> Format:

@@ -63,9 +63,11 @@ def run(
     from tune_constraints.cli._display import Display
 
     plans = _plans(spec, settings)
+    from tune_constraints._files import refuse_as_sweep_folder
     from tune_constraints._search import check_folder, sweep_folder
 
     folder = sweep_folder(plans[0], out)
+    refuse_as_sweep_folder(folder.path)
     if dry_run or estimate:
         from tune_constraints.cli._dry_run import describe, describe_plan
         from tune_constraints.cli._estimate import describe_costs, time_sweep

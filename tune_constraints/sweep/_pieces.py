@@ -5,6 +5,7 @@ from typing import Any
 
 from ray import tune
 
+from tune_constraints._files import refuse_as_sweep_folder
 from tune_constraints._planning import Plan, new_manifest
 from tune_constraints._ray import FlatSpace, LedgerCallback, stock_trainable
 from tune_constraints._search import continued_manifest
@@ -45,6 +46,8 @@ class TunePieces:
         self._flat = FlatSpace(self._loaded.space)
         self._folder = folder = None if out is None else SweepFolder(out)
         self._changed = False
+        if folder:
+            refuse_as_sweep_folder(folder.path)
         if folder and folder.exists():
             self._manifest, accepted = continued_manifest(
                 self._plan, self._loaded, folder, folder.trials(), accept_changes=accept_changes

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from tune_constraints._files import refuse_as_sweep_folder
 from tune_constraints._planning import plan_conditions
 from tune_constraints._ray import drive
 from tune_constraints._search import sweep_folder
@@ -45,6 +46,7 @@ def run_sweep(
     """
     plans = plan_conditions(read_spec(without_objects(spec)))
     folder = sweep_folder(plans[0], out)
+    refuse_as_sweep_folder(folder.path)
     drive(
         plans,
         folder,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_constraints._corrected import only_corrections
-from tune_constraints._files import atomic_path
+from tune_constraints._files import atomic_path, refuse_overwrite
 from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
 from tune_constraints._records import Measured, TrialRecord, digest
 from tune_constraints._running import Packed, read_weights
@@ -55,10 +55,11 @@ def export_model(
 
     With `refit`, the trial's configuration is trained again in this process, on the training and
     validation data together, and `context` hears of its progress. That model has test figures of
-    its own, and no validation figures.
+    its own, from the test examples that it did not train on, and no validation figures.
     """
     folder, out = choose_folder(SweepFolder(sweep), condition), Path(out).expanduser().absolute()
     manifest = folder.manifest()
+    refuse_overwrite(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists; remove it or choose another folder")
     record, objective = choose_trial(folder, trial, beta)
@@ -98,6 +99,7 @@ def export_model(
     }
     if refit_result:
         description |= {"refit": True, "validation": {}, "test": refit_result.test}
+        description["test_left_out"] = refit_result.test_left_out
         description["trained_with"] = description["versions"]
     try:
         with atomic_path(out) as partial, only_corrections(measured.corrections):
@@ -105,6 +107,7 @@ def export_model(
             task.export(model.eval(), measured.info, partial)
             with (partial / WEIGHTS).open("wb") as file:
                 file.writelines(weights)
+            description["files"] = sorted({DESCRIPTION, *(e.name for e in partial.iterdir())})
             (partial / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
             for written in partial.glob("*.safetensors"):  # safetensors makes them private.
                 shutil.copymode(partial / DESCRIPTION, written)
@@ -187,6 +190,11 @@ def _describe_refit(record: TrialRecord, new: Refitted, objective: Objective, ou
         new.examples,
         out,
     )
+    if new.test_left_out:
+        result = "It has no test figures."
+        if new.test:
+            result = "Its test figures leave them out, and so do not compare with the trial's."
+        logger.warning("It also trained on %d of the test examples. %s", new.test_left_out, result)
     if new.test:
         logger.info("Test %s %.4f.", objective.shown_as, new.test[objective.shown_as])
     if new.test.get("collapsed"):

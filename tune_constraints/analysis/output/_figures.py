@@ -87,15 +87,23 @@ def _by_own_objective(results: pd.DataFrame) -> list[Ranking]:
 
 
 def save_figures(
-    figures: "dict[str, Figure]", folder: PathLike, formats: Sequence[str] = ("png",)
+    figures: "dict[str, Figure]",
+    folder: PathLike,
+    formats: Sequence[str] = ("png",),
+    *,
+    sources: Sequence[PathLike] = (),
 ) -> list[Path]:
-    """Write each figure into `folder` under its name, in each of `png`, `svg` and `pdf` given."""
+    """Write each figure into `folder` under its name, in each of `png`, `svg` and `pdf` given.
+
+    Args:
+        sources: The paths that the results were loaded from. No file of theirs is replaced.
+    """
     formats = [formats] if isinstance(formats, str) else formats
     for format in formats:
         if format not in _FORMATS:
             raise InputError(unknown("format", format, _FORMATS))
     return [
-        write_file(Path(folder, f"{name}.{format}"), render(figure, format))
+        write_file(Path(folder, f"{name}.{format}"), render(figure, format), sources)
         for name, figure in figures.items()
         for format in formats
     ]

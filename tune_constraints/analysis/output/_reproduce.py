@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tune_constraints._files import WINNER_HEADER
 from tune_constraints._records import AXES, BASELINE
 from tune_constraints._store import Manifest
 from tune_constraints.analysis.reading._results import PathLike
@@ -78,8 +79,8 @@ def sweep_file_for(manifest: Manifest, params: dict[str, Any]) -> str:
         spec, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
     )
     if manifest.code:
-        return f"# Save this beside the original sweep file, whose Python files it names.\n{text}"
-    return text
+        text = f"# Save this beside the original sweep file, whose Python files it names.\n{text}"
+    return f"{WINNER_HEADER}\n{text}"
 
 
 def _without_unset(value: Any) -> Any:

@@ -46,7 +46,7 @@ def export_study(*sources: PathLike, output: PathLike, beta: float | None = None
         content = database.serialize()
         storage.remove_session()
         storage.engine.dispose()
-    return write_file(output, content)
+    return write_file(output, content, sources)
 
 
 def _refuse_other_databases(path: Path) -> None:

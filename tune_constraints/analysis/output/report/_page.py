@@ -71,7 +71,7 @@ def write_report(
         .get_template("_page.html")
         .render(tasks=tasks, chapters=chapters, sources=loaded, overview=opening, is_brief=is_brief)
     )
-    return write_file(output, page.encode(errors="replace"))
+    return write_file(output, page.encode(errors="replace"), sources)
 
 
 def _sections(task: Evidence, is_brief: bool) -> list[Section]:
