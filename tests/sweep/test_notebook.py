@@ -16,6 +16,7 @@ from traitlets.config import Config
 
 from tests.examples.outside import ROOT, python
 from tests.sweeps import plan_and_load, results_of, sweep_in_process
+from tests.tiny_writers import save_writer
 from tests.toy import Toy
 from tune_constraints import InputError, export_model, load_model
 from tune_constraints._files import cache_folder
@@ -464,6 +465,14 @@ def test_only_the_columns_that_the_task_reads_are_stored(make, task, ablate, col
     assert stored_columns() == {columns}
     for plan in plan_conditions(read_spec(found)):
         assert plan.summarise()[0].splits == {"train": 2, "validation": 2}
+
+
+def test_generation_stores_the_columns_of_its_prompt_rules_and_target(tmp_path):
+    task = {"name": "generation", "model": save_writer("gpt2", tmp_path / "model")}
+    task |= {"prompt": "{text}", "rules": {"includes": "content"}, "columns": {"target": "Review"}}
+    task |= {"data": {"train": PEOPLE, "validation": PEOPLE}, "max_new_tokens": 6}
+    plan_and_load(without_objects({"task": task}))
+    assert stored_columns() == {("Review", "text", "content")}
 
 
 def test_a_users_task_gets_what_it_reads_of_a_source_and_all_of_a_file_that_it_opens(notebook):
