@@ -114,6 +114,13 @@ def test_what_is_refused(run, command):
     run(command)
 
 
+def test_a_sweep_file_in_json_is_told_from_results_of_the_same_name(run, project, tmp_path):
+    for _ in range(2):
+        run(f"results out -o {tmp_path}/sweep.json", refused=False)
+    (tmp_path / "sweep.json").write_text(json.dumps({"task": {"name": "mine.py:Mine"}}))
+    run(f"results out -o {tmp_path}/sweep.json")
+
+
 def test_links_and_other_spellings(run, project, tmp_path, monkeypatch):
     run(f"results out -o {tmp_path}/table.csv", refused=False)
     (tmp_path / "soft.json").symlink_to(project / "out/manifest.json")

@@ -90,7 +90,9 @@ def _is_sweep_file(path: Path, name: object) -> bool:
     with suppress(OSError), path.open("rb") as file:
         start = file.read(2**20).replace(b"\0", b"")  # It may be UTF-16.
         is_yaml = {path.suffix.lower(), _real(path).suffix.lower()} & {".yaml", ".yml"}
-        return bool(is_yaml) and b"task" in start and WINNER_HEADER.encode() not in start
+        is_keyed = re.search(rb'(?m)^task\s*:|\A[^\w[<]*\{(?s:.*)"task"\s*:', start)
+        is_sweep = bool(is_keyed or (is_yaml and b"task" in start))
+        return is_sweep and WINNER_HEADER.encode() not in start
     return False
 
 
