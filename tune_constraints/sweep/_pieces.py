@@ -5,6 +5,7 @@ from typing import Any
 
 from ray import tune
 
+from tune_constraints._files import refuse_as_sweep_folder
 from tune_constraints._planning import Plan
 from tune_constraints._ray import FlatSpace, LedgerCallback, stock_trainable
 from tune_constraints._search import Permissions, continuation
@@ -45,6 +46,7 @@ class TunePieces:
         self._flat = FlatSpace(self._loaded.space)
         self._folder = folder = None if out is None else SweepFolder(out)
         if folder:
+            refuse_as_sweep_folder(folder.path)
             allowed = Permissions(accept_changes=accept_changes)
             chosen = continuation(self._plan, self._loaded, folder, LoadContext(), allowed)
             self._manifest = chosen.manifest

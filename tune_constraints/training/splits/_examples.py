@@ -16,6 +16,7 @@ from torch import Tensor
 from tune_constraints._seeding import keeping_generators, seed_globals
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._cells import as_numbers, content
+from tune_constraints.training.splits._hashes import ColumnHashes
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class _Column:
 
 
 class Examples:
-    """A data set, with what one pass over it showed. Only the gold labels are kept in memory.
+    """A data set, with what one pass over it showed. Of the values, only gold labels are kept.
 
     The pass seeds the global generators, so that random augmentation gives it the same examples
     each time.
@@ -69,6 +70,7 @@ class Examples:
     Attributes:
         digest: A hash of every value of every example.
         files_digest: A hash of the files that the values name, or empty if none does.
+        hashes: A short hash of each value, by column.
         gold: Each example's `y`; empty if they have none.
     """
 
@@ -76,10 +78,11 @@ class Examples:
     def __init__(self, dataset: MapStyle) -> None:
         self._dataset = dataset
         self._columns: dict[str, _Column] = defaultdict(_Column)
+        self.hashes: dict[str, ColumnHashes] = defaultdict(ColumnHashes)
         self.gold: list[Any] = []
         self._warn_unless_repeatable()
         seed_globals("examples")
-        hashes: dict[str, Any] = defaultdict(hashlib.sha256)
+        digests: dict[str, Any] = defaultdict(hashlib.sha256)
         files: list[bytes] = []
         for chunk in chunks(dataset):
             for name, values in chunk.items():
@@ -87,11 +90,12 @@ class Examples:
                 for value in values:
                     numbers = as_numbers(value)
                     self._columns[name].add(numbers)
-                    hashes[name].update(content(value, numbers))
+                    digests[name].update(content(value, numbers))
+                    self.hashes[name].add(value, numbers)
                     if name == "y":
                         # A copy, or a view would keep the whole example in memory.
                         self.gold.append(value if numbers is None else numbers.copy())
-        whole = "".join(f"{name!r}{hashes[name].hexdigest()}" for name in sorted(hashes))
+        whole = "".join(f"{name!r}{digests[name].hexdigest()}" for name in sorted(digests))
         self.digest = hashlib.sha256(whole.encode()).hexdigest()
         self.files_digest = hashlib.sha256(b"".join(files)).hexdigest() if files else ""
 

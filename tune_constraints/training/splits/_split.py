@@ -14,6 +14,7 @@ from tune_constraints.core import InputError
 from tune_constraints.training.splits._arrays import Arrays, as_tensors
 from tune_constraints.training.splits._cells import as_numbers, padded
 from tune_constraints.training.splits._examples import Examples, MapStyle
+from tune_constraints.training.splits._hashes import ColumnHashes
 from tune_constraints.training.splits._packed import PackedRows, is_wasteful
 from tune_constraints.training.splits._sources import open_source
 
@@ -133,6 +134,11 @@ def examples_digest(split: Split) -> str:
 def example_files_digest(split: Split) -> str:
     """A hash of the files that the examples name; empty if they name none."""
     return "" if split._examples is None else split._examples.files_digest
+
+
+def examples_hashes(split: Split) -> Mapping[str, ColumnHashes]:
+    """The hashes of the columns that are not in `split.arrays`."""
+    return {} if split._examples is None else split._examples.hashes
 
 
 def read_rows(split: Split, arrays: Mapping[str, Tensor], rows: Tensor) -> dict[str, Any]:
