@@ -164,6 +164,12 @@ def test_strings_that_must_repeat_are_counted_without_a_warning(check):
     assert sum("also occur" in note for note in found["notes"]) == 3
 
 
+def test_a_split_that_is_another_gets_a_warning_even_if_its_rows_repeat(caplog):
+    train, twice = ({"x": POINTS[rows], "y": [[0, 0]] * 4} for rows in ([0, 1, 2, 3], [4, 5] * 2))
+    summarise_data(Toy(), Data(train, twice, twice))
+    assert "4 of 4 test examples also occur in the validation data (the first" in caplog.text
+
+
 class Indexed(Toy):
     def collate(self, rows, shared):
         return {**rows, "x": shared["table"][rows["row"]]} if shared else rows

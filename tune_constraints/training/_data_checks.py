@@ -39,10 +39,13 @@ LabelCounts = dict[str, dict[str, int]]
 """For each label, how often the gold of each labelled split has it."""
 
 
-def check_data(task: Task, data: Data) -> None:
-    """Warn of examples that splits share, and of labels that look like mistakes."""
+def check_data(task: Task, data: Data, notes: bool = False) -> None:
+    """Warn of examples that splits share, and of labels that look like mistakes.
+
+    With `notes`, also count the shared examples that are to be expected.
+    """
     counts = count_labels(task.name_outputs(data.info), data)
-    _warn_of_repeats(task, data)
+    _warn_of_repeats(task, data, notes)
     if has_gold(data.splits["train"]):
         _warn_of_unseen_labels(counts)
     _warn_of_alike_labels(counts)
@@ -76,7 +79,7 @@ def _parts(names: OutputNames, gold: np.ndarray | PackedRows) -> Iterator[np.nda
     return (values[at : at + _COUNTED_AT_ONCE] for at in range(0, len(values), _COUNTED_AT_ONCE))
 
 
-def _warn_of_repeats(task: Task, data: Data) -> None:
+def _warn_of_repeats(task: Task, data: Data, notes: bool) -> None:
     overlap = Overlap(task, data)
     for split, other in _KEPT_APART:
         if not {split, other} <= data.splits.keys():
@@ -88,11 +91,12 @@ def _warn_of_repeats(task: Task, data: Data) -> None:
             f"{len(repeats)} of {len(data.splits[split])} {split} examples also occur in the "
             f"{'training' if other == 'train' else other} data"
         )
-        if overlap.repeats_itself(split) and overlap.repeats_itself(other):
-            logger.info("%s, as inputs repeat within each split too", found)
-        else:
+        are_all = len(repeats) == len(data.splits[split])
+        if are_all or not (overlap.repeats_itself(split) and overlap.repeats_itself(other)):
             message = "%s (the first is example %d), which may flatter the figures"
             logger.warning(message, found, repeats[0] + 1)
+        elif notes:
+            logger.info("%s, as inputs repeat within each split too", found)
 
 
 def _warn_of_unseen_labels(counts: LabelCounts) -> None:

@@ -39,7 +39,7 @@ class DataSummary:
 @keeping_generators()
 def summarise_data(task: Task, data: Data) -> DataSummary:
     """Count the data, and log the warnings about it that `check_task` does. No model is built."""
-    check_data(task, data)
+    check_data(task, data, notes=True)
     return DataSummary(
         {name: len(split) for name, split in data.splits.items()},
         count_labels(task.name_outputs(data.info), data),
