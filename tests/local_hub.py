@@ -34,7 +34,7 @@ def local_hub(tags, failing=(), mirrored=()):
     """Serve {tag: {file name: bytes}}. Yields the address, and the list of the paths asked for.
 
     While `failing` has {(commit, file name): status}, that is the answer. For the `mirrored`
-    tags, as at a mirror, the answer that there is no such file does not name the commit.
+    tags, as at a mirror, the answer that there is no such file is a bare 404.
     """
     commits = {commit_of(tag): files for tag, files in tags.items()}
     asked = []
@@ -58,8 +58,9 @@ def local_hub(tags, failing=(), mirrored=()):
                 return self.answer(200, files[name], X_Repo_Commit=commit, ETag=hashes[name])
             within = [key for key in files if not name or key.startswith(f"{name}/")]
             if not within:
-                named = {} if commit in map(commit_of, mirrored) else {"X_Repo_Commit": commit}
-                return self.answer(404, X_Error_Code="EntryNotFound", **named)
+                if commit in map(commit_of, mirrored):
+                    return self.answer(404)
+                return self.answer(404, X_Repo_Commit=commit, X_Error_Code="EntryNotFound")
             listing = [
                 {"type": "file", "path": key, "size": len(files[key]), "oid": hashes[key]}
                 for key in within

@@ -163,6 +163,25 @@ def test_absent_files_are_remembered_from_a_mirror_and_from_hf_download(outcomes
     assert offline == [online] * 2
 
 
+def test_a_server_without_the_model_cannot_say_that_a_file_is_absent(monkeypatch, tmp_path):
+    from huggingface_hub import constants
+
+    from tune_constraints.models._hub_files import HubFiles
+
+    commit = commit_of("main")
+    failing = {(commit, "config.json"): 404}
+    with local_hub({"main": {"config.json": b"{}"}}, failing, ["main"]) as (endpoint, _):
+        address = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        files = HubFiles(REPOSITORY, commit)
+        with pytest.raises(OSError, match="answered with status 404"):
+            files.fetch("chat_template.jinja")
+        failing.clear()
+        assert files.fetch("chat_template.jinja") is None
+
+
 def test_a_damaged_generation_config_is_not_taken_for_none(tmp_path):
     from tune_constraints import InputError
     from tune_constraints.models import GenerativeBackbone

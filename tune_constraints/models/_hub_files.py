@@ -40,10 +40,10 @@ class HubFiles:
         if self._is_unknown(file):
             try:
                 hub.hf_hub_download(self._name, file, revision=self._commit)
-            except hub.errors.RemoteEntryNotFoundError:
-                self._note_absence(file)
             except Exception as error:  # The library has no common base for its failures.
-                raise _unanswered(file, error) from error
+                if not self._means_absent(error):
+                    raise _unanswered(file, error) from error
+                self._note_absence(file)
         return self._cached(file)
 
     def fetch_new(self, files: Iterable[str]) -> bool:
@@ -86,6 +86,15 @@ class HubFiles:
             return True
         return any(entry.path == file for entry in listed)
 
+    def _means_absent(self, error: Exception) -> bool:
+        """A mirror may answer with a bare 404. That counts only from one that has this commit."""
+        if isinstance(error, hub.errors.RemoteEntryNotFoundError):
+            return True
+        if _status(error) == 404:
+            with suppress(Exception):
+                return hub.file_exists(self._name, "config.json", revision=self._commit)
+        return False
+
     def _note_absence(self, file: str) -> None:
         """The library does so only if the answer names the commit, which a mirror's may not."""
         folder = hub.file_download.repo_folder_name(repo_id=self._name, repo_type="model")
@@ -98,18 +107,22 @@ class HubFiles:
         try:
             entries = hub.list_repo_tree(self._name, _NAMED_TEMPLATES, revision=self._commit)
             return [entry.path for entry in entries if entry.path.endswith(".jinja")]
-        except hub.errors.RemoteEntryNotFoundError:
-            return []
         except Exception as error:
+            if self._means_absent(error):
+                return []
             raise _unanswered(next(filter(self._is_unknown, _OF_EVERY_TOKENIZER)), error) from error
 
 
+def _status(error: Exception) -> int | None:
+    response = getattr(error.__cause__ or error, "response", None)
+    return None if response is None else response.status_code
+
+
 def _unanswered(file: str, error: Exception) -> OSError:
-    cause = error.__cause__ or error
-    if (response := getattr(cause, "response", None)) is not None:
-        reason = f"answered with status {response.status_code}; try again later"
+    if status := _status(error):
+        reason = f"answered with status {status}; try again later"
     elif hub.is_offline_mode():
         reason = "is off under HF_HUB_OFFLINE; run `tune-constraints prepare` where it is not"
     else:
-        reason = f"did not provide it: {cause}"
+        reason = f"did not provide it: {error.__cause__ or error}"
     return OSError(f"the local cache has no record of {file}, and the hub {reason}")
