@@ -185,6 +185,11 @@ def test_pinning_the_commit_that_was_used_is_no_change(tmp_path, monkeypatch):
     used, other, cached = "a" * 40, "b" * 40, tmp_path / "hub" / "models--someone--tiny"
     for commit in (used, other):
         shutil.copytree(tmp_path / "encoder", cached / "snapshots" / commit)
+        (absent := cached / ".no_exist" / commit).mkdir(parents=True)
+        for name in ("special_tokens_map", "added_tokens", "adapter_config"):
+            (absent / f"{name}.json").touch()
+        for name in ("chat_template.jinja", "vocab.txt"):
+            (absent / name).touch()
     (cached / "refs").mkdir()
     (cached / "refs" / "main").write_text(used)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
