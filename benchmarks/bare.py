@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from benchmarks.workloads import CORES, load
-from tune_constraints._running._run import TrialRun
+from tune_constraints.trial._run import TrialRun
 
 _loaded = {}
 

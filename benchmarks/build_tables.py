@@ -15,8 +15,8 @@ import torch
 from benchmarks.reference_table import FOLDER, SEARCH_SEED
 from benchmarks.searchers import final_score
 from benchmarks.workloads import DATA, load
-from tune_constraints._running import TrialRun
-from tune_constraints._spec import read_spec
+from tune_constraints.core._spec_file import read_spec
+from tune_constraints.trial._run import TrialRun
 
 FRESH_SEEDS = 1, 2, 3
 POINTS = {"snli": (3, 5), "ste": (2, 4), "snips": (3, 4), "clinc": (3, 5)}

@@ -7,11 +7,11 @@ import psutil
 from safetensors.torch import save
 
 from benchmarks.figures import Figure
-from tune_constraints._planning import Plan
-from tune_constraints._running import TrialRun
-from tune_constraints._spec import read_spec
-from tune_constraints._store import CheckpointStore
 from tune_constraints.core import LoadContext
+from tune_constraints.core._spec_file import read_spec
+from tune_constraints.store._checkpoints import CheckpointStore
+from tune_constraints.trial._plan import Plan
+from tune_constraints.trial._run import TrialRun
 
 TASK = f"{Path(__file__).with_name('t5_task.py')}:T5"
 MB = 1e6

@@ -7,8 +7,8 @@ import sys
 
 from benchmarks.figures import Figure, medians, timed
 from benchmarks.workloads import COMMAND, call, invented_trials, load, trivial
-from tune_constraints._planning.comparability._manifests import new_manifest
-from tune_constraints._store._folder import SweepFolder
+from tune_constraints.store._folder import SweepFolder
+from tune_constraints.trial.changes._manifests import new_manifest
 
 TRIALS = 10_000
 

@@ -7,7 +7,7 @@ from statistics import mean, median
 
 from benchmarks.figures import Figure
 from benchmarks.workloads import invented_trials, load, trivial
-from tune_constraints._search import Search
+from tune_constraints.sweep._search import Search
 
 DRAWS = 10
 

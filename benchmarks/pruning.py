@@ -8,8 +8,8 @@ from benchmarks import bare
 from benchmarks.figures import Figure
 from benchmarks.searchers import final_score
 from benchmarks.workloads import at_random, load
-from tune_constraints._records._record import TrialRecord, digest
-from tune_constraints._search._pruning import Pruner
+from tune_constraints.core._records import TrialRecord, digest
+from tune_constraints.sweep._pruning import Pruner
 
 CONFIGURATIONS, ORDERS, TOP = 120, 200, 5
 SETTINGS = (1, 2), (1, 3), (1, 4), (2, 2), (2, 3), (2, 4), (4, 2)

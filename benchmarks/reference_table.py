@@ -6,9 +6,12 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from tune_constraints._planning import Domain, Space
-from tune_constraints._records import AXES, CELL, PAPER_K, Cell, score_of
-from tune_constraints._spec import read_spec
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._ranking import score_of
+from tune_constraints.core._records import AXES, PAPER_K, Cell
+from tune_constraints.core._spec_file import read_spec
+from tune_constraints.trial._options import Domain
+from tune_constraints.trial._space import Space
 
 FOLDER = Path(__file__).with_name("tables")
 SEARCH_SEED = 0

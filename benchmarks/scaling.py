@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.figures import Figure, in_turns
 from benchmarks.workloads import answer, load
-from tune_constraints._running._run import TrialRun
+from tune_constraints.trial._run import TrialRun
 
 ENCODER = "google/bert_uncased_L-2_H-128_A-2"  # Small enough to encode the larger set repeatedly.
 SIZES = {"train": 5000, "validation": 980, "test": 980}

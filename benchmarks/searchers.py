@@ -10,11 +10,15 @@ import optuna
 from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from tune_constraints._planning import Recipe
-from tune_constraints._records import Cell, score_of
-from tune_constraints._search import Conductor, Search
-from tune_constraints._spec import SweepSpec
-from tune_constraints._store import CheckpointStore, Manifest, SweepFolder
+from tune_constraints.core._ranking import score_of
+from tune_constraints.core._records import Cell
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.store._checkpoints import CheckpointStore
+from tune_constraints.store._folder import SweepFolder
+from tune_constraints.store._manifest import Manifest
+from tune_constraints.sweep._queue import TrialQueue
+from tune_constraints.sweep._search import Search
+from tune_constraints.trial._recipe import Recipe
 
 
 def variant(spec, **search):
@@ -29,12 +33,12 @@ def ours(spec, space, start, path):
         stored = spec.model_dump(mode="json")
         folder.write_manifest(Manifest(id="", name="", task="replay", created="", spec=stored))
         store = CheckpointStore(str(path))
-        conductor = Conductor(Recipe(spec, {}), Search(spec, space), ledger, store)
-        while record := conductor.next_trial(1):
+        trial_queue = TrialQueue(Recipe(spec, {}), Search(spec, space), ledger, store)
+        while record := trial_queue.next_trial(1):
             run = start(record.params)
             while not record.finished:
                 report = run.step()
-                conductor.report(record.trial, report)
+                trial_queue.report(record.trial, report)
                 yield record.cell, final_score(report, spec)
 
 

@@ -9,8 +9,8 @@ import torch
 from benchmarks import by_hand
 from benchmarks.figures import Figure, medians, timed
 from benchmarks.workloads import ROOT, load
-from tune_constraints._seeding import seed_globals, stream
 from tune_constraints.data import SRL_TAGS
+from tune_constraints.devices._seeding import seed_globals, stream
 from tune_constraints.tasks._ste._strings import B
 from tune_constraints.training import Data, Split
 from tune_constraints.training._batches import Batches

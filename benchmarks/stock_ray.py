@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import ray
 
-from tune_constraints._ray._embedded import local_ray
+from tune_constraints.sweep import local_ray
 
 
 @contextmanager

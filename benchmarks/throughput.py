@@ -15,7 +15,7 @@ from benchmarks import bare
 from benchmarks.figures import Figure
 from benchmarks.watching import watch
 from benchmarks.workloads import COMMAND, CORES, call, write
-from tune_constraints._store._folder import SweepFolder
+from tune_constraints.store._folder import SweepFolder
 
 TRIALS_BY_STEPS = {64: 12, 128: 8, 256: 4}
 """For each length of an epoch, how many trials a turn has."""

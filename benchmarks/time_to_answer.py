@@ -20,7 +20,8 @@ from benchmarks.search import NEAR_BEST
 from benchmarks.watching import watch
 from benchmarks.workloads import COMMAND, DATA, Setup, answer, call, load, write
 from tune_constraints import load_results
-from tune_constraints._records import CELL, score_of
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._ranking import score_of
 
 REFERENCE = FOLDER / "snli-best.csv"
 SEEDS = range(5)

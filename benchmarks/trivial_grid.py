@@ -7,12 +7,12 @@ import json
 import sys
 import time
 
-from tune_constraints._planning import plan_conditions
-from tune_constraints._ray import drive
-from tune_constraints._ray._workers import Workers
-from tune_constraints._spec import read_spec
-from tune_constraints._store import SweepFolder
 from tune_constraints.cli._display import Display
+from tune_constraints.core._spec_file import read_spec
+from tune_constraints.store._folder import SweepFolder
+from tune_constraints.sweep._ray._driver import drive
+from tune_constraints.sweep._ray._worker_watch import Workers
+from tune_constraints.trial._plan import plan_conditions
 
 times = {}
 look = Workers.look

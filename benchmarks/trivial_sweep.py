@@ -15,7 +15,7 @@ from ray import tune
 from benchmarks.stock_ray import stock_ray
 from benchmarks.workloads import load, trivial
 from tune_constraints import run_sweep
-from tune_constraints._running._run import TrialRun
+from tune_constraints.trial._run import TrialRun
 
 
 class Stopwatch(tune.Callback):

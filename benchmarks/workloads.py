@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from tune_constraints._planning._plan import Plan
-from tune_constraints._records._record import TrialRecord, digest
-from tune_constraints._spec._file import read_spec
 from tune_constraints.core import LoadContext
+from tune_constraints.core._records import TrialRecord, digest
+from tune_constraints.core._spec_file import read_spec
+from tune_constraints.trial._plan import Plan
 
 ROOT = Path(__file__).absolute().parent.parent
 DATA = ROOT / "analysis" / "reference" / "data"

@@ -44,7 +44,7 @@ class Hosts(ExitStack):
     """A Ray cluster whose `head` runs no trials, and has the bridge."""
 
     def __init__(self, scratch):
-        from tune_constraints._ray._embedded import LOOPBACK_ONLY, ray_home
+        from tune_constraints.sweep._ray._embedded import LOOPBACK_ONLY, ray_home
 
         super().__init__()
         self.env = os.environ | LOOPBACK_ONLY | IMPATIENT

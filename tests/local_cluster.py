@@ -48,7 +48,7 @@ def local_cluster(**extra_env):
 
     Its GPUs are logical: trials take them as slots, and run on the CPU.
     """
-    from tune_constraints._ray._embedded import LOOPBACK_ONLY, ray_home
+    from tune_constraints.sweep._ray._embedded import LOOPBACK_ONLY, ray_home
 
     env = LOOPBACK_ONLY | {"RAY_AUTH_TOKEN": secrets.token_hex(16)}
     env |= {"TUNE_CONSTRAINTS_LOGICAL_GPUS": "1"} | extra_env

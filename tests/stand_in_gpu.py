@@ -24,7 +24,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.stand_in_graph import DeviceError, StandInGraph
-from tune_constraints._devices import _tables
+from tune_constraints.devices import _tensors as _tables
 
 aten = torch.ops.aten
 DEVICE = torch.device("cuda", 0)

@@ -9,9 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from tune_constraints._spec._file import SpecFile, read_spec
-from tune_constraints._store import epoch_checkpoint, weights_of
-from tune_constraints._store._folder import SweepFolder
+from tests.internals import SpecFile, SweepFolder, epoch_checkpoint, read_spec, weights_of
 from tune_constraints.core import LoadContext
 
 TOY = f"{Path(__file__).with_name('toy.py')}:Toy"
@@ -30,7 +28,7 @@ def toy_spec(task=None, **blocks):
 
 
 def plan_and_load(spec):
-    from tune_constraints._planning._plan import Plan
+    from tests.internals import Plan
 
     plan = Plan(read_spec(spec))
     return plan, plan.load(LoadContext())
@@ -38,9 +36,7 @@ def plan_and_load(spec):
 
 def open_for_a_run(plan, folder, ledger, retry_failed=False):
     """The data, the search and the storage with which a run of the plan begins."""
-    from tune_constraints._search import Permissions
-    from tune_constraints._search._continuing import continuation
-    from tune_constraints._search._opening import open_sweep
+    from tests.internals import Permissions, continuation, open_sweep
 
     context = LoadContext()
     loaded = plan.load(context)
@@ -109,8 +105,7 @@ def kept_checkpoints(records):
 
 def run_alone(plan, data, record):
     """The record's configuration trained in this process, for as many epochs."""
-    from tune_constraints._records._record import TrialRecord
-    from tune_constraints._running._run import TrialRun
+    from tests.internals import TrialRecord, TrialRun
 
     run = TrialRun(plan.recipe, data, record.params, record.seed, device="cpu")
     reports = [run.advance() for _ in record.history]
@@ -121,27 +116,27 @@ def run_alone(plan, data, record):
 
 
 def sweep_in_process(folder, spec, *, accept_changes=False, rescore=False, epochs=math.inf):
-    """A whole sweep by the real conductors and trials, one after another with no Ray.
+    """A whole sweep by the real queues and trials, one after another with no Ray.
 
     `spec` may be a `SpecFile`. The sweep is interrupted once it has recorded `epochs` epochs.
     """
-    from tune_constraints._planning import plan_conditions
-    from tune_constraints._running._run import TrialRun
-    from tune_constraints._search import Permissions, Rota
+    from tests.internals import Permissions, SweepGroup, TrialRun, plan_conditions
 
     plans = plan_conditions(spec if isinstance(spec, SpecFile) else read_spec(spec))
-    with Rota(SweepFolder(folder), Permissions(False, accept_changes, rescore)) as rota:
-        data = dict(rota.open(plans, LoadContext()))
-        while found := rota.next_trial(1):
+    with SweepGroup(
+        SweepFolder(folder), Permissions(False, accept_changes, rescore)
+    ) as sweep_group:
+        data = dict(sweep_group.open(plans, LoadContext()))
+        while found := sweep_group.next_trial(1):
             sweep, record = found
             parts = sweep.plan.recipe, data[sweep], record.params, record.seed
-            known = {"recorded": record.epochs, "checksums": sweep.conductor.checksums(record)}
-            known["bundles"] = sweep.conductor.bundles(record)
+            known = {"recorded": record.epochs, "checksums": sweep.trial_queue.checksums(record)}
+            known["bundles"] = sweep.trial_queue.bundles(record)
             run = TrialRun(*parts, store=sweep.store, device="cpu", **known)
             while not record.finished:
-                rota.report(sweep.name, record.trial, run.step())
+                sweep_group.report(sweep.name, record.trial, run.step())
                 epochs -= 1
                 if not epochs:
                     return trials(folder)
-        rota.close_finished()
+        sweep_group.close_finished()
     return trials(folder)

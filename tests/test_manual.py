@@ -5,7 +5,7 @@ from pathlib import Path
 
 from typer.main import get_command
 
-from tune_constraints.cli._app import app
+from tests.internals import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "analysis/README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -48,7 +48,7 @@ def test_an_installed_copy_runs_a_preset(tmp_path, kind):
     }
 
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}}
-    where = "from tune_constraints._spec._presets import preset; print(preset('ste-quick'))"
+    where = "from tune_constraints.core._spec_file import preset; print(preset('ste-quick'))"
     assert call(sys.executable, "-c", where, **away).startswith(str(target))
     settings = [f"--set={setting}" for setting in (*SMALL, "search.concurrency=1")]
     call(target / "bin" / "tune-constraints", "run", "ste-quick", *settings, **away)

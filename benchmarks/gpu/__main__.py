@@ -30,7 +30,7 @@ def main():
     given = parser.parse_args()
     import torch
 
-    from tune_constraints._devices import check_gpu
+    from tune_constraints.devices._gpus import check_gpu
 
     if not given.rehearse:
         gpu = check_gpu(0)

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from tune_constraints._seeding import keeping_generators
+from tune_constraints.devices._seeding import keeping_generators
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from tests.adapters.runs import arguments
+from tests.internals import stream
 from tests.sweeps import plan_and_load
 from tests.tiny_writers import END, save_writer, tiny_model, word_task
-from tune_constraints._seeding import stream
 from tune_constraints.adapters import (
     ConstrainedTrainer,
     ConstraintCallback,

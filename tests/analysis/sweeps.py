@@ -4,9 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tune_constraints._spec._blocks import SweepSpec
-from tune_constraints._store._folder import SweepFolder
-from tune_constraints._store._manifest import Manifest
+from tests.internals import Manifest, SweepFolder, SweepSpec
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "analysis/published/song_lee_table3.csv"

@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.analysis.sweeps import INTEGRATIONS, ROOT, params, trial, write_sweep
-from tune_constraints._presentation import to_csv
+from tests.internals import to_csv
 from tune_constraints.analysis import load_results
 
 

@@ -18,9 +18,7 @@ from tests.analysis.sweeps import (
     trial,
     write_sweep,
 )
-from tune_constraints.analysis.reading._query import select
-from tune_constraints.cli._analysis import register
-from tune_constraints.cli._analysis_summary import print_summary
+from tests.internals import print_summary, register, select
 from tune_constraints.core import InputError
 
 app = typer.Typer()

@@ -8,12 +8,11 @@ import pandas as pd
 import pytest
 
 from tests.cli.test_commands import cli  # noqa: F401
+from tests.internals import cache_entries, features_folder, without_objects
 from tests.tiny_encoder import make_tiny_encoder
-from tune_constraints._files import cache_entries, features_folder
 from tune_constraints.core import LoadContext
 from tune_constraints.data import Source, read_records
 from tune_constraints.models import Encoder
-from tune_constraints.sweep._objects import without_objects
 
 DAY = 86400
 

@@ -3,11 +3,10 @@
 import pytest
 
 from tests.cli.test_commands import cli  # noqa: F401
+from tests.internals import SplitOutputs, explain_collapse, to_csv, trouble_view
 from tests.sweeps import sweep_in_process, write_spec
 from tests.tasks.no_code import write_rows
 from tests.tiny_encoder import make_tiny_encoder
-from tune_constraints._presentation import to_csv, trouble_view
-from tune_constraints._records import SplitOutputs, explain_collapse
 from tune_constraints.analysis import load_results
 
 REASON = "'bird' has 0 of the predictions and 1 of the gold"

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.internals import read_spec
 from tests.sweeps import toy_spec, write_spec
-from tune_constraints._spec._file import read_spec
-from tune_constraints._spec._presets import presets
 from tune_constraints.cli import main
+from tune_constraints.core._spec_file import presets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

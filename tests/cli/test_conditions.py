@@ -6,7 +6,7 @@ from rich.console import Console
 
 from tests.analysis.ablations import LIMIT, RULES, ablation
 from tests.cli.test_analysis import run
-from tune_constraints.cli._analysis_summary import print_summary
+from tests.internals import print_summary
 from tune_constraints.core import InputError
 
 

@@ -5,10 +5,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tests.internals import app
 from tests.stand_in_gpu import StandInGpu
 from tests.sweeps import toy_spec, write_spec
 from tune_constraints import InputError
-from tune_constraints.cli._app import app
 
 TOO_OLD = "The NVIDIA driver on your system is too old"
 

@@ -1,4 +1,4 @@
-"""`doctor` on this machine. tests/_ray/test_gpus.py runs it on a cluster."""
+"""`doctor` on this machine. tests/sweep/ray/test_gpus.py runs it on a cluster."""
 
 import platform
 import sys
@@ -7,9 +7,9 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
+from tests.internals import app
 from tests.stand_in_gpu import StandInGpu
 from tune_constraints.algorithms import ProjCon, built_in_values
-from tune_constraints.cli._app import app
 
 TRAINED = f"trained {', '.join(built_in_values('integration'))} in"
 
@@ -22,7 +22,7 @@ def doctor(expect):
 
 
 def test_it_trains_each_integration_on_each_device_without_ray(monkeypatch):
-    for name in ("ray", "tune_constraints._ray"):
+    for name in ("ray", "tune_constraints.sweep._ray"):
         monkeypatch.setitem(sys.modules, name, None)
     with StandInGpu() as gpu:
         lines = doctor(expect=0)

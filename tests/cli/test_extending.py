@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests._planning.comparability.own_task import small_spec
 from tests.sweeps import TOY, command, sweep_in_process, trials, write_spec
+from tests.trial.changes.own_task import small_spec
 
 pytestmark = pytest.mark.slow
 

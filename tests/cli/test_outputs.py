@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from typer.main import get_command
 
 from tests.cli.test_commands import cli  # noqa: F401
+from tests.internals import app
 from tests.sweeps import sweep_in_process, write_spec
 from tune_constraints import InputError, export_model, run_sweep
 from tune_constraints.analysis import export_study, save_figures, write_report
-from tune_constraints.cli._app import app
 
 REFUSED = "will not write to"
 TASK = """

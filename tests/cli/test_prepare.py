@@ -11,7 +11,7 @@ import yaml
 from tests.local_hub import REPOSITORY, client_environment, commit_of, files_of, local_hub
 from tests.released.releases import RELEASES
 from tests.sweeps import command, trials
-from tune_constraints.tasks._registry import BUILT_IN_TASKS
+from tune_constraints.tasks import BUILT_IN_TASKS
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@ import re
 
 from typer.testing import CliRunner
 
-from tune_constraints.cli._app import app
+from tests.internals import app
 
 
 def test_help_lists_every_command_under_a_step():

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
+from tests.internals import TrialRecord, rank
 from tune_constraints import InputError, h_beta
-from tune_constraints._records._ranking import rank
-from tune_constraints._records._record import TrialRecord
 from tune_constraints.core import Objective
 
 

@@ -10,10 +10,10 @@ import transformers
 from accelerate.state import AcceleratorState
 
 from tests.examples.outside import ROOT, copy_example, python
+from tests.internals import read_spec
 from tests.sweeps import sweep_in_process
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints import load_method
-from tune_constraints._spec import read_spec
 
 pytestmark = pytest.mark.slow
 

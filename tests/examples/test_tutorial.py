@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.examples.outside import ROOT, copy_example, python
-from tune_constraints.cli._app import app
+from tests.internals import app
 
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
 SMALL_SWEEP = ["search.trials=3", "search.concurrency=1", "confirm.seeds=2", "train.epochs=6"]

@@ -11,9 +11,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer, GPT2Config, GPT2Model
 
+from tests.internals import patch_internal
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.models import Encoder, Standardiser, _encoder, tokenise, tokenise_words
+from tune_constraints.models import Encoder, Standardiser, tokenise, tokenise_words
 
 TEXTS = ["a dog runs", "the zebra sleeps outside", ("a man", "no cat eats"), "a dog runs", "x"]
 PLAIN = LoadContext()
@@ -118,7 +119,7 @@ def test_each_distinct_text_runs_once(tiny):
 
 
 def test_interrupted_and_damaged_shards(tiny, cache, monkeypatch):
-    monkeypatch.setattr(_encoder, "SHARD_TOKENS", 1)
+    patch_internal(monkeypatch, "SHARD_TOKENS", 1)
     encoder, remote = Encoder(tiny), Remote()
     with pytest.raises(KeyboardInterrupt):
         encoder.encode(TEXTS, LoadContext(Remote(shards=3)))

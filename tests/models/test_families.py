@@ -9,14 +9,13 @@ import pytest
 import torch
 import transformers
 
-from tests._planning.comparability.own_task import as_first_release, small_spec
+from tests.internals import cache_folder, only_corrections
 from tests.models.families import END_OF_TEXT, FAMILIES, SENTENCEPIECE_FILES, make_model
 from tests.sweeps import sweep_in_process
 from tests.tasks.nli_data import PAIRS
 from tests.tasks.no_code import write_rows
+from tests.trial.changes.own_task import as_first_release, small_spec
 from tune_constraints import InputError, export_model, load_model
-from tune_constraints._corrected import only_corrections
-from tune_constraints._files import cache_folder
 from tune_constraints.core import LoadContext
 from tune_constraints.models import Encoder, FineTunedBackbone, load_tokenizer, tokenise_words
 from tune_constraints.trial import outputs_from_weights

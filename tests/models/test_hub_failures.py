@@ -166,7 +166,7 @@ def test_absent_files_are_remembered_from_a_mirror_and_from_hf_download(outcomes
 def test_a_server_without_the_model_cannot_say_that_a_file_is_absent(monkeypatch, tmp_path):
     from huggingface_hub import constants
 
-    from tune_constraints.models._hub_files import HubFiles
+    from tests.internals import HubFiles
 
     commit = commit_of("main")
     failing = {(commit, "config.json"): 404}

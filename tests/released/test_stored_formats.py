@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from tests.internals import SweepFolder
 from tests.released.releases import FIXTURES
 from tests.sweeps import sweep_in_process
 from tune_constraints import InputError, export_model, load_model, load_results
-from tune_constraints._store._folder import SweepFolder
 
 
 def test_a_version_1_sweep_opens():

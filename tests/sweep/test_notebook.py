@@ -15,17 +15,19 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from tests.examples.outside import ROOT, python
+from tests.internals import (
+    cache_folder,
+    plan_conditions,
+    read_spec,
+    read_spec_or_folder,
+    without_objects,
+)
 from tests.sweeps import plan_and_load, results_of, sweep_in_process
 from tests.tiny_writers import save_writer
 from tests.toy import Toy
 from tune_constraints import InputError, export_model, load_model
-from tune_constraints._files import cache_folder
-from tune_constraints._planning import plan_conditions
-from tune_constraints._spec import read_spec
-from tune_constraints._store import read_spec_or_folder
 from tune_constraints.algorithms import Soft
 from tune_constraints.data import Source, read_records
-from tune_constraints.sweep._objects import without_objects
 
 IMPORTS = """
 import sklearn.metrics
@@ -220,7 +222,7 @@ def test_what_workers_could_not_rebuild_is_refused(notebook, cells, message):
 def test_a_script_gives_the_same_code_as_a_notebook_in_another_process(notebook, tmp_path):
     notebook(*CELLS)
     show = """
-        from tune_constraints._planning.notebook._module import module_text
+        from tune_constraints.trial.user_code._notebook import module_text
         print(module_text("Mine"), end="")
     """
     guarded = textwrap.indent("".join([*CELLS, textwrap.dedent(show)]), "    ")

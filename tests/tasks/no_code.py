@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from tune_constraints.constraints._group import group_constraints
+from tune_constraints.constraints import group_constraints
 from tune_constraints.core import LoadContext
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._decoding import decode

@@ -5,17 +5,11 @@ import pytest
 import torch
 from sklearn import metrics
 
+from tests.internals import auc, average_precision, macro_average_precision, mcc, without_objects
 from tests.sweeps import sweep_in_process
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints import export_model, load_model
 from tune_constraints.constraints import Factorised
-from tune_constraints.sweep._objects import without_objects
-from tune_constraints.tasks._classification._metrics import (
-    auc,
-    average_precision,
-    macro_average_precision,
-    mcc,
-)
 from tune_constraints.training import Predictions
 
 

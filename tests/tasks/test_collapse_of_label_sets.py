@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tune_constraints.tasks._classification._collapse import has_collapsed
+from tests.internals import has_collapsed
 
 
 def judged(chances, gold):

@@ -5,13 +5,13 @@ import json
 
 import pytest
 
+from tests.internals import TEXT_FIELDS
 from tests.tasks.no_code import load
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.core import InputError
 from tune_constraints.data import Source, read_pairs
 from tune_constraints.tasks._classification import Classification
 from tune_constraints.tasks._classification._reading import read_examples
-from tune_constraints.tasks._classification._texts import TEXT_FIELDS
 
 
 @pytest.fixture(scope="module")

@@ -3,14 +3,13 @@ import pytest
 import torch
 from torch import nn
 
+from tests.internals import SiameseHead, kinds
 from tests.tasks.nli_data import FILES, PAIRS, load, make_task, write_files, write_lines
 from tests.tasks.paper_cells import cells_without_effect, paper_algorithms
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.algorithms import Algorithm, Exhaustive, Soft, Static
 from tune_constraints.core import InputError, LoadContext, TrainOptions
 from tune_constraints.data import Encoder
-from tune_constraints.tasks._nli._heads import SiameseHead
-from tune_constraints.tasks._nli._rules import kinds
 from tune_constraints.training import Trainer
 
 E, N, C = range(3)

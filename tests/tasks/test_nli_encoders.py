@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 
+from tests.internals import as_tensors
 from tests.tasks.nli_data import ENCODINGS, FILES, load, make_task, write_files
 from tests.tasks.paper_cells import INTEGRATIONS
 from tests.tiny_encoder import make_tiny_encoder
@@ -12,7 +13,6 @@ from tune_constraints.algorithms import Algorithm, Exhaustive, Soft
 from tune_constraints.core import InputError, LoadContext, TrainOptions
 from tune_constraints.data import NLI_LABELS
 from tune_constraints.training import Trainer
-from tune_constraints.training._data import as_tensors
 
 TRAINED_WHOLE = ["finetuned-cross", "finetuned-siamese", "lstm-siamese"]
 

@@ -3,10 +3,9 @@ from itertools import product
 import pytest
 import torch
 
+from tests.internals import make_rules
 from tune_constraints.algorithms import Exact, Soft
-from tune_constraints.constraints import Factorised, most_probable
-from tune_constraints.constraints._group import group_constraints
-from tune_constraints.tasks._nli._rules import make_rules
+from tune_constraints.constraints import Factorised, group_constraints, most_probable
 
 E, N, C = range(3)
 SLOTS = {"minervini": ["ab", "ba", "aa", "bb", "bc", "ac"], "li": ["ab", "ba", "bc", "ac"]}

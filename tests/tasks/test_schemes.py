@@ -7,10 +7,10 @@ import torch
 from seqeval import scheme as seqeval
 from seqeval.metrics import f1_score
 
-from tests._planning.comparability.own_task import as_first_release
 from tests.sweeps import sweep_in_process
 from tests.tasks.no_code import load, predict, write_rows
 from tests.tiny_encoder import make_tiny_encoder
+from tests.trial.changes.own_task import as_first_release
 from tune_constraints.algorithms import Exact
 from tune_constraints.constraints import Factorised, Group, bio_rule, most_probable, parse_rule
 from tune_constraints.core import InputError, TrainOptions

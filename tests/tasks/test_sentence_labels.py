@@ -7,10 +7,10 @@ import pytest
 from seqeval.metrics import f1_score
 from seqeval.scheme import IOB2
 
+from tests.internals import examples_view
 from tests.tasks import no_code
 from tests.tasks.no_code import predict, with_head, write_rows
 from tests.tiny_encoder import make_tiny_encoder
-from tune_constraints._presentation import examples_view
 from tune_constraints.algorithms import Algorithm, Exact, Exhaustive, Static
 from tune_constraints.core import InputError, LoadContext, TrainOptions
 from tune_constraints.data import Source, read_tagged

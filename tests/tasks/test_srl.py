@@ -7,6 +7,7 @@ import torch
 from seqeval.metrics import accuracy_score, f1_score
 from seqeval.scheme import IOB2
 
+from tests.internals import as_tensors, unique_roles, whole_columns
 from tests.tasks.paper_cells import cells_without_effect, paper_algorithms
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.algorithms import Algorithm, Exact, Exhaustive, Static
@@ -14,10 +15,7 @@ from tune_constraints.constraints import Factorised, Group, Rule, Semantics, mos
 from tune_constraints.core import InputError, LoadContext, TrainOptions
 from tune_constraints.data import SRL_TAGS, Encoder
 from tune_constraints.tasks._srl import SRL
-from tune_constraints.tasks._srl._rule import unique_roles
 from tune_constraints.training import Trainer
-from tune_constraints.training._data import as_tensors
-from tune_constraints.training.splits._split import whole_columns
 
 NOUNS = ["man", "woman", "dog", "cat"]
 SENTENCES = [

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 import torch
 
+from tests.internals import Tagger
 from tune_constraints.models import WordHead
-from tune_constraints.tasks._srl._head import Tagger
 
 WORDS, TAGS = 20, 4
 

@@ -4,13 +4,12 @@ import re
 import pytest
 import torch
 
+from tests.internals import Seq2Seq, Translations, count_mismatch, encode, generate, translate
 from tune_constraints import InputError
 from tune_constraints.core import LoadContext, TrainOptions
 from tune_constraints.data import Source
 from tune_constraints.tasks._ste import STE
-from tune_constraints.tasks._ste._model import Seq2Seq, Translations
-from tune_constraints.tasks._ste._strings import encode, generate, read_sources, translate
-from tune_constraints.tasks._ste._task import count_mismatch
+from tune_constraints.tasks._ste._strings import read_sources
 from tune_constraints.training import Trainer
 
 A, B, Z, END = range(4)

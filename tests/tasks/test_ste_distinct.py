@@ -3,13 +3,11 @@
 import pytest
 import torch
 
+from tests.internals import DistinctTranslations, Translations, encode, generate
 from tune_constraints.algorithms import Binary, Real, Sampling, Top1
 from tune_constraints.constraints import Group
 from tune_constraints.core import LoadContext, TrainOptions
 from tune_constraints.tasks._ste import STE
-from tune_constraints.tasks._ste._distinct import DistinctTranslations
-from tune_constraints.tasks._ste._model import Translations
-from tune_constraints.tasks._ste._strings import encode, generate
 from tune_constraints.training import Trainer
 
 TASK = STE(STE.Options(train_size=1600, eval_size=4))

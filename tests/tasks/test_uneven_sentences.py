@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.internals import Evaluated, patch_internal, trial_outputs
 from tests.tasks.no_code import load, write_rows
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.algorithms import Algorithm, Exhaustive, Soft, Static
@@ -12,9 +13,6 @@ from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext, TrainOptions
 from tune_constraints.tasks._tagging import Tagging
 from tune_constraints.training import Predictions, Split, Trainer, predict
-from tune_constraints.training._evaluation import Evaluated
-from tune_constraints.training._items import trial_outputs
-from tune_constraints.training.splits import _packed
 
 SHORT, LONG, TAGS = 199, 1500, 3
 WORDS = 3 * SHORT + LONG
@@ -77,9 +75,9 @@ def everything(folder):
 
 
 def test_results_are_those_of_padding_and_no_tensor_is_that_large(folder, monkeypatch):
-    monkeypatch.setattr(_packed, "_FREE_POSITIONS", 1000)
+    patch_internal(monkeypatch, "_FREE_POSITIONS", 1000)
     same, close, largest = everything(folder)
-    monkeypatch.setattr(_packed, "_FREE_POSITIONS", 10**9)
+    patch_internal(monkeypatch, "_FREE_POSITIONS", 10**9)
     padded_same, padded_close, padded_largest = everything(folder)
     assert same["metrics"]["violation"] > 0 and len(same["rows"][70]["tags"]) == LONG
     assert same == padded_same

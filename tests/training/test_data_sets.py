@@ -12,13 +12,12 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from tests.internals import Overlap, patch_internal
 from tests.training.toy import Toy, soft, train, trainer
 from tune_constraints.algorithms import Static
 from tune_constraints.constraints import EACH, Is, Rule
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.training import Data, Split, Task, check_task, iterate_batches, predict
-from tune_constraints.training._overlap import Overlap
-from tune_constraints.training.splits import _sources
 
 ARRAYS = {name: split.arrays for name, split in Toy().load(LoadContext()).splits.items()}
 IMAGES = datasets.Features({"x": datasets.Image(), "y": datasets.Value("int64")})
@@ -49,7 +48,7 @@ def as_lists(columns):
 
 def large_arrow(columns):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_sources, "MOST_IN_MEMORY", 0)
+        patch_internal(patch, "MOST_IN_MEMORY", 0)
         return Split(datasets.Dataset.from_dict(as_lists(columns)))
 
 

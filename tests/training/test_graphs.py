@@ -77,7 +77,7 @@ def test_a_task_that_claims_a_graph_replays_it_to_the_weights_of_eager_steps(cas
     with nullcontext() if real else StandInGpu() as gpu:
         replayed = trained()
         assert real or gpu.replays >= 12
-        with patch("tune_constraints._devices._graphs.MOST_GRAPHS", 0):
+        with patch("tune_constraints.devices._graphs.MOST_GRAPHS", 0):
             for ours, eager in zip(replayed, trained(), strict=True):
                 assert (ours - eager).norm() <= (0.01 if real else 0) * eager.norm()
     assert "without a CUDA graph" not in said.text

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+from tests.internals import Compared
 from tune_constraints.algorithms import Algorithm, Exhaustive, ProjBoth, Soft, Static
-from tune_constraints.analysis.statistics._errors import Compared
 from tune_constraints.constraints import Fact, Factorised, Heads, Is, Rule, parse_rule
 from tune_constraints.core import InputError, TrainOptions
 from tune_constraints.training import (

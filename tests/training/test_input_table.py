@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
+from tests.internals import input_columns
 from tune_constraints import InputError
-from tune_constraints.training._input_table import input_columns
 
 COLUMNS = {"sentence": ["a, b", "12"], "size": [0.5, 2.0], "y": [1, 0]}
 

@@ -8,13 +8,14 @@ import torch
 from safetensors.torch import load, save
 
 from tests.gpu_cases import CASES, STORED
+from tests.internals import patch_internal
 from tests.stand_in_gpu import DeviceError, StandInGpu
 from tests.sweeps import plan_and_load
 from tune_constraints import algorithms as a
 from tune_constraints.constraints import CannotEnforce
 from tune_constraints.core import TrainOptions
 from tune_constraints.tasks import BUILT_IN_TASKS, built_in_task
-from tune_constraints.training import Trainer, _batches, _precision
+from tune_constraints.training import Trainer, _batches
 
 INTEGRATIONS = list(a.built_in_values("integration"))
 LOSSES = list(a.built_in_values("loss"))
@@ -237,7 +238,7 @@ def test_the_stand_in_catches_a_state_that_is_resumed_on_the_cpu(loaded, monkeyp
 
 
 def test_the_stand_in_catches_a_recurrent_layer_under_autocast(loaded, monkeypatch):
-    monkeypatch.setattr(_precision, "_in_float32", lambda layer: torch.enable_grad())
+    patch_internal(monkeypatch, "_in_float32", lambda layer: torch.enable_grad())
     with StandInGpu(), pytest.raises(DeviceError, match="float16"):
         new_trainer(*loaded("ste"), None, precision="bfloat16").train_epoch()
 

@@ -5,8 +5,8 @@ import sys
 
 import torch
 
+from tests.internals import Optimiser
 from tune_constraints.core import TrainOptions
-from tune_constraints.training._optimiser import Optimiser
 
 
 def test_it_matches_torch_bit_for_bit_across_a_reload_and_skips_what_has_no_gradient():

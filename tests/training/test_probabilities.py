@@ -6,10 +6,11 @@ import pytest
 import torch
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
+from tests.internals import patch_internal
 from tests.training.toy import Toy, train, trainer
 from tune_constraints.constraints import Factorised
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.training import Diverged, Predictions, Split, _outputs, predict
+from tune_constraints.training import Diverged, Predictions, Split, predict
 
 DATA = Toy().load(LoadContext())
 X, Y = (torch.tensor(DATA.splits["validation"].arrays[name]) for name in "xy")
@@ -36,7 +37,7 @@ class Trimmed(Toy):
 @pytest.fixture(params=["kept", "too many to keep"])
 def kept(request, monkeypatch):
     if request.param != "kept":
-        monkeypatch.setattr(_outputs, "MOST_KEPT", 50)
+        patch_internal(monkeypatch, "MOST_KEPT", 50)
     return request.param == "kept"
 
 

@@ -8,11 +8,11 @@ import transformers
 from safetensors.torch import load, save
 from torch.optim import lr_scheduler as schedulers
 
-from tests._planning.comparability.own_task import small_spec, write_task
+from tests.internals import TrialRun
 from tests.sweeps import TOY, plan_and_load, sweep_in_process
 from tests.training.toy import Toy, soft, train, trainer, weights
+from tests.trial.changes.own_task import small_spec, write_task
 from tune_constraints import InputError, load_results
-from tune_constraints._running import TrialRun
 from tune_constraints.algorithms import ProjBoth
 
 TORCH = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}

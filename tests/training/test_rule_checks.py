@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from torch import nn
 
+from tests.internals import SAMPLE, check_rules
 from tune_constraints.constraints import EACH, AtMostOne, Exists, Is, Program, Rule
 from tune_constraints.core import InputError
 from tune_constraints.training import Data, Split, Task
-from tune_constraints.training._rule_checks import SAMPLE, check_rules
 
 A, B, C = (Is(1, at=position) for position in range(3))
 

@@ -8,12 +8,11 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from tests.internals import app, generate, translate
 from tests.released.releases import RELEASES
 from tests.released.test_stored_tasks import Stored
 from tests.sweeps import plan_and_load, sweep_in_process, toy_spec
 from tune_constraints import InputError, export_model, load_model, load_results
-from tune_constraints.cli._app import app
-from tune_constraints.tasks._ste._strings import generate, translate
 
 NAMES = [file.stem for file in sorted(RELEASES[0].glob("*.yaml")) if file.stem != "own"]
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.internals import TrialRecord, _best
 from tests.sweeps import TOY, plan_and_load, sweep_in_process, toy_spec, write_spec
 from tests.tasks import nli_data
 from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints import InputError, SweepError, export_model, h_beta, load_model
-from tune_constraints._records._record import TrialRecord
 from tune_constraints.core import Objective
-from tune_constraints.trial._choice import _best
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ONE_TRIAL = {

@@ -9,14 +9,13 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from tests._planning.comparability.own_task import small_spec, write_task
+from tests.internals import app, read_spec_or_folder
 from tests.sweeps import TOY, sweep_in_process
 from tests.tasks.no_code import write_rows
 from tests.tiny_encoder import make_tiny_encoder
 from tests.toy import Toy
+from tests.trial.changes.own_task import small_spec, write_task
 from tune_constraints import InputError, export_model, load_model
-from tune_constraints._store import read_spec_or_folder
-from tune_constraints.cli._app import app
 from tune_constraints.tasks import built_in_task
 from tune_constraints.training import Split, Task, iterate_batches
 

@@ -16,9 +16,17 @@ from torch.optim import LBFGS, Optimizer
 
 from tune_constraints.adapters._method import Method
 from tune_constraints.adapters._outputs import check_labels
-from tune_constraints.adapters._replicas import Replicas, unsupported
-from tune_constraints.adapters._state import Saved, restore, save, warn_of_no_state
-from tune_constraints.adapters._stepper import DataSource, Stepper, Terms
+from tune_constraints.adapters._stepper import (
+    DataSource,
+    Replicas,
+    Saved,
+    Stepper,
+    Terms,
+    restore,
+    save,
+    unsupported,
+    warn_of_no_state,
+)
 from tune_constraints.constraints import Batch, Output
 from tune_constraints.core import InputError
 

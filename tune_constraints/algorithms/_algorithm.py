@@ -8,17 +8,17 @@ from typing import Any, Literal, Self, get_args
 import torch
 from torch import Tensor
 
-from tune_constraints._records import BASELINE
-from tune_constraints._wording import unknown
 from tune_constraints.algorithms._base import AxisValue, Term
 from tune_constraints.algorithms._compiling import keep_saved_tensors
 from tune_constraints.algorithms._drift import DRIFT
-from tune_constraints.algorithms._params import read_group_weights, read_part, without_blanks
+from tune_constraints.algorithms._params import drop_missing_values, read_group_weights, read_part
 from tune_constraints.algorithms.explorations._base import Exploration
 from tune_constraints.algorithms.integrations._base import Integration
 from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.constraints import Batch, Group, Output
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import BASELINE
 
 DataSource = Literal["labelled", "unlabelled"]
 _SOURCES = get_args(DataSource)
@@ -67,7 +67,7 @@ class Algorithm:
                 not the algorithm's, such as `lr`, are ignored. A blank option takes its default.
             classes: Your own losses, explorations and integrations that `params` may name.
         """
-        params = without_blanks(params)
+        params = drop_missing_values(params)
         if params.get("loss") == BASELINE:
             return None
         return cls(

@@ -1,20 +1,23 @@
 """Checks that every built-in class passes, for authors to run on their own.
 
-Each takes the class and its options, and raises an `AssertionError` that names the broken duty.
-All three also check that the class repeats exactly, continues exactly from its `state_dict`, logs
-plain numbers and never reads a tensor's value on the host.
+Each takes the class and its options, and raises an `AssertionError` that names the broken duty. All
+three also check that the class repeats exactly, continues exactly from its `state_dict`, logs plain
+numbers and never reads a tensor's value on the host.
 """
 
+import math
+import re
+from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
+from safetensors.torch import load, save
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from tune_constraints.algorithms._base import Situation, Term
-from tune_constraints.algorithms._contract_common import Subject, gradient, seeded
+from tune_constraints.algorithms._base import AxisValue, Situation, Term
 from tune_constraints.algorithms.explorations._base import Exploration
 from tune_constraints.algorithms.explorations._exhaustive import Exhaustive
 from tune_constraints.algorithms.explorations._sampling import Sampling
@@ -36,6 +39,94 @@ from tune_constraints.constraints import (
     Program,
     Rule,
 )
+from tune_constraints.core import Settings
+
+Value = TypeVar("Value", bound=AxisValue)
+
+
+class CheckedClass(Generic[Value]):
+    """A class under check, with the options that it is built with."""
+
+    def __init__(self, cls: type[Value], base: type, options: dict[str, Any]) -> None:
+        self.cls, self._options = cls, options
+        self.require(
+            isinstance(cls, type) and issubclass(cls, base), f"be a subclass of {base.__name__}"
+        )
+        name = vars(cls).get("name")
+        self.require(
+            isinstance(name, str) and re.fullmatch(r"\w+([-+.]\w+)*", name),
+            f"have its own `name`, of letters, digits, _ and -, found {name!r}",
+        )
+        self.require(
+            isinstance(cls.Options, type) and issubclass(cls.Options, Settings),
+            "declare its `Options` as a subclass of Settings",
+        )
+        self.require(hasattr(self.new(), "options"), "call super().__init__(**options)")
+
+    def new(self) -> Value:
+        return self.cls(**self._options)
+
+    def require(self, condition: object, duty: str) -> None:
+        if not condition:
+            raise AssertionError(f"{getattr(self.cls, '__name__', self.cls)} must {duty}")
+
+    def check_steps(self, step: Callable[[Value, int, str], Tensor]) -> None:
+        """`step(instance, seed, device)` runs one step on inputs that the seed decides."""
+        first, second = self.new(), self.new()
+        for seed in range(4):
+            self.require(
+                torch.equal(step(first, seed, "cpu"), step(second, seed, "cpu")),
+                "repeat exactly: no global random numbers, and no state shared between instances",
+            )
+        self._check_logs(first)
+        resumed = self.new()
+        resumed.load_state_dict(self._saved(first))
+        for seed in range(4, 10):
+            self.require(
+                torch.equal(step(first, seed, "cpu"), step(resumed, seed, "cpu")),
+                "continue exactly after load_state_dict(state_dict()); some state is missing",
+            )
+        # Tensors on the meta device have no values, so reading one fails.
+        instance = self.new()
+        try:
+            for seed in range(2):
+                step(instance, seed, "meta")
+        except (RuntimeError, TypeError) as error:
+            raise AssertionError(
+                f"{self.cls.__name__} must stay on its inputs' device and never read a value on "
+                "the host, which stalls a GPU: use torch.where in place of `if`, .item() and "
+                f"Boolean indexing ({error})"
+            ) from error
+
+    def _check_logs(self, instance: Value) -> None:
+        logs = instance.logs()
+        self.require(
+            isinstance(logs, dict)
+            and all(isinstance(name, str) for name in logs)
+            and all(isinstance(x, int | float) and math.isfinite(x) for x in logs.values()),
+            f"return names and finite Python numbers from logs(), found {logs!r:.200}",
+        )
+
+    def _saved(self, instance: Value) -> dict[str, Tensor]:
+        state = instance.state_dict()
+        self.require(
+            isinstance(state, dict)
+            and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in state.items()),
+            f"return a flat dict of tensors from state_dict(), found {state!r:.200}",
+        )
+        return load(save({k: v.detach().clone().contiguous() for k, v in state.items()}))
+
+
+def seeded(seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(seed)
+
+
+def gradient(value: Tensor, leaf: Tensor) -> Tensor:
+    """The gradient of `value`'s sum; zeros if there is none."""
+    if not value.requires_grad:
+        return torch.zeros_like(leaf)
+    return torch.autograd.grad(value.sum(), leaf, retain_graph=True, materialize_grads=True)[0]
+
 
 _SHAPE = 16, 4, 3  # Examples, positions and labels.
 
@@ -47,7 +138,7 @@ def check_loss(cls: type[Loss], /, **options: Any) -> None:
     that is a mean over the batch, has a gradient, ignores padding and stays finite. On an
     output with heads, it must stay finite and follow the facts that a rule reads from the batch.
     """
-    subject = Subject(cls, Loss, options)
+    subject = CheckedClass(cls, Loss, options)
     rules = [Rule("a", Is(0, at=0) >> Is(1, at=1)), Rule("b", AtMostOne(Is(2, at=EACH)))]
     program = Program("c", lambda batch, labels: ((labels == 0).sum(-1) - 1).relu())
     groups, explorations = (Group(rules), Group([program])), (Exhaustive(), Top1(), Sampling())
@@ -70,7 +161,7 @@ def check_exploration(cls: type[Exploration], /, **options: Any) -> None:
     It must return labels [K, B, N] with -1 on padding, with their differentiable
     log-probabilities; or None if it declares `decodes = False`.
     """
-    subject = Subject(cls, Exploration, options)
+    subject = CheckedClass(cls, Exploration, options)
     require, output = subject.require, _output(0)
     draws = subject.new().explore(output, seeded(0))
     if not cls.decodes:
@@ -111,7 +202,7 @@ def check_integration(cls: type[Integration], /, **options: Any) -> None:
     Like `loss.backward()`, it must add to `grad`, lay `grad` out in memory as the parameter is,
     work inside a reentrant checkpoint, and leave an unused parameter's `grad` as None.
     """
-    subject = Subject(cls, Integration, options)
+    subject = CheckedClass(cls, Integration, options)
 
     def updates(**changes: Any) -> Tensor:
         instance = subject.new()
@@ -146,7 +237,7 @@ def check_integration(cls: type[Integration], /, **options: Any) -> None:
     subject.check_steps(partial(_integration_step, subject))
 
 
-def _check_term(subject: Subject[Loss], group: Group, exploration: Exploration) -> None:
+def _check_term(subject: CheckedClass[Loss], group: Group, exploration: Exploration) -> None:
     def require(condition: object, duty: str) -> None:
         kind = "a program" if group.programs else "rules"
         subject.require(condition, f"{duty} (checked on {kind}, with {exploration.name})")
@@ -180,7 +271,7 @@ def _check_term(subject: Subject[Loss], group: Group, exploration: Exploration) 
     )
 
 
-def _check_heads(subject: Subject[Loss], exploration: Exploration) -> None:
+def _check_heads(subject: CheckedClass[Loss], exploration: Exploration) -> None:
     heads = Heads({"words": _SHAPE[2], "kind": 2}, positions={"kind": 1})
     conclusion = Is(0, head=heads["kind"]) & Is(1, Given("place"), heads["words"])
     group = Group([Rule("a", Fact("applies") >> conclusion)])
@@ -227,7 +318,7 @@ def _exploration_step(exploration: Exploration, seed: int, device: str) -> Tenso
 
 
 def _integration_step(
-    subject: Subject[Integration],
+    subject: CheckedClass[Integration],
     integration: Integration,
     seed: int,
     device: str,

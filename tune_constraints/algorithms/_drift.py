@@ -43,7 +43,7 @@ class Drift:
         ratios = log_p.detach() - output.log_probs_under(self.start, draws.labels).sum(-1)
         estimate = ratios.mean()
         self._seen.append(estimate)
-        surrogate = (less_the_others(ratios) * (log_p - log_p.detach())).mean()
+        surrogate = (subtract_leave_one_out_mean(ratios) * (log_p - log_p.detach())).mean()
         return Term(estimate + surrogate, estimate)
 
     def logs(self) -> dict[str, float]:
@@ -52,7 +52,7 @@ class Drift:
         return {"train_kl": float(torch.stack(seen).mean())} if seen else {}
 
 
-def less_the_others(weights: Tensor) -> Tensor:
+def subtract_leave_one_out_mean(weights: Tensor) -> Tensor:
     """Each of `weights` [K, B] less the mean of its example's others, if it has any."""
     if len(weights) == 1:
         return weights

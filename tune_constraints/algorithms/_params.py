@@ -6,15 +6,15 @@ from typing import Any, get_args
 
 import numpy as np
 
-from tune_constraints._wording import unknown
 from tune_constraints.algorithms._base import AxisValue
 from tune_constraints.algorithms._registry import BASES, built_in_values
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 
 _GROUP_WEIGHTS = "group_weights."
 
 
-def without_blanks(params: Mapping[str, Any]) -> dict[str, Any]:
+def drop_missing_values(params: Mapping[str, Any]) -> dict[str, Any]:
     """Python values, without the NaN and NA that a table has where an option does not apply."""
     values = {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
     # NaN is not equal to itself, and comparing pandas' NA gives NA.

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tune_constraints._records import PAPER_VALUES
-from tune_constraints._wording import unknown
 from tune_constraints.algorithms._base import AxisValue
 from tune_constraints.algorithms.explorations._base import Exploration
 from tune_constraints.algorithms.integrations._base import Integration
 from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import PAPER_VALUES
 
 BASES: dict[str, type[AxisValue]] = {
     "loss": Loss,

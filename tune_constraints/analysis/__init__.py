@@ -5,8 +5,9 @@ from tune_constraints.analysis.output._paper_table import paper_table
 from tune_constraints.analysis.output._reproduce import best_sweep_file
 from tune_constraints.analysis.output._study import export_study
 from tune_constraints.analysis.output.report._page import write_report
+from tune_constraints.analysis.reading._complete import objective_of
 from tune_constraints.analysis.reading._results import load_results
-from tune_constraints.analysis.reading._scores import objective_of
+from tune_constraints.analysis.statistics._choice import Choice
 from tune_constraints.analysis.statistics._compare import compare
 from tune_constraints.analysis.statistics._effects import effects
 from tune_constraints.analysis.statistics._errors import errors
@@ -14,10 +15,9 @@ from tune_constraints.analysis.statistics._gains import gains
 from tune_constraints.analysis.statistics._importances import importances
 from tune_constraints.analysis.statistics._intervals import Estimate
 from tune_constraints.analysis.statistics._item_intervals import ItemDifference
-from tune_constraints.analysis.statistics._summary import Summary, summary
 from tune_constraints.analysis.statistics._top import top_k
 from tune_constraints.analysis.statistics._tradeoffs import beta_ranges, pareto_front
-from tune_constraints.analysis.statistics._verdict import Choice, Verdict, verdict
+from tune_constraints.analysis.statistics._verdict import Summary, Verdict, summary, verdict
 
 __all__ = [
     "Choice",

@@ -1,17 +1,50 @@
-"""The list of commands, and how their errors become exit statuses."""
+"""The list of commands, their `--help`, and how their errors become exit statuses."""
 
 import errno
 import logging
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from tune_constraints.cli import _analysis, _cache, _check, _doctor, _models, _status, _sweeps
 from tune_constraints.cli._formats import WritingCommand
-from tune_constraints.cli._steps import CommandsByStep
 from tune_constraints.cli._streams import OutputError, guard_streams, say
+
+STEPS = {
+    "Prepare": ("presets", "check", "doctor", "prepare", "cache"),
+    "Run": ("run", "train", "status"),
+    "Read": (
+        *("best", "report", "errors", "results", "compare", "top", "effects"),
+        *("pareto", "betas", "importances", "table", "figures", "study"),
+    ),
+    "Use": ("export", "evaluate", "predict"),
+}
+
+_MARGINS = 6
+
+
+class CommandsByStep(TyperGroup):
+    """Typer's own panels need its Rich markup, in which brackets in a help text would vanish."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        shown = {name: command for name, command in self.commands.items() if not command.hidden}
+        width = max(map(len, shown))
+        listed = {name for names in STEPS.values() for name in names}
+        others = tuple(name for name in shown if name not in listed)
+        limit = formatter.width - width - _MARGINS
+        for step, names in (STEPS | {"Other": others}).items():
+            rows = [
+                (name.ljust(width), shown[name].get_short_help_str(limit))
+                for name in names
+                if name in shown
+            ]
+            if rows:
+                with formatter.section(step):
+                    formatter.write_dl(rows)
+
 
 app = typer.Typer(
     cls=CommandsByStep,

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tune_constraints.cli._analysis_options import Formats
-from tune_constraints.cli._formats import emit
+from tune_constraints.cli._formats import Formats, emit
 from tune_constraints.cli._streams import say
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tune_constraints._files import CacheEntry
+    from tune_constraints.core._cache import CacheEntry
 
 _ID_LENGTH = 8
 
@@ -37,9 +36,9 @@ def cache(
     format: Formats = None,
 ) -> None:
     """List the cached features and tables, or delete some with --prune."""
-    from tune_constraints._files import cache_entries, cache_folder
     from tune_constraints.cli._formats import choose_format
     from tune_constraints.core import InputError
+    from tune_constraints.core._cache import cache_entries, cache_folder
 
     choose_format(format, None)  # It may refuse, which must come before anything is deleted.
     entries = cache_entries()
@@ -61,8 +60,8 @@ def cache(
 
 
 def _named(entries: list["CacheEntry"], names: list[str]) -> list["CacheEntry"]:
-    from tune_constraints._wording import unknown
     from tune_constraints.core import InputError
+    from tune_constraints.core._errors import unknown
 
     known = {name for entry in entries for name in _names(entry)} | {"features", "tables"}
     for name in names:
@@ -86,8 +85,8 @@ def _beyond(entries: list["CacheEntry"], room: int) -> list["CacheEntry"]:
 def _seconds(text: str) -> float:
     from pydantic import TypeAdapter
 
-    from tune_constraints._spec import Duration
     from tune_constraints.core import InputError
+    from tune_constraints.core._spec import Duration
 
     try:
         return TypeAdapter(Duration).validate_python(text)

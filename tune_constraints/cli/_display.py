@@ -18,11 +18,13 @@ from rich.progress import Progress as Bars
 from rich.table import Table
 from rich.text import Text
 
-from tune_constraints._records import Measured, TrialRecord, is_ranked, score_of
-from tune_constraints._search import Observer, OpenSweep, Rota
-from tune_constraints._spec import condition_label, value_text
-from tune_constraints._store import Progress, duration_text
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._formats import printable
+from tune_constraints.core._ranking import is_ranked, score_of
+from tune_constraints.core._records import Measured, TrialRecord
+from tune_constraints.core._spec import condition_label, value_text
+from tune_constraints.store._progress import Progress, duration_text
+from tune_constraints.sweep._group import OpenSweep, SweepGroup
+from tune_constraints.sweep._progress import Observer
 
 _LEADERS_SHOWN = 5
 _RUNNING_SHOWN = 6
@@ -65,9 +67,9 @@ class Display(Observer):
         if done == total or time.monotonic() - self._last_line_at > _QUIET_SECONDS:
             self._plain(f"{description}: {done:,} of {total:,}")
 
-    def begin(self, rota: Rota) -> None:
-        self._leaders = {sweep: [] for sweep in rota.sweeps.values()}
-        for sweep in rota.sweeps.values():
+    def begin(self, sweep_group: SweepGroup) -> None:
+        self._leaders = {sweep: [] for sweep in sweep_group.sweeps.values()}
+        for sweep in sweep_group.sweeps.values():
             if sweep.name:
                 self._plain(printable(f"{sweep.name}: {condition_label(sweep.values)}"))
             for record in sweep.ledger.trials.values():
@@ -76,8 +78,8 @@ class Display(Observer):
         self._advance_trials()
         self._plain(f"Running {self._total - self._counts.total()} trials")
 
-    def running(self, rota: Rota) -> None:
-        self._running = rota.running
+    def running(self, sweep_group: SweepGroup) -> None:
+        self._running = sweep_group.running
 
     def outlook(self, progress: Progress) -> None:
         self._outlook = progress

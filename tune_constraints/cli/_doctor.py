@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._formats import printable
 
 if TYPE_CHECKING:
-    from tune_constraints._running import Finding
+    from tune_constraints.trial._checkup import Finding
 
 
 def doctor(
@@ -24,11 +24,11 @@ def doctor(
     """
     address = address or os.environ.get("RAY_ADDRESS")
     if address and address != "local":
-        from tune_constraints._ray import check_up_nodes
+        from tune_constraints.sweep._ray._doctor import check_up_nodes
 
         failures = sum(_show(node, findings) for node, findings in check_up_nodes(address))
     else:
-        from tune_constraints._running import check_up
+        from tune_constraints.trial._checkup import check_up
 
         failures = _show("This machine", check_up())
     if failures:

@@ -1,15 +1,47 @@
 """What `run --dry-run` prints."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from tune_constraints._planning import Plan, Space
-from tune_constraints._records import Cell
-from tune_constraints._search import Search, confirm_bound
-from tune_constraints._spec import SweepSpec, condition_label
-from tune_constraints.cli._dry_run_cohorts import cohort_lines
-from tune_constraints.cli._terminal import printable
-from tune_constraints.training import Data
+from tune_constraints.cli._formats import printable
+from tune_constraints.core._records import Cell
+from tune_constraints.core._spec import SweepSpec, condition_label
+from tune_constraints.sweep._cohorts import sample_of_a_cohort
+from tune_constraints.sweep._confirm import confirm_bound
+from tune_constraints.sweep._search import Search
+from tune_constraints.training import Data, why_alone
+from tune_constraints.trial._cohorts import FEWEST_FOR_AUTO, CohortKeys, Workload
+from tune_constraints.trial._plan import Plan
+from tune_constraints.trial._space import Space
+
+
+def cohort_lines(plan: Plan, space: Space, data: Data | None) -> Iterator[str]:
+    """Which cells run alone, and why. Without `data`, the model cannot be tried."""
+    search, keys = Search(plan.spec, space), CohortKeys(plan.recipe)
+    work = Workload.of(plan.recipe, search.planned, confirm_bound(plan.spec, space))
+    reason = work.why_alone
+    if not reason and not work.may_form(on_gpu=True):
+        reason = "no two are under way at once"
+    if not reason and data is not None:
+        params, *_ = sample_of_a_cohort(search, keys, 1)
+        reason = why_alone(partial(plan.recipe.trainer, data, params, 0, "cpu"))
+    if reason:
+        yield f"Cohorts: none. Trials run alone, because {reason}"
+        return
+    alone: dict[str, list[Cell]] = {}
+    for cell in space.cells:
+        if reason := keys.why_alone(space.typical(cell)):
+            alone.setdefault(reason, []).append(cell)
+    together = len(space.cells) - sum(map(len, alone.values()))
+    line = f"Cohorts: {together} of {len(space.cells)} cells can train in them"
+    if work.cohort == "auto":
+        line += ", where a few timed steps show that to be faster"
+    if not work.may_form(on_gpu=False):
+        line += f". A CPU forms none for fewer than {FEWEST_FOR_AUTO} trials"
+    yield line
+    for reason, cells in alone.items():
+        yield f"  {', '.join(map(str, cells))}: alone, because {reason}"
 
 
 class Described(NamedTuple):

@@ -7,11 +7,15 @@ from statistics import fmean
 import torch
 from rich.filesize import decimal
 
-from tune_constraints._planning import Loaded, Plan, Space, user_errors
-from tune_constraints._running import Cost, trial_cost
-from tune_constraints._search import Search, confirm_bound
-from tune_constraints._spec import condition_label, in_condition
-from tune_constraints._store import duration_text
+from tune_constraints.core._spec import condition_label, in_condition
+from tune_constraints.store._progress import duration_text
+from tune_constraints.sweep._confirm import confirm_bound
+from tune_constraints.sweep._search import Search
+from tune_constraints.trial._plan import Loaded, Plan
+from tune_constraints.trial._space import Space
+from tune_constraints.trial._timing import TrialCost as Cost
+from tune_constraints.trial._timing import trial_cost
+from tune_constraints.trial.user_code._loading import user_errors
 
 _CELLS_TIMED = 4
 

@@ -1,19 +1,23 @@
-"""Writing tables and notes to the terminal, to standard output or to a file."""
+"""The output options that commands share, and writing tables and notes as they ask."""
 
 import sys
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich.console import Console
 from rich.text import Text
 from typer.core import TyperCommand
 
-from tune_constraints.cli._terminal import printable
-
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def printable(text: str) -> str:
+    """With no control character that a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 class Format(StrEnum):
@@ -40,7 +44,7 @@ class WritingCommand(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         if output := ctx.params.get("output"):
-            from tune_constraints._files import refuse_overwrite
+            from tune_constraints.core._output_paths import refuse_overwrite
 
             given = [value for name, value in ctx.params.items() if name != "output"]
             values = chain.from_iterable(v if isinstance(v, list | tuple) else [v] for v in given)
@@ -70,29 +74,28 @@ def emit(
     for_people: "list[tuple[str, pd.DataFrame]] | None" = None,
 ) -> None:
     """Write `frame`. The `table` format shows the titled tables of `for_people` instead."""
-    from tune_constraints import _presentation
+    from tune_constraints.core._output_paths import to_parquet, write_file
+    from tune_constraints.core._table_text import to_csv, to_json, to_latex, to_markdown, to_plain
 
     chosen = choose_format(given, output)
     if chosen is Format.parquet:
         assert output is not None
-        _presentation.write_file(output, _presentation.to_parquet(frame))
+        write_file(output, to_parquet(frame))
     elif chosen is Format.table:
-        tables = [
-            _presentation.to_plain(part, title) for title, part in for_people or [("", frame)]
-        ]
+        tables = [to_plain(part, title) for title, part in for_people or [("", frame)]]
         write_text("\n".join(tables), output)
     else:
         writers = {
-            Format.csv: _presentation.to_csv,
-            Format.json: _presentation.to_json,
-            Format.markdown: _presentation.to_markdown,
-            Format.latex: _presentation.to_latex,
+            Format.csv: to_csv,
+            Format.json: to_json,
+            Format.markdown: to_markdown,
+            Format.latex: to_latex,
         }
         write_text(writers[chosen](frame), output)
 
 
 def write_text(text: str, output: Path | None) -> None:
-    from tune_constraints._presentation import write_file
+    from tune_constraints.core._output_paths import write_file
 
     if output is None:
         encoding = sys.stdout.encoding or "utf-8"
@@ -106,7 +109,7 @@ def print_table(console: Console, title: str, frame: "pd.DataFrame") -> None:
     from rich import box
     from rich.table import Table
 
-    from tune_constraints._presentation import cells_of, one_line
+    from tune_constraints.core._table_text import cells_of, one_line
 
     header, rows, align = cells_of(frame)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -132,6 +135,52 @@ def print_notes(console: Console, notes: list[str]) -> None:
 
 def say(console: Console, text: str, style: str = "") -> None:
     """One line, in which nothing is read as markup."""
-    from tune_constraints._presentation import one_line
+    from tune_constraints.core._table_text import one_line
 
     console.print(Text(one_line(text), style=style))
+
+
+Sources = Annotated[
+    list[Path],
+    typer.Argument(metavar="SOURCE", help="Sweep folders, or CSV or Parquet results tables."),
+]
+Beta = Annotated[
+    float | None,
+    typer.Option(metavar="B", help="Rank by H-beta at this beta, not by the sweep's objective."),
+]
+Query = Annotated[
+    str | None,
+    typer.Option(metavar="EXPR", help="Keep only these trials: \"loss == 'soft' and lr < 0.01\"."),
+]
+Formats = Annotated[
+    Format | None, typer.Option("--format", help="By default a table, or what -o's name implies.")
+]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", help="Write this file, not standard output.")
+]
+Axis = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN", help="An axis, a setting or an ablated key; by default the three axes."
+    ),
+]
+Condition = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME|KEY=VALUE", help="With `ablate`: c2, say, or task.rules=li."),
+]
+K = Annotated[int, typer.Option("-k", metavar="K", help="How many of a value's cells to average.")]
+
+
+def parse_condition(words: list[str]) -> str | dict[str, Any]:
+    from tune_constraints.core import InputError
+    from tune_constraints.core._spec_file import parse_yaml
+
+    if len(words) == 1 and "=" not in words[0]:
+        return words[0]
+    values = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals:
+            raise InputError(f"--condition takes one name, or KEY=VALUE each time, found {word!r}")
+        values[key.strip()] = parse_yaml(text, f"--condition {key}")
+    return values

@@ -6,8 +6,14 @@ from typing import Annotated
 
 import typer
 
-from tune_constraints.cli._analysis_options import Condition, Formats, Output, parse_condition
-from tune_constraints.cli._formats import choose_format, emit
+from tune_constraints.cli._formats import (
+    Condition,
+    Formats,
+    Output,
+    choose_format,
+    emit,
+    parse_condition,
+)
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that export wrote.")]
 InputFormat = Annotated[

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._formats import printable
 
 if TYPE_CHECKING:
-    from tune_constraints._store import Progress, SweepFolder
+    from tune_constraints.store._folder import SweepFolder
+    from tune_constraints.store._progress import Progress
 
 _UNFINISHED_SHOWN = 10
 _FAILURES_SHOWN = 3
@@ -19,7 +20,8 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")],
 ) -> None:
     """Show how far a sweep has come, also while it runs."""
-    from tune_constraints._store import SweepFolder, duration_text
+    from tune_constraints.store._folder import SweepFolder
+    from tune_constraints.store._progress import duration_text
 
     sweep = SweepFolder(folder)
     ablation, progress = sweep.ablation(), sweep.progress()
@@ -53,8 +55,8 @@ def _state(sweep: "SweepFolder", finished: bool) -> str:
 
 
 def _details(sweep: "SweepFolder", condition: str, progress: "Progress") -> list[str]:
-    from tune_constraints._records import is_ranked, rank
-    from tune_constraints._store import trial_name
+    from tune_constraints.core._ranking import is_ranked, rank
+    from tune_constraints.store._progress import trial_name
 
     (manifest, records), *others = sweep.setups()
     searched = sum(record.finished for record in records if record.stage == "search")

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from typing_extensions import Buffer
 
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._formats import printable
 
 
 class OutputError(Exception):

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tune_constraints.cli._terminal import printable
+from tune_constraints.cli._formats import printable
 
 if TYPE_CHECKING:
-    from tune_constraints._planning import Loaded, Plan, Space
     from tune_constraints.training import Data
+    from tune_constraints.trial._plan import Loaded, Plan
+    from tune_constraints.trial._space import Space
 
 logger = logging.getLogger(__name__)
 
@@ -59,12 +60,14 @@ def run(
     """Run a sweep, or resume it."""
     from rich.console import Console
 
-    from tune_constraints.cli._analysis_summary import print_summary
     from tune_constraints.cli._display import Display
+    from tune_constraints.cli._verdict import print_summary
 
     plans = _plans(spec, settings)
-    from tune_constraints._files import refuse_as_sweep_folder
-    from tune_constraints._search import Permissions, check_folder, sweep_folder
+    from tune_constraints.core._output_paths import refuse_as_sweep_folder
+    from tune_constraints.sweep._conditions import check_folder
+    from tune_constraints.sweep._opening import sweep_folder
+    from tune_constraints.sweep._resuming import Permissions
 
     folder = sweep_folder(plans[0], out)
     refuse_as_sweep_folder(folder.path)
@@ -84,8 +87,8 @@ def run(
         else:
             typer.echo(describe(plans, [describe_plan(plan, *_space(plan)) for plan in plans]))
         return
-    from tune_constraints._ray import drive
     from tune_constraints.cli._watchdog import INTERRUPTED, exit_soon_after_a_signal
+    from tune_constraints.sweep._ray._driver import drive
 
     try:
         with exit_soon_after_a_signal(), Display() as display:
@@ -123,9 +126,10 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
     import torch
 
-    from tune_constraints._running import Report, TrialRun
     from tune_constraints.core import SweepError
+    from tune_constraints.core._records import Report
     from tune_constraints.training import Diverged
+    from tune_constraints.trial._run import TrialRun
 
     plan = first_plan(spec, settings)
     device = _device(plan.spec.resources.gpus)
@@ -153,7 +157,7 @@ def train(spec: Spec, settings: Sets = None) -> None:
 
 def prepare(spec: Spec, settings: Sets = None) -> None:
     """Download and encode now, so that `run` needs no network."""
-    from tune_constraints._spec import condition_label
+    from tune_constraints.core._spec import condition_label
 
     plans = _plans(spec, settings)
     with _on_every_gpu() as run_shards:
@@ -167,12 +171,12 @@ def prepare(spec: Spec, settings: Sets = None) -> None:
 
 def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the presets, or print one to start from."""
-    from tune_constraints import _spec
+    from tune_constraints.core._spec_file import preset, presets
 
     if name is not None:
-        typer.echo(_spec.preset(name).read_text(encoding="utf-8"), nl=False)
+        typer.echo(preset(name).read_text(encoding="utf-8"), nl=False)
         return
-    found = _spec.presets()
+    found = presets()
     for each, path in found.items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
         typer.echo(f"{each:<{max(map(len, found))}}  {summary}")
@@ -180,7 +184,7 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 def first_plan(spec: str, settings: list[str] | None, needs_rules: bool = True) -> "Plan":
     """The plan of a sweep, or that of its first condition."""
-    from tune_constraints._spec import condition_label
+    from tune_constraints.core._spec import condition_label
 
     plan = _plans(spec, settings, needs_rules)[0]
     if plan.file.values:
@@ -189,18 +193,18 @@ def first_plan(spec: str, settings: list[str] | None, needs_rules: bool = True) 
 
 
 def _plans(spec: str, settings: list[str] | None, needs_rules: bool = True) -> list["Plan"]:
-    from tune_constraints._store import read_spec_or_folder
+    from tune_constraints.store._folder import read_spec_or_folder
 
     file = read_spec_or_folder(spec, settings or ())
     # Imported after reading, so that a mistake in the file is reported without waiting for torch.
-    from tune_constraints._planning import plan_conditions
+    from tune_constraints.trial._plan import plan_conditions
 
     return plan_conditions(file, needs_rules)
 
 
 def _space(plan: "Plan") -> tuple["Space", "Data | None"]:
     """The space, and the data if it had to be read for that."""
-    from tune_constraints._spec import in_condition
+    from tune_constraints.core._spec import in_condition
 
     with in_condition(plan.file.values):
         outline = plan.outline()
@@ -212,8 +216,8 @@ def _space(plan: "Plan") -> tuple["Space", "Data | None"]:
 
 def _device(gpus: float | None) -> str:
     """The device of a trial in this process, given `resources.gpus`."""
-    from tune_constraints._devices import check_gpu, default_device
     from tune_constraints.core import InputError
+    from tune_constraints.devices._gpus import check_gpu, default_device
 
     if gpus is None:
         return default_device().type
@@ -231,15 +235,15 @@ def _on_every_gpu() -> AbstractContextManager[Any]:
 
     if torch.cuda.device_count() < 2:
         return nullcontext(map)
-    from tune_constraints._ray import map_on_this_machine
+    from tune_constraints.sweep._ray._encoding import map_on_this_machine
 
     return map_on_this_machine()
 
 
 def _load(plan: "Plan", run_shards: Any = map) -> "Loaded":
-    from tune_constraints._spec import in_condition
     from tune_constraints.cli._display import Display
     from tune_constraints.core import LoadContext
+    from tune_constraints.core._spec import in_condition
 
     with in_condition(plan.file.values), Display() as display:
         return plan.load(LoadContext(run_shards, display.progress))

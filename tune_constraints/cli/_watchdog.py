@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tune_constraints._ray import end_process
+from tune_constraints.sweep._ray._shutdown import end_process
 
 _GRACE_SECONDS = 8
 INTERRUPTED = "Interrupted. Run the same command to continue."

@@ -11,14 +11,23 @@ from tune_constraints.constraints._output import (
     Output,
     sample_labels,
 )
+from tune_constraints.constraints._parser import parse_rule
 from tune_constraints.constraints.formulas._bio import Scheme, bio_rule, scheme_of
 from tune_constraints.constraints.formulas._fact import Fact
-from tune_constraints.constraints.formulas._formula import And, Formula, Iff, Implies, Is, Not, Or
+from tune_constraints.constraints.formulas._formula import (
+    EACH,
+    And,
+    Formula,
+    Given,
+    Iff,
+    Implies,
+    Is,
+    Not,
+    Or,
+)
 from tune_constraints.constraints.formulas._hierarchy import hierarchy_rule, parents_of
-from tune_constraints.constraints.formulas._positions import EACH, Given
 from tune_constraints.constraints.formulas._quantifiers import AtMostOne, Exists, ForAll
 from tune_constraints.constraints.logics._valuation import Semantics
-from tune_constraints.constraints.parsing._parser import parse_rule
 from tune_constraints.constraints.solvers._conflicts import find_conflict, refuse_conflicts
 from tune_constraints.constraints.solvers._exact import (
     CannotEnforce,

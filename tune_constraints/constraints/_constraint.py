@@ -12,11 +12,9 @@ from tune_constraints.constraints.formulas._blame import positions_read
 from tune_constraints.constraints.formulas._fit import check_columns, check_heads
 from tune_constraints.constraints.formulas._formula import And, Formula, Iff, Implies, Is, Not, Or
 from tune_constraints.constraints.formulas._quantifiers import AtMostOne
-from tune_constraints.constraints.logics._repeats import Repeats
-from tune_constraints.constraints.logics._situated import Situated
-from tune_constraints.constraints.logics._truth_table import TruthTable
+from tune_constraints.constraints.logics._lookup import Repeats, TruthTable, Window
+from tune_constraints.constraints.logics._situated import BatchValuation
 from tune_constraints.constraints.logics._valuation import HardValuation, SoftValuation, Valuation
-from tune_constraints.constraints.logics._window import Window
 from tune_constraints.core import InputError
 
 Degree = Callable[[Batch, Tensor], Tensor]
@@ -216,7 +214,7 @@ class Rule(Constraint):
     def _situated(self, valuation: Valuation, batch: Batch | None) -> Valuation:
         if not self.formula._is_situated:
             return valuation
-        return Situated(
+        return BatchValuation(
             valuation, {} if batch is None else batch, self._each_head, self._each_column
         )
 

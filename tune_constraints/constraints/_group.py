@@ -10,8 +10,8 @@ from torch import Tensor
 from tune_constraints.constraints._constraint import Constraint, Program, Rule
 from tune_constraints.constraints._heads import Joint
 from tune_constraints.constraints._output import PADDING, Batch, Draws, Factorised, Output
+from tune_constraints.constraints.logics._lookup import TruthTable
 from tune_constraints.constraints.logics._situated import read_column
-from tune_constraints.constraints.logics._truth_table import TruthTable
 from tune_constraints.constraints.logics._valuation import HardValuation, Semantics, SoftValuation
 from tune_constraints.core import InputError
 

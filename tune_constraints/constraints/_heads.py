@@ -12,9 +12,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from tune_constraints._wording import unknown
 from tune_constraints.constraints._output import PADDING, Factorised
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 
 _IGNORED = -100  # How torch's losses mark a position without a gold label.
 _ABSENT = -1e9  # The logit of a label that a head lacks. It is finite, so that 0 times it is 0.

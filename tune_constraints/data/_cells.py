@@ -1,10 +1,15 @@
-"""Integers and lists in a table's cells, however the program that wrote it spells them."""
+"""What a table's cell holds: an integer, a list, a real number or a label."""
 
 import ast
 import json
+import math
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+
+from tune_constraints.core import InputError
 
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+""")
 
@@ -42,3 +47,122 @@ def as_literal(text: str) -> Any:
     with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return ast.literal_eval(text.strip())
     return None
+
+
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
+_MAY_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
+_WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
+_LARGEST = 1e100  # Beyond this, the sum of a column's squares may overflow.
+
+
+def items_of(cell: Any) -> list[Any]:
+    """The items of a list, also as JSON, pandas or NumPy prints it. Any other cell is one item."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
+        return cell[1:-1].split("," if "," in cell else None)
+    return cell if isinstance(cell, list) else [cell]
+
+
+def has_decimal_commas(items: Iterable[Any], delimiter: str | None) -> bool:
+    """Whether a file's numbers show that their commas are decimal marks, and not for thousands.
+
+    Spreadsheets separate cells by semicolons where the decimal mark is a comma.
+    """
+    texts = (_plain(item) for item in items if isinstance(item, str) and "," in item)
+    return any(
+        _NUMBER.fullmatch(text) and (delimiter == ";" or not _MAY_GROUP_THOUSANDS.fullmatch(text))
+        for text in texts
+    )
+
+
+def as_number(item: Any, decimal_comma: bool) -> float:
+    """The number that an item holds, or NaN if it is missing.
+
+    Raises:
+        InputError: If it is not a finite number, or could be either of two.
+    """
+    if item is None:
+        return math.nan
+    number = item if isinstance(item, int | float) else _parsed(str(item), decimal_comma)
+    if abs(number) > _LARGEST:
+        raise InputError(f"{item!r:.60} is too large. If it is missing, leave it empty")
+    return float(number)
+
+
+def _parsed(written: str, decimal_comma: bool) -> float:
+    text = _plain(written)
+    if text in _WORDS:
+        return _WORDS[text]
+    if text == "...":
+        raise InputError("'...' shows that the list was cut short when it was printed")
+    if not _NUMBER.fullmatch(text):
+        raise InputError(
+            f"expected a number, found {written!r:.60}. Write it with no unit and no mark for "
+            "thousands, or leave it empty if it is missing"
+        )
+    if "," in text and not decimal_comma:
+        raise InputError(
+            f"the comma in {written!r:.60} may mark decimals or thousands. Write decimals with a "
+            "point, and thousands with no mark"
+        )
+    if "." in text and decimal_comma:
+        raise InputError(
+            f"{written!r:.60} has a point, and other numbers have a decimal comma. Write all "
+            "decimals with one mark, and thousands with none"
+        )
+    return float(text.replace(",", "."))
+
+
+def _plain(text: str) -> str:
+    return text.strip().casefold().replace("\N{MINUS SIGN}", "-")
+
+
+# pandas and spreadsheets write -1 as -1.0 in a column that has an empty cell.
+_NO_GOLD = re.compile(r"-1([.,]0+)?")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one column spells its labels.
+
+    Attributes:
+        names: The names of its integers, from `label_names` or from the file.
+        renamed: Its source's `label_map`.
+    """
+
+    names: dict[int, str] | None
+    renamed: Mapping[str, str]
+
+    def label(self, value: Any) -> str:
+        """The label that a cell, or an item of its list, stands for."""
+        text = str(value).strip()
+        if text not in self.renamed:
+            text = self._named(text)
+        return self.renamed.get(text, text)
+
+    def lacks_gold(self, cell: Any) -> bool:
+        """Whether a cell holds -1 and nothing else. `label_map` can make -1 a label, or any -1."""
+        items = as_list(cell) or [cell]
+        return all(map(self._means_no_gold, items))
+
+    def _means_no_gold(self, value: Any) -> bool:
+        text = str(value).strip()
+        if _NO_GOLD.fullmatch(text):
+            return text not in self.renamed
+        number = as_integer(text) if self.names and text not in self.renamed else None
+        if self.names and number is not None:
+            text = self.names.get(number, text)
+        return self.renamed.get(text) == "-1"
+
+    def _named(self, text: str) -> str:
+        number = as_integer(text)
+        if self.names is None or number is None:
+            return text
+        if text != str(number) and text in self.names.values():
+            return text
+        if number in self.names:
+            return self.names[number]
+        if str(number) in self.names.values():
+            return str(number)
+        known = ", ".join(f"{key} is {name}" for key, name in list(self.names.items())[:40])
+        raise InputError(f"label {number} has no name ({known}); set `label_names`")

@@ -7,8 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tune_constraints._files import numbered_lines, open_text
 from tune_constraints.core import InputError
+from tune_constraints.core._text_files import numbered_lines, open_text
 from tune_constraints.data._source import Source
 
 # Columns of the CoNLL-2012 layout, from 0.

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._files import Table, find_column, require_columns
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 from tune_constraints.data._source import Source, describe
+from tune_constraints.data.tables._table import Table, find_column, require_columns
 
 
 def is_saved_dataset(path: str) -> bool:

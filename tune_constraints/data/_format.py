@@ -8,19 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from tune_constraints._files import (
-    DELIMITERS,
-    MAX_TITLE_LINES,
-    detect_format,
-    find_column,
-    numbered_lines,
-    open_text,
-    split_line,
-)
 from tune_constraints.core import InputError
+from tune_constraints.core._text_files import numbered_lines, open_text
 from tune_constraints.data._conll import BOUNDARY, HEADER, cells_of, conll_files, is_span_tag
 from tune_constraints.data._datasets import is_saved_dataset
 from tune_constraints.data._source import INPUT, FileFormat, Source, describe
+from tune_constraints.data.tables._delimited import DELIMITERS, split_line
+from tune_constraints.data.tables._grid import MAX_TITLE_LINES
+from tune_constraints.data.tables._read import detect_format
+from tune_constraints.data.tables._table import find_column
 
 logger = logging.getLogger(__name__)
 

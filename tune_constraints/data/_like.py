@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._files import Table, read_table
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.data._format import Accepted, decide_format
 from tune_constraints.data._sampling import avoided_by
 from tune_constraints.data._source import Source, input_source
+from tune_constraints.data.tables._read import read_table
+from tune_constraints.data.tables._table import Table
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tune_constraints._wording import unknown
+from tune_constraints.core._errors import unknown
 from tune_constraints.data._cells import as_integer
 from tune_constraints.data._records import Records, read_records
 from tune_constraints.data._source import Source

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from tune_constraints._files import Table
 from tune_constraints.core import InputError
 from tune_constraints.data._source import INPUT, Source
+from tune_constraints.data.tables._table import Table
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tune_constraints._files import numbered_lines, open_text
+from tune_constraints.core._text_files import numbered_lines, open_text
 from tune_constraints.data._format import Accepted, decide_format
 from tune_constraints.data._notes import note_skipped
 from tune_constraints.data._records import naming

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tune_constraints._corrected import refuse_ambiguous
 from tune_constraints.core import InputError
-from tune_constraints.data._cells import as_integer
+from tune_constraints.core._corrections import refuse_ambiguous
+from tune_constraints.data._cells import as_integer, as_number, has_decimal_commas, items_of
 from tune_constraints.data._format import Accepted, Decision, decide_format
 from tune_constraints.data._notes import note_table
-from tune_constraints.data._numbers import as_number, has_decimal_commas, items_of
 from tune_constraints.data._rows import Fields, File, is_empty, read_rows
 from tune_constraints.data._sampling import sample, taken_by
 from tune_constraints.data._source import INPUT, Source, describe

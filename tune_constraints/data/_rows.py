@@ -4,13 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tune_constraints._files import MissingColumnError, Table, note_columns, numbered, read_table
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._cache import note_columns
+from tune_constraints.core._errors import unknown
+from tune_constraints.data._cells import Spelling
 from tune_constraints.data._datasets import read_dataset
 from tune_constraints.data._format import Accepted, Decision, decide_format
-from tune_constraints.data._labels import Spelling
 from tune_constraints.data._source import INPUT, Source, column_names
+from tune_constraints.data.tables._read import read_table
+from tune_constraints.data.tables._table import MissingColumnError, Table, numbered
 
 Fields = Mapping[str, Sequence[str]]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tune_constraints._corrected import WHOLE_FILES, use_correction
 from tune_constraints.core import InputError
+from tune_constraints.core._corrections import WHOLE_FILES, use_correction
 from tune_constraints.data._source import Source, describe
 
 logger = logging.getLogger(__name__)

@@ -14,9 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from tune_constraints._files import Format, Quotes
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, InputPath, LoadContext, ModelName, Settings
+from tune_constraints.core._errors import unknown
+from tune_constraints.data.tables._read import Format
+from tune_constraints.data.tables._table import Quotes
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
 

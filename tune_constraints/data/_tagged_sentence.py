@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tune_constraints.core import InputError
-from tune_constraints.data._cells import as_integer
-from tune_constraints.data._labels import Spelling
+from tune_constraints.data._cells import Spelling, as_integer
 
 BLANK_WORD = " "
 """Stands for a word that is empty or a space, and that keeps its place and its tag."""

@@ -4,23 +4,29 @@ A backbone is a pretrained Hugging Face model, either frozen or fine-tuned. Impo
 loads neither torch nor transformers; a name that needs torch imports it on first use.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tune_constraints.models._digest import content_digest
-from tune_constraints.models._encoder import Encoder
-from tune_constraints.models._frozen import FrozenBackbone
+from tune_constraints.core._digest import content_digest
+from tune_constraints.core._lazy import lazy_exports
+from tune_constraints.models._encoder import Encoder, check_pooling
+from tune_constraints.models._frozen import FrozenBackbone, Standardiser
 from tune_constraints.models._hub import load_config, load_tokenizer, load_transformer
-from tune_constraints.models._packing import pack_json, unpack_json
-from tune_constraints.models._pooling import check_pooling
-from tune_constraints.models._prepared import Prepared
-from tune_constraints.models._standardiser import Standardiser
+from tune_constraints.models._prepared import Prepared, pack_json, unpack_json
 from tune_constraints.models._tokens import Text, tokenise, tokenise_words
 
 if TYPE_CHECKING:
-    from tune_constraints.models._bilstm import BiLSTM, lay_out
+    from tune_constraints.models._batches import (
+        flat_tags,
+        gold_tags,
+        model_inputs,
+        text_batch,
+        word_batch,
+        word_loss,
+        word_output,
+        word_ranges,
+    )
     from tune_constraints.models._fine_tuned import FineTunedBackbone
-    from tune_constraints.models._heads import WordHead, text_head
+    from tune_constraints.models._heads import BiLSTM, WordHead, lay_out, text_head
     from tune_constraints.models._spans import (
         Span,
         SpanCounts,
@@ -30,18 +36,8 @@ if TYPE_CHECKING:
         list_spans,
         tally_spans,
     )
-    from tune_constraints.models._texts import model_inputs, text_batch
-    from tune_constraints.models._words import (
-        flat_tags,
-        gold_tags,
-        word_batch,
-        word_loss,
-        word_output,
-        word_ranges,
-    )
-    from tune_constraints.models.generation._backbone import GenerativeBackbone
+    from tune_constraints.models.generation._backbone import GenerativeBackbone, Lora
     from tune_constraints.models.generation._generated import Generated
-    from tune_constraints.models.generation._lora import Lora
 
 __all__ = [
     "BiLSTM",
@@ -83,28 +79,15 @@ __all__ = [
     "word_ranges",
 ]
 
-_MODULES_WITH_TORCH = (
-    "_bilstm",
-    "_fine_tuned",
-    "_heads",
-    "_spans",
-    "_texts",
-    "_words",
-    "generation._backbone",
-    "generation._generated",
-    "generation._lora",
-)
-
 if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
-
-    def __getattr__(name: str) -> Any:
-        if name in __all__:
-            for module_name in _MODULES_WITH_TORCH:
-                module = import_module(f"{__name__}.{module_name}")
-                if hasattr(module, name):
-                    return getattr(module, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        [
+            "._batches",
+            "._fine_tuned",
+            "._heads",
+            "._spans",
+            ".generation._backbone",
+            ".generation._generated",
+        ],
+    )

@@ -1,25 +1,127 @@
-"""A frozen Hugging Face encoder that runs once for each distinct text."""
+"""A frozen Hugging Face encoder that runs once for each distinct text, and its cache on disk."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tune_constraints._corrected import WORD_SPACES, use_correction
-from tune_constraints._files import use_cache_entry
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.models import _cache
-from tune_constraints.models._cache import Shard
-from tune_constraints.models._digest import content_digest
-from tune_constraints.models._families import encoder_class
+from tune_constraints.core._cache import (
+    PRIVATE_FILE,
+    cache_folder,
+    make_private_folder,
+    use_cache_entry,
+)
+from tune_constraints.core._corrections import WORD_SPACES, use_correction
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._files import atomic_path, write_atomically
+from tune_constraints.models import _encoder as _cache
+from tune_constraints.models import content_digest
+from tune_constraints.models._families import encoder_class, is_decoder
 from tune_constraints.models._hub import load_checked, load_config, pin
-from tune_constraints.models._pooling import check_pooling
 from tune_constraints.models._tokens import Text, Tokenised, Tokeniser, report_too_long
 
 logger = logging.getLogger(__name__)
+
+
+class Shard(NamedTuple):
+    """The features of N texts.
+
+    Attributes:
+        keys: Each text's `text_key`, as bytes [N].
+        counts: How many rows of `features` each text has, int64 [N].
+        too_long: Whether each text was over the length limit, bool [N].
+        features: float32 [sum of counts, D].
+    """
+
+    keys: np.ndarray
+    counts: np.ndarray
+    too_long: np.ndarray
+    features: np.ndarray
+
+
+def text_key(text: Any) -> bytes:
+    """Identify a text, a pair or a list of words, without storing it."""
+    return hashlib.sha256(json.dumps(text).encode()).hexdigest()[:32].encode()
+
+
+def read_shards(folder: Path, needed: Container[bytes], width: int) -> Iterator[Shard]:
+    """Yield the shards that hold any `needed` key, and remove those that are damaged."""
+    for path in sorted(folder.glob("*.npz")):
+        try:
+            # The archive's checksums are verified as each array is read.
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                if not any(key in needed for key in arrays["keys"].tolist()):
+                    continue
+                shard = Shard(*(arrays[name] for name in Shard._fields))
+            if not len(shard.keys) == len(shard.counts) == len(shard.too_long):
+                raise ValueError("its arrays differ in length")
+            if shard.features.shape != (shard.counts.sum(), width):
+                raise ValueError("its features have the wrong shape")
+        except (FileNotFoundError, PermissionError):
+            continue
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage surfaces as errors of many types.
+            logger.warning(
+                "The cached features in %s are damaged (%s); encoding again", path, error
+            )
+            with suppress(OSError):
+                path.unlink()
+        else:
+            yield shard
+
+
+def write_shard(folder: Path, shard: Shard) -> None:
+    """Store a shard under a name that depends on its texts, so that racing writers agree."""
+    name = hashlib.sha256(shard.keys.tobytes()).hexdigest()[:32]
+    make_private_folder(folder)
+    with atomic_path(folder / f"{name}.npz", tidy=False) as partial:
+        partial.touch(PRIVATE_FILE)
+        with partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, **shard._asdict())
+
+
+def remembered(name: str, compute: Callable[[], list[int]], count: int) -> list[int]:
+    """The `count` integers stored under `name`, computing and storing them if need be."""
+    path = cache_folder() / "models" / f"{name}.json"
+    with suppress(OSError, ValueError, TypeError):
+        if len(stored := [int(number) for number in json.loads(path.read_bytes())]) == count:
+            return stored
+    numbers = compute()
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(numbers).encode())
+    return numbers
+
+
+def check_pooling(name: str, pooling: str, *, revision: str | None = None, layer: int = -1) -> None:
+    """Warn if this pooling of a model's `layer` would give different texts the same features."""
+    if pooling != "cls":
+        return
+    if layer == 0:
+        cause = "in layer 0 (the embeddings) that token sees nothing of the rest of the text"
+    elif _is_decoder(name, revision):
+        cause = f"{name} is a decoder, whose first token sees nothing of the rest of the text"
+    else:
+        return
+    logger.warning(
+        "`pooling: cls` takes a text's first token, and %s. All texts that start alike get the "
+        "same features; set `pooling: mean`",
+        cause,
+    )
+
+
+def _is_decoder(name: str, revision: str | None) -> bool:
+    version, commit = pin(name, revision)
+    key = content_digest("is a decoder", version)
+    return remembered(key, lambda: [int(is_decoder(load_config(name, commit)))], count=1) == [1]
+
 
 # Raise this whenever the same text and options would give other features.
 _CACHE_FORMAT = 1

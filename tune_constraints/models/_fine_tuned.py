@@ -1,4 +1,8 @@
-"""A fine-tuned backbone, carried as plain data to workers that have neither hub nor folder."""
+"""A fine-tuned backbone, carried to workers as plain data.
+
+Sparing a fine-tuned model a wait for its GPU in every forward pass. Given a mask [B, L],
+transformers reads on the host whether any of it is padding. It takes a mask [B, 1, L, L] as it is.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -9,11 +13,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from tune_constraints._corrected import NEW_HEAD, PADDING_TOKEN, use_correction
 from tune_constraints.constraints import Batch
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.models._attention_mask import expand_masks_on_gpus, takes_expanded_masks
-from tune_constraints.models._digest import content_digest
+from tune_constraints.core._corrections import NEW_HEAD, PADDING_TOKEN, use_correction
+from tune_constraints.models import content_digest
 from tune_constraints.models._families import encoder_class, is_decoder
 from tune_constraints.models._hub import (
     config_as_data,
@@ -25,6 +28,33 @@ from tune_constraints.models._hub import (
 )
 from tune_constraints.models._prepared import Prepared
 from tune_constraints.models._tokens import Tokeniser
+
+# Models whose attention reads the mask and nothing else does, and in which all tokens see all.
+_PLAIN_ENCODERS = ("albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+
+
+def takes_expanded_masks(model: Any) -> bool:
+    """Whether a Hugging Face model is of a kind for which that is safe. It then never waits."""
+    config = model.config
+    return config.model_type in _PLAIN_ENCODERS and not getattr(config, "is_decoder", False)
+
+
+def expand_masks_on_gpus(model: Any) -> None:
+    """Have the model expand its own masks, if it takes them."""
+    if takes_expanded_masks(model):
+        model.base_model.register_forward_pre_hook(_expand, with_kwargs=True)
+
+
+def _expand(encoder: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+    mask = kwargs.get("attention_mask")
+    if mask is None or not mask.is_cuda or mask.dim() != 2:
+        return None
+    if getattr(encoder.config, "_attn_implementation", None) != "sdpa":  # Others take other masks.
+        return None
+    size, length = mask.shape
+    expanded = mask.bool()[:, None, None, :].expand(size, 1, length, length)
+    return args, kwargs | {"attention_mask": expanded}
+
 
 _PREFIX = "pretrained."
 _HEAD_NAMES = ("classifier.", "score.")

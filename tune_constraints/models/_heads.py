@@ -1,9 +1,70 @@
-"""Small trainable layers on top of a backbone's features."""
+"""Trainable layers on top of a backbone's features: small heads and a BiLSTM.
 
+A BiLSTM over sequences of very different lengths, that computes almost no padding. Padding a batch
+to its longest sequence triples the work, and `PackedSequence` leaves the fast CPU kernel. So
+sequences lie end to end in a few lanes of about equal length, with a gap after each. At a gap, an
+extra input closes every gate, which sets the state to zero in both directions.
+"""
+
+import heapq
+import math
+
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from tune_constraints.constraints import Batch
-from tune_constraints.models._bilstm import BiLSTM
+
+# The extra input at a gap: large enough to saturate every gate, and within float16's range.
+_SHUT = 1e4
+
+
+def lay_out(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Arrange sequences whose W words are given one after another, on the CPU.
+
+    Returns `gaps` [steps, lanes], true where no word lies, and each word's flat index in it, [W].
+    """
+    sizes = lengths.numpy()
+    lanes = math.ceil((sizes.sum() + len(sizes)) / (sizes.max() + 1))
+    filled = [(0, lane) for lane in range(lanes)]
+    first = np.empty(len(sizes), np.int64)
+    order = np.argsort(-sizes, kind="stable")
+    for sequence, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        used, lane = filled[0]
+        first[sequence] = used * lanes + lane
+        heapq.heapreplace(filled, (used + size + 1, lane))
+    places = np.repeat(first - (sizes.cumsum() - sizes) * lanes, sizes)
+    places += np.arange(len(places)) * lanes
+    gaps = np.ones((max(filled)[0] - 1, lanes), bool)
+    gaps.flat[places] = False
+    return torch.from_numpy(gaps), torch.from_numpy(places)
+
+
+class BiLSTM(nn.Module):
+    """From words [W, `width`] and their `lay_out` to states [W, 2 * `hidden`]."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width + 1, hidden, bidirectional=True)
+        self._shut_gates()
+
+    def forward(self, words: Tensor, gaps: Tensor, places: Tensor) -> Tensor:
+        """The state at each word. No sequence sees another."""
+        self._shut_gates()
+        shut = gaps.view(-1, 1).to(words.dtype) * _SHUT
+        laid = words.new_zeros(len(shut), words.shape[1]).index_copy(0, places, words)
+        states = self.lstm(torch.cat([laid, shut], 1).unflatten(0, gaps.shape))[0]
+        return states.flatten(0, 1).index_select(0, places)
+
+    def _shut_gates(self) -> None:
+        """Set the extra input's weights, undoing whatever weight decay or an update did to them.
+
+        They have no gradient: their input is 0 at words, and saturates at gaps. Writing to `data`
+        keeps valid the graph of an earlier pass in the same step, which saw these same values.
+        In a cohort, that of all the trials' weights lies under the wrapper that `vmap` gives.
+        """
+        for name in ("weight_ih_l0", "weight_ih_l0_reverse"):
+            torch.func.debug_unwrap(getattr(self.lstm, name)).data[..., -1].fill_(-1)
 
 
 def text_head(

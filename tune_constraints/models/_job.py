@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tune_constraints._devices import GpuJob, default_device
+from tune_constraints.devices._gpus import GpuJob, default_device
 from tune_constraints.models._tokens import Window, pad
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}

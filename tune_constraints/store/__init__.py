@@ -1,1 +1,1 @@
-"""It exports nothing, and stays importable for older programs. `load_results` reads a sweep."""
+"""A sweep's folder: manifest, ledger, checkpoints and lock."""

@@ -2,8 +2,8 @@
 
 from pkgutil import resolve_name
 
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 from tune_constraints.training import Task
 
 _HOMES = {

@@ -3,19 +3,15 @@
 from tune_constraints.training._batches import iterate_batches
 from tune_constraints.training._checks import check_task
 from tune_constraints.training._cohort import Cohort, why_alone
-from tune_constraints.training._data import Data, Split
+from tune_constraints.training._data import Data
 from tune_constraints.training._evaluation import Diverged, evaluate, predict
-from tune_constraints.training._failures import failed_rules
-from tune_constraints.training._head_names import HeadNames
-from tune_constraints.training._output_names import OutputNames
-from tune_constraints.training._overlap import Overlap as Overlap
+from tune_constraints.training._items import failed_rules
+from tune_constraints.training._output_names import HeadNames, OutputNames
 from tune_constraints.training._predictions import Info, Predictions
 from tune_constraints.training._summary import DataSummary, summarise_data
 from tune_constraints.training._task import Task, count_labelled
 from tune_constraints.training._trainer import Trainer
-from tune_constraints.training.engine._stacking import shape_key as shape_key
-from tune_constraints.training.engine._stacking import why_unstackable as why_unstackable
-from tune_constraints.training.splits._split import example_files_digest as example_files_digest
+from tune_constraints.training.splits._split import Split
 
 __all__ = [
     "Cohort",

@@ -1,19 +1,108 @@
-"""From a split's rows to batches on the device."""
+"""From a split's rows to batches on the device, and which rows each step takes."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import send
-from tune_constraints.constraints import Batch
-from tune_constraints.training._collating import collate_of, with_padding
-from tune_constraints.training._data import Arrays, Split, as_arrays
-from tune_constraints.training._tables import shared_tensors, split_tensors
+from tune_constraints.constraints import PADDING, Batch
+from tune_constraints.devices._tensors import kept_on, send
+from tune_constraints.training._overrides import overridden_after, overrides
 from tune_constraints.training._task import Task
-from tune_constraints.training.splits._packed import even_runs, is_wasteful
-from tune_constraints.training.splits._split import read_rows, uneven_lengths, whole_columns
+from tune_constraints.training.splits._columns import (
+    Arrays,
+    as_arrays,
+    as_tensors,
+    is_wasteful,
+    padded,
+    split_into_even_runs,
+)
+from tune_constraints.training.splits._split import Split, read_rows, uneven_lengths, whole_columns
+
+
+def shared_tensors(
+    task: Task, shared: Arrays, device: torch.device, few_shapes: bool = False
+) -> dict[str, Tensor]:
+    """Views on the CPU, but for the task's `gpu_tables`, which are on `device` if they fit.
+
+    Args:
+        few_shapes: Have `text_batch` pad tokens to a few lengths, each of which gets a CUDA graph.
+    """
+    tensors = as_tensors(shared)
+    names = tensors.keys() & task.gpu_tables
+    # A subclass with a `collate` of its own may expect every table on the CPU.
+    if names and not overridden_after(task, "collate", "gpu_tables"):
+        tensors |= {name: kept_on(device, shared[name], tensors[name]) for name in names}
+    if few_shapes and {"input_ids", "offsets"} <= tensors.keys():
+        tensors["longest_text"] = tensors["offsets"].diff().max()
+    return tensors
+
+
+def split_tensors(task: Task, split: Split, device: torch.device) -> dict[str, Tensor]:
+    """Views on the CPU; or copies on `device`, if they fit and go to the model as they are."""
+    tensors = as_tensors(split.arrays)
+    if device.type == "cpu" or split.ragged:
+        return tensors
+    if overrides(task, "collate") and (
+        overridden_after(task, "collate", "_collates_anywhere") or not task._collates_anywhere
+    ):
+        return tensors
+    return {name: kept_on(device, split.arrays[name], view) for name, view in tensors.items()}
+
+
+def collate_of(task: Task, training: bool) -> Callable[[Batch, Batch], Batch]:
+    """The task's `collate`, told whether it is training if it has that parameter."""
+    if "training" in inspect.signature(task.collate).parameters:
+        return partial(task.collate, training=training)
+    return task.collate
+
+
+def with_padding(batch: Batch, ragged: Collection[str]) -> Batch:
+    """The batch with each ragged column that is still a list of tensors as one tensor.
+
+    An input NAME gains `NAME_mask` [B, length], which is false on padding. If `y` is ragged, the
+    output has padding too, so the batch gains a `mask`. It follows the input if that is ragged,
+    because unlabelled examples need the same. No column of the task's own is replaced.
+    """
+    rows: dict[str, Any] = {
+        name: batch[name] for name in sorted(ragged) if _is_rows(batch.get(name))
+    }
+    masks = {name: _mask(each) for name, each in rows.items()}
+    added = {f"{name}_mask": mask for name, mask in masks.items() if name != "y"}
+    if "y" in ragged and masks:
+        added["mask"] = masks[min(masks, key=lambda name: (name != "x", name == "y"))]
+    whole = {name: padded(each, PADDING if name == "y" else 0) for name, each in rows.items()}
+    return {**added, **batch, **whole}
+
+
+def _is_rows(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(row, Tensor) and row.dim() for row in value)
+
+
+def _mask(rows: list[Tensor]) -> Tensor:
+    lengths = torch.tensor([len(row) for row in rows])
+    return torch.arange(int(lengths.max())) < lengths.unsqueeze(1)
+
+
+def steps_of_epoch(
+    one_pass: Callable[[int], Sequence[Tensor]], epoch: int, steps: int | None
+) -> Sequence[Tensor]:
+    """The rows of each step of `epoch`, counted from 0.
+
+    Args:
+        one_pass: Gives the batches of the numbered pass over the data.
+        steps: The steps in an epoch, or None for a whole pass. Each epoch goes on in the pass
+            where the one before it stopped.
+    """
+    if steps is None:
+        return one_pass(epoch)
+    batches_of = cache(one_pass)
+    length = len(batches_of(0))
+    places = (divmod(step, length) for step in range(epoch * steps, (epoch + 1) * steps))
+    return [batches_of(number)[index] for number, index in places]
 
 
 def iterate_batches(
@@ -78,7 +167,7 @@ class Batches:
         parts, lengths = rows.split(size), uneven_lengths(self.split)
         if lengths is None:
             return list(parts)
-        return [part[run] for part in parts for run in even_runs(lengths[part.numpy()])]
+        return [part[run] for part in parts for run in split_into_even_runs(lengths[part.numpy()])]
 
     def long_apart(self, rows: Tensor) -> tuple[Tensor, Tensor] | None:
         """The short and the long ones of `rows`, if padding them together would be wasteful."""

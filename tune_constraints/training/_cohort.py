@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import engine_log
-from tune_constraints._records import Metrics
-from tune_constraints._seeding import keeping_generators
 from tune_constraints.constraints import CannotEnforce
+from tune_constraints.core._records import Metrics
+from tune_constraints.devices._graphs import engine_log
+from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.training._evaluation import Diverged
 from tune_constraints.training._trainer import Trainer
 from tune_constraints.training.engine._losses import loss_key

@@ -8,11 +8,21 @@ from typing import Any
 import numpy as np
 
 from tune_constraints.core import InputError
-from tune_constraints.training.splits._arrays import Arrays, as_arrays, as_tensors
+from tune_constraints.training.splits._columns import (
+    Arrays,
+    PackedRows,
+    as_arrays,
+    as_tensors,
+    blocks_of,
+)
 from tune_constraints.training.splits._examples import MapStyle
-from tune_constraints.training.splits._packed import PackedRows, blocks_of
-from tune_constraints.training.splits._split import Split, examples_digest, has_gold, stored_arrays
-from tune_constraints.training.splits._texts import readable
+from tune_constraints.training.splits._split import (
+    Split,
+    examples_digest,
+    has_gold,
+    readable,
+    stored_arrays,
+)
 
 __all__ = ["RAGGED", "Arrays", "Data", "Split", "as_arrays", "as_tensors"]
 

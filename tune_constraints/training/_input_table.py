@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from tune_constraints._files import Format, Table, detect_format, read_table
 from tune_constraints.core import InputError
+from tune_constraints.data.tables._read import Format, detect_format, read_table
+from tune_constraints.data.tables._table import Table
 
 _TYPED_FORMATS = ("json", "jsonl", "parquet")
 

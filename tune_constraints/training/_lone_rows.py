@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._seeding import keeping_generators
 from tune_constraints.core import InputError
+from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.training._batches import Batches
 from tune_constraints.training._task import Task
 from tune_constraints.training.splits._split import has_gold
@@ -16,7 +16,7 @@ class _OneValue(Exception):
     pass
 
 
-def without_lone_rows(
+def avoid_single_row_batches(
     batches: Sequence[Tensor], parts: int, task: Task, model: nn.Module, train: Batches
 ) -> Sequence[Tensor]:
     """The rows of each step, changed only if the model would fail on the last of them.

@@ -3,7 +3,7 @@
 from tune_constraints.training._task import Task
 
 
-def written_after(task: Task, method: str, companion: str) -> bool:
+def overridden_after(task: Task, method: str, companion: str) -> bool:
     """Whether `method` comes from a subclass of the class that last set `companion`."""
     return _depth(task, method) < _depth(task, companion)
 

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tune_constraints._seeding import keeping_generators
+from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import Data, as_tensors
+from tune_constraints.training._checks import judge_all_gold
+from tune_constraints.training._data import Data
 from tune_constraints.training._data_checks import check_data, count_labels
-from tune_constraints.training._gold import gold_labels
-from tune_constraints.training._rule_checks import judge_all_gold
+from tune_constraints.training._predictions import gold_labels
 from tune_constraints.training._task import Task
+from tune_constraints.training.splits._columns import as_tensors
 from tune_constraints.training.splits._split import has_gold, read_rows
 
 _VALUES_SHOWN = 8

@@ -12,13 +12,17 @@ from typing_extensions import TypeVar
 
 from tune_constraints.constraints import PADDING, Batch, Constraint, Factorised, Output
 from tune_constraints.core import InputError, LoadContext, Settings, TrainOptions
-from tune_constraints.training._data import RAGGED, Data, Split
-from tune_constraints.training._gold import as_rows, cross_entropy, gold_labels
-from tune_constraints.training._head_names import HeadNames
+from tune_constraints.training._data import RAGGED, Data
 from tune_constraints.training._input_table import input_columns
-from tune_constraints.training._output_names import OutputNames
-from tune_constraints.training._predictions import Info, Predictions
-from tune_constraints.training.splits._joining import joined
+from tune_constraints.training._output_names import HeadNames, OutputNames
+from tune_constraints.training._predictions import (
+    Info,
+    Predictions,
+    as_rows,
+    cross_entropy,
+    gold_labels,
+)
+from tune_constraints.training.splits._split import Split, joined
 
 OptionsT = TypeVar("OptionsT", bound=Settings, default=Any)
 

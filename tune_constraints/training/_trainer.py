@@ -8,28 +8,33 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._devices import default_device
-from tune_constraints._records import Metrics, Schema, TrialOutputs
-from tune_constraints._seeding import keeping_generators, seed_globals, stream
 from tune_constraints.algorithms import Algorithm
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, Settings, TrainOptions
-from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import Data, as_tensors
+from tune_constraints.core._columns import Schema
+from tune_constraints.core._items import TrialOutputs
+from tune_constraints.core._records import Metrics
+from tune_constraints.devices._gpus import default_device
+from tune_constraints.devices._seeding import keeping_generators, seed_globals, stream
+from tune_constraints.training._batches import Batches, steps_of_epoch
+from tune_constraints.training._data import Data
 from tune_constraints.training._decoding import Decoded, decode_each
 from tune_constraints.training._evaluation import Diverged, Evaluated, evaluated, measure
 from tune_constraints.training._items import trial_outputs
-from tune_constraints.training._lone_rows import refuse_lone_unlabelled, without_lone_rows
-from tune_constraints.training._optimiser import Optimiser
-from tune_constraints.training._order import steps_of_epoch
-from tune_constraints.training._own_optimiser import TorchOptimiser, build_optimiser
+from tune_constraints.training._lone_rows import avoid_single_row_batches, refuse_lone_unlabelled
+from tune_constraints.training._optimiser import (
+    Optimiser,
+    TorchOptimiser,
+    build_optimiser,
+    lr_factor,
+)
 from tune_constraints.training._precision import Precision
-from tune_constraints.training._schedule import lr_factor
 from tune_constraints.training._task import Task
 from tune_constraints.training.engine._models import Models, StackedModels
 from tune_constraints.training.engine._parts import SPLIT_OF, StepRows, Trained, trained_names
 from tune_constraints.training.engine._stack import Epoch, Stack, layout, streams_of
 from tune_constraints.training.engine._stacking import has_uniform_steps, shape_key
+from tune_constraints.training.splits._columns import as_tensors
 
 
 class Trainer:
@@ -305,7 +310,7 @@ class Trainer:
         train, options = self._batches["train"], self.options
         order = torch.randperm(len(train), generator=stream(self._seed, number, "order"))
         batches = order.split(options.batch_size)
-        return without_lone_rows(batches, options.accumulate, self.task, self.model, train)
+        return avoid_single_row_batches(batches, options.accumulate, self.task, self.model, train)
 
     def _logs_of(self, algorithm: Algorithm) -> dict[str, float]:
         """`Algorithm.logs`, with each name checked against the other columns of the results."""

@@ -1,4 +1,4 @@
-"""Writing a trial's model as a folder that stands alone."""
+"""Choosing a trial, and writing its model as a folder that stands alone."""
 
 import json
 import logging
@@ -9,25 +9,76 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._corrected import only_corrections
-from tune_constraints._files import atomic_path, refuse_overwrite
-from tune_constraints._planning import Recipe, library_versions, rule_fingerprints
-from tune_constraints._records import Measured, TrialRecord, digest
-from tune_constraints._running import Packed, read_weights
-from tune_constraints._seeding import keeping_generators
-from tune_constraints._spec import SweepSpec
-from tune_constraints._store import (
-    Manifest,
-    Provenance,
-    SweepFolder,
-    code_fingerprint,
-)
-from tune_constraints.core import InputError, LoadContext, Objective
-from tune_constraints.trial._choice import choose_folder, choose_trial
-from tune_constraints.trial._refit import Refitted, refitted
-from tune_constraints.trial._stored_data import recipe_and_data
+from tune_constraints.core import InputError, LoadContext, Objective, SweepError
+from tune_constraints.core._corrections import only_corrections
+from tune_constraints.core._files import atomic_path
+from tune_constraints.core._output_paths import refuse_overwrite
+from tune_constraints.core._ranking import is_ranked, rank, score_of
+from tune_constraints.core._records import Measured, TrialRecord, digest
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.devices._seeding import keeping_generators
+from tune_constraints.store._confirm_advice import ConfirmAdvice, lead_text
+from tune_constraints.store._fingerprints import code_fingerprint
+from tune_constraints.store._folder import SweepFolder, choose_folder, named_trial
+from tune_constraints.store._manifest import Manifest, Provenance
+from tune_constraints.trial._recipe import Recipe
+from tune_constraints.trial._refit import Refitted, recipe_and_data, refitted
+from tune_constraints.trial._weights import Packed, read_weights
+from tune_constraints.trial.changes._manifests import library_versions
+from tune_constraints.trial.changes._rule_fingerprint import rule_fingerprints
 
 logger = logging.getLogger(__name__)
+
+
+__all__ = ["choose_folder", "choose_trial"]
+
+
+def choose_trial(
+    folder: SweepFolder, trial: str | int | None, beta: float | None
+) -> tuple[TrialRecord, Objective]:
+    """The named trial or else the best, and the objective by which it is judged."""
+    objective = folder.manifest().objective
+    if beta is not None:
+        objective = objective.at_beta(beta)
+    if trial is not None:
+        return named_trial(folder, trial), objective
+    records = folder.trials()
+    _warn_of_unconfirmed_leader(folder, records, objective)
+    return _best(records, objective), objective
+
+
+def _warn_of_unconfirmed_leader(
+    folder: SweepFolder, records: list[TrialRecord], objective: Objective
+) -> None:
+    for place, entry in enumerate(rank(records, objective)):
+        if entry.awaits_confirming:
+            leader = entry.best
+            text = lead_text(str(leader.cell), leader.trial, entry.score, objective, place == 0)
+            logger.warning("%s %s", text, ConfirmAdvice(folder).how(leader.config, objective))
+
+
+def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
+    ranking = rank(records, objective)
+    if not ranking:
+        collapsed = next((record.trial for record in records if record.status == "completed"), None)
+        message = "the sweep has no completed, uncollapsed trial."
+        if collapsed:
+            message += f" Train for longer, or export a collapsed one with --trial {collapsed}."
+        raise SweepError(message)
+    first = ranking[0]
+    if not first.meets_limit:
+        bound = " with its upper bound" if objective.use_bound else ""
+        subject = "no trial meets"
+        # Under `max_violation`, the trials that meet it are those that score 0.5 or more.
+        if any(is_ranked(r) and score_of(r.validation, objective) >= 0.5 for r in records):
+            subject = "over its seeds, no configuration meets"
+        raise SweepError(
+            f"{subject} objective.max_violation = {objective.max_violation:g}{bound}. The nearest "
+            f"is {first.best.trial}, whose configuration has violation {first.violation:.4f}; to "
+            f"export it anyway, add --trial {first.best.trial}."
+        )
+    return first.best
+
 
 EXPORT_VERSION = 1
 DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tune_constraints._planning import Recipe
-from tune_constraints._records import Params
-from tune_constraints._spec import SweepSpec
-from tune_constraints._store import SweepFolder, read_versioned
 from tune_constraints.adapters import Method
 from tune_constraints.algorithms import Algorithm, AxisValue
 from tune_constraints.constraints import Constraint
 from tune_constraints.core import InputError
+from tune_constraints.core._records import Params
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.store._folder import SweepFolder, choose_folder
+from tune_constraints.store._manifest import read_versioned
 from tune_constraints.training import HeadNames, Info
-from tune_constraints.trial._choice import choose_folder, choose_trial
-from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION
+from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, choose_trial
+from tune_constraints.trial._recipe import Recipe
 
 logger = logging.getLogger(__name__)
 

@@ -1,33 +1,119 @@
 """Running an exported model on new input. Nothing here imports Ray."""
 
+import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
+import pandas as pd
 import torch
 from safetensors import SafetensorError
 
-from tune_constraints._corrected import only_corrections
-from tune_constraints._devices import default_device
-from tune_constraints._planning import Recipe, user_errors
-from tune_constraints._records import ENFORCEMENT, TIME_LIMIT_REACHED, Metrics, Params
-from tune_constraints._running import unpack
-from tune_constraints._seeding import keeping_generators
-from tune_constraints._spec import SweepSpec
-from tune_constraints._store import checksum, code_fingerprint, read_versioned
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core._corrections import only_corrections
+from tune_constraints.core._files import scratch_folder
+from tune_constraints.core._records import ENFORCEMENT, TIME_LIMIT_REACHED, Metrics, Params
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.data import Accepted, decide_format, input_source
+from tune_constraints.data.tables._read import read_table
+from tune_constraints.devices._gpus import default_device
+from tune_constraints.devices._seeding import keeping_generators
+from tune_constraints.store._checkpoints import checksum
+from tune_constraints.store._fingerprints import code_fingerprint
+from tune_constraints.store._manifest import read_versioned
 from tune_constraints.training import Predictions, evaluate, failed_rules, predict
 from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
-from tune_constraints.trial._ids import read_ids, with_ids
-from tune_constraints.trial._inputs import Inputs, as_file
-from tune_constraints.trial._scoring import judged_as_held_out, with_scores
+from tune_constraints.trial._recipe import Recipe
+from tune_constraints.trial._scoring import with_held_out_groups, with_scores
+from tune_constraints.trial._weights import unpack
+from tune_constraints.trial.user_code._loading import user_errors
 
 logger = logging.getLogger(__name__)
+
+
+def read_ids(path: Path, column: str, input_format: str | None) -> dict[int, Any]:
+    """The column's cells as the file has them, by the index of each row that is not blank."""
+    source = input_source(path, LoadContext(input_format=input_format))
+    decided = decide_format(source, Accepted(), setting="input").format
+    assert decided not in ("conll", "conllu", "text")
+    table = read_table(path, wanted=[[column]], format=None if decided == "dataset" else decided)
+    found = table.find([column])
+    assert found is not None
+    rows = enumerate(table.rows)
+    return {at: row.get(found) for at, row in rows if not all(map(_is_empty, row.values()))}
+
+
+def with_ids(
+    rows: list[dict[str, Any]], column: str, cells: dict[int, Any], places: Sequence[int]
+) -> list[dict[str, Any]]:
+    """Each prediction with its id first. Refuses to guess if the two are not one for one.
+
+    Args:
+        places: The row at which each input starts, if the task's reader told them.
+    """
+    ids = list(cells.values())
+    if len(places) == len(rows) and cells.keys() >= set(places):
+        ids = [cells[at] for at in places]
+    if len(ids) != len(rows):
+        raise InputError(
+            f"the input has {len(ids)} rows with the column {column!r}, but the task made "
+            f"{len(rows)} predictions, so they cannot be matched. Remove any row that has an id "
+            "and no input."
+        )
+    if any(column in row for row in rows):
+        raise InputError(f"the predictions have a key {column!r} already; rename the id column")
+    return [{column: cell} | row for cell, row in zip(ids, rows, strict=True)]
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
+
+
+@contextmanager
+def as_file(inputs: Inputs) -> Iterator[Path]:
+    """The file that is named, or a temporary one with the rows that are given."""
+    if isinstance(inputs, str | os.PathLike):
+        path = Path(inputs).expanduser().absolute()
+        if not path.exists():
+            raise InputError(f"no such file: {path}")
+        yield path
+        return
+    rows = _rows_of(inputs) if isinstance(inputs, pd.DataFrame) else inputs
+    with scratch_folder() as scratch:
+        path = Path(scratch, "inputs.jsonl")
+        path.write_text("".join(map(_json_line, rows)), encoding="utf-8")
+        yield path
+
+
+def _rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows in their order, whatever the index, with None for each kind of missing value."""
+    frame = frame.rename(columns=str)
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"the DataFrame has two columns named {twice!r}")
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _json_line(row: Mapping[str, Any]) -> str:
+    if not isinstance(row, Mapping):
+        raise InputError(f"each input must be a dict of columns, found {row!r:.80}")
+    return json.dumps(dict(row), default=_plain) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    """An array or an image as lists, and anything else, such as a date, as its text."""
+    if hasattr(value, "__array_interface__"):
+        value = np.asarray(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 class ExportedModel:
@@ -169,7 +255,7 @@ class ExportedModel:
         if unlabelled is not None:
             with self._reading(unlabelled) as path, user_errors(f"{path} could not be read"):
                 rest, rest_shared = task.read_unlabelled(path, *reading)
-                rest = judged_as_held_out(rest, self._applies, "unlabelled_")
+                rest = with_held_out_groups(rest, self._applies, "unlabelled_")
         elif "unlabelled_test" in self._applies:
             logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
         with self._reading(inputs) as path, user_errors(f"the model could not be scored on {path}"):
@@ -182,7 +268,7 @@ class ExportedModel:
             metrics = evaluate(
                 task,
                 self.model,
-                judged_as_held_out(split, self._applies, ""),
+                with_held_out_groups(split, self._applies, ""),
                 self._info,
                 shared=shared,
                 unlabelled=rest,

@@ -3,14 +3,15 @@
 import logging
 import os
 
-from tune_constraints._planning import user_errors
-from tune_constraints._records import TrialOutputs
-from tune_constraints._running import with_final_weights
-from tune_constraints._seeding import keeping_generators
-from tune_constraints._store import SweepFolder, figures_of, named_trial
 from tune_constraints.core import LoadContext
+from tune_constraints.core._items import TrialOutputs
+from tune_constraints.devices._seeding import keeping_generators
+from tune_constraints.store._folder import SweepFolder, named_trial
+from tune_constraints.store._item_files import figures_of
 from tune_constraints.trial._export import trial_spec
-from tune_constraints.trial._stored_data import recipe_and_data
+from tune_constraints.trial._refit import recipe_and_data
+from tune_constraints.trial._weights import with_final_weights
+from tune_constraints.trial.user_code._loading import user_errors
 
 logger = logging.getLogger(__name__)
 

@@ -1,19 +1,53 @@
-"""Training a trial's configuration again, on its training and validation data together."""
+"""Reading a sweep's data again, and refitting a configuration on training and validation rows."""
 
 import logging
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
-from tune_constraints._planning import Recipe, user_errors
-from tune_constraints._records import Metrics, TrialRecord, score_of
-from tune_constraints._running import alone, figures_on_test
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
-from tune_constraints.training import Data, Diverged, Overlap, Split, Task, Trainer
+from tune_constraints.core._corrections import only_corrections
+from tune_constraints.core._ranking import score_of
+from tune_constraints.core._records import Metrics, TrialRecord
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.store._manifest import Manifest, Provenance
+from tune_constraints.training import Data, Diverged, Split, Task, Trainer
+from tune_constraints.training._data_checks import Overlap
+from tune_constraints.trial._measuring import alone, figures_on_test
+from tune_constraints.trial._recipe import Recipe
+from tune_constraints.trial.user_code._loading import UserCode, user_errors
 
 logger = logging.getLogger(__name__)
+
+
+_IF_MOVED = (
+    "If the data has moved, run the sweep file again with the new paths and the same --out: that "
+    "trains nothing, and records where the data is."
+)
+
+
+def recipe_and_data(
+    spec: dict[str, Any], manifest: Manifest, measured: Provenance, context: LoadContext
+) -> tuple[Recipe, Data]:
+    """The recipe of `spec` with the trial's code, and its data if that is still the same."""
+    code = UserCode.unpack(measured.code, manifest.origins)
+    recipe = Recipe(SweepSpec.parse(spec), measured.code, code)
+    with user_errors("the task failed"):
+        task = recipe.task({})
+    code.require_notebook_variables()
+    try:
+        with user_errors("the task failed"), only_corrections(measured.corrections):
+            torch.manual_seed(0)  # As when the sweep loaded it.
+            data = task.load(context)
+    except InputError as error:
+        raise InputError(f"cannot read the sweep's data: {error}\n{_IF_MOVED}") from None
+    if data.fingerprint() != measured.comparable.get("data"):
+        raise InputError(f"the data has changed since the trial ran. {_IF_MOVED}")
+    return recipe, data
+
 
 _TEST = ("test", "unlabelled_test")
 

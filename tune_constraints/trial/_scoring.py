@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from tune_constraints._records import Measured, Metrics
 from tune_constraints.core import Objective, h_beta
+from tune_constraints.core._records import Measured, Metrics
 from tune_constraints.training import Split
 
 
@@ -19,7 +19,7 @@ def with_scores(metrics: Metrics, objective: Objective) -> Metrics:
     return first | scores | metrics | {"objective_beta": objective.beta}
 
 
-def judged_as_held_out(split: Split, applies: Mapping[str, Sequence[str]], prefix: str) -> Split:
+def with_held_out_groups(split: Split, applies: Mapping[str, Sequence[str]], prefix: str) -> Split:
     """Unless it names its own, give the split the groups that the sweep's held-out data had."""
     held_out = applies.get(f"{prefix}test", applies.get(f"{prefix}validation"))
     if split.groups is None and held_out is not None:

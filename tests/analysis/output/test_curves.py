@@ -1,8 +1,8 @@
 """The report draws whatever the axis values log, and none of a task's metrics."""
 
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
+from tests.internals import log_curves
 from tune_constraints.analysis import load_results
-from tune_constraints.analysis.output._curves import log_curves
 
 
 def panels_of(path, trials):

@@ -1,9 +1,8 @@
 import pytest
 
 from tests.analysis.ablations import BASE, GAIN, LIMIT, RULES, TEST_DROP, ablation
+from tests.internals import gain_figures, rankings
 from tune_constraints.analysis import paper_figures, write_report
-from tune_constraints.analysis.output._gain_figures import gain_figures
-from tune_constraints.analysis.statistics._ranking import rankings
 
 
 def test_a_line_for_each_other_condition_with_its_intervals():

@@ -20,12 +20,10 @@ from tests.analysis.sweeps import (
     trial,
     write_sweep,
 )
+from tests.internals import Manifest, SweepSpec, sweep_file_for
 from tune_constraints import analysis
-from tune_constraints._presentation import _text
-from tune_constraints._spec._blocks import SweepSpec
-from tune_constraints._store._manifest import Manifest
-from tune_constraints.analysis.output._reproduce import sweep_file_for
 from tune_constraints.core import InputError
+from tune_constraints.core import _table_text as _text
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +91,7 @@ def test_text_stays_text_in_spreadsheets_and_markdown():
     header, *rows = csv.reader(io.StringIO(_text.to_csv(frame), newline=""))
     assert header[0] == "'=name"
     assert [row[0][0] for row in rows] == ["'"] * 7 + ["a", "f"]
-    assert [_text.unguard(row[0]) for row in rows[:7]] == texts[:7]
+    assert [_text.strip_formula_guard(row[0]) for row in rows[:7]] == texts[:7]
     assert rows[0][1] == "-0.5"
     assert _text.markdown_text("a|b\n<i> _c_ proj_con") == r"a\|b \<i\> \_c\_ proj_con"
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
-from tune_constraints._presentation import to_csv, to_json, to_parquet
+from tests.internals import to_csv, to_json, to_parquet
 from tune_constraints.analysis import load_results, verdict
 from tune_constraints.core import InputError
 

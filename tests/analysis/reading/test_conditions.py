@@ -2,9 +2,8 @@ import pandas as pd
 import pytest
 
 from tests.analysis.ablations import BASE, BONUS, LIMIT, RULES, ablation
-from tune_constraints._presentation import to_csv, to_json, to_parquet
+from tests.internals import rankings, to_csv, to_json, to_parquet
 from tune_constraints.analysis import load_results
-from tune_constraints.analysis.statistics._ranking import rankings
 
 LABELS = [f"nli ({LIMIT}={limit}, {RULES}={rules})" for limit in BASE for rules in BONUS]
 

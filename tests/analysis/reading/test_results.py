@@ -12,7 +12,7 @@ from tests.analysis.sweeps import (
     trial,
     write_sweep,
 )
-from tune_constraints._presentation import to_csv, to_json, to_parquet
+from tests.internals import to_csv, to_json, to_parquet
 from tune_constraints.analysis import load_results, top_k, verdict
 from tune_constraints.core import InputError
 

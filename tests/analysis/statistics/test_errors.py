@@ -12,12 +12,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from tests.internals import app
 from tests.released.releases import RELEASES
 from tests.released.test_stored_tasks import Stored
 from tests.sweeps import sweep_in_process, toy_spec, write_spec
 from tune_constraints import InputError, export_model, load_model, load_results
 from tune_constraints.analysis import compare, errors, verdict, write_report
-from tune_constraints.cli._app import app
 from tune_constraints.trial import outputs_from_weights
 
 BUILT_IN = {

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from tune_constraints._records import Failure, SplitOutputs
-from tune_constraints.analysis.statistics._item_intervals import paired_differences
+from tests.internals import Failure, SplitOutputs, paired_differences
 from tune_constraints.core import h_beta
 
 BROKEN = [Failure(rule="rule", group="rule")]

@@ -11,11 +11,9 @@ from typer.testing import CliRunner
 from tests.analysis.statistics.test_advice import enforced
 from tests.analysis.sweeps import BASELINE, PUBLISHED, params, trial, write_sweep
 from tests.cli.test_analysis import run
+from tests.internals import SweepFolder, app, print_summary, read_spec_or_folder
 from tests.sweeps import results_of, sweep_in_process, toy_spec
-from tune_constraints._store import SweepFolder, read_spec_or_folder
 from tune_constraints.analysis import load_results, verdict
-from tune_constraints.cli._analysis_summary import print_summary
-from tune_constraints.cli._app import app
 from tune_constraints.core import InputError
 
 AWKWARD = "it's my `$sweep`"

@@ -6,10 +6,15 @@ import re
 import pytest
 
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
-from tune_constraints._records._ranking import rank
-from tune_constraints._search._confirm import confirm_trials
-from tune_constraints._spec._blocks import SweepSpec
-from tune_constraints._store._folder import SweepFolder
+from tests.internals import (
+    SweepFolder,
+    SweepSpec,
+    choose_trial,
+    confirm_trials,
+    rank,
+    rankings,
+    status,
+)
 from tune_constraints.analysis import (
     beta_ranges,
     compare,
@@ -18,10 +23,7 @@ from tune_constraints.analysis import (
     top_k,
     verdict,
 )
-from tune_constraints.analysis.statistics._ranking import rankings
-from tune_constraints.cli._status import status
 from tune_constraints.core import SweepError
-from tune_constraints.trial._choice import choose_trial
 
 LIMIT = {"max_violation": 0.05}
 OBJECTIVES = [{}, {"beta": 3}, LIMIT, {"max_violation": 0.08, "use_bound": True}]

@@ -2,10 +2,8 @@ import pandas as pd
 import pytest
 
 from tests.analysis.sweeps import BASELINE, PUBLISHED, params, random_trials, trial, write_sweep
-from tune_constraints._records._ranking import rank
-from tune_constraints._store._folder import SweepFolder
+from tests.internals import SweepFolder, rank, rankings
 from tune_constraints.analysis import beta_ranges, load_results, pareto_front, top_k, verdict
-from tune_constraints.analysis.statistics._ranking import rankings
 from tune_constraints.core import InputError
 
 

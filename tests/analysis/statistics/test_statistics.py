@@ -5,8 +5,9 @@ from scipy import stats
 
 from analysis.calibration import WORLDS, measure
 from tests.analysis.sweeps import BASELINE, params
+from tests.internals import calls, difference
 from tune_constraints.analysis import Estimate, compare, effects
-from tune_constraints.analysis.statistics._intervals import Sample, calls, difference
+from tune_constraints.analysis.statistics._intervals import Sample
 from tune_constraints.core import InputError
 
 

@@ -11,13 +11,15 @@ from rich.console import Console
 from tests.analysis.statistics.test_one_ranking import LIMIT, seeds
 from tests.analysis.sweeps import BASELINE, params, trial, write_sweep
 from tests.cli.test_analysis import run
+from tests.internals import (
+    SweepFolder,
+    choose_trial,
+    confirm_trials,
+    print_summary,
+    read_spec_or_folder,
+)
 from tests.sweeps import TOY, command, sweep_in_process, toy_spec, write_spec
-from tune_constraints._search._confirm import confirm_trials
-from tune_constraints._store._folder import SweepFolder
-from tune_constraints._store._stored_spec import read_spec_or_folder
 from tune_constraints.analysis import load_results, verdict, write_report
-from tune_constraints.cli._analysis_summary import print_summary
-from tune_constraints.trial._choice import choose_trial
 
 ACCURATE, OBEDIENT = params("soft"), params("real")
 CONFIRM = {"confirm": {"seeds": 2}}

@@ -5,6 +5,7 @@ import torch
 
 from tests.constraints.logics.test_logics import FORMULAS
 from tests.constraints.oracle import SEMANTICS, group_of, label, random_logits, truths
+from tests.internals import unique_roles
 from tune_constraints import algorithms as a
 from tune_constraints.constraints import (
     EACH,
@@ -15,7 +16,6 @@ from tune_constraints.constraints import (
     bio_rule,
     hierarchy_rule,
 )
-from tune_constraints.tasks._srl._rule import unique_roles
 
 FILLS = pytest.mark.parametrize("fill", [-torch.inf, torch.finfo(torch.float32).min])
 

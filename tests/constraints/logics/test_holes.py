@@ -15,10 +15,10 @@ from tune_constraints.constraints import (
     Is,
     Rule,
     bio_rule,
+    find_conflict,
+    log_probability,
     most_probable,
 )
-from tune_constraints.constraints.solvers._conflicts import find_conflict
-from tune_constraints.constraints.solvers._exact import log_probability
 
 BIO = bio_rule(["O", "B-X", "I-X"])
 FORMULAS = [

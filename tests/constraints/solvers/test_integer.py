@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.constraints.test_heads import BATCH, CASES, every_output, joined, output_of
+from tests.internals import decode_by_programme, patch_internal
 from tune_constraints.constraints import (
     CannotEnforce,
     Factorised,
@@ -21,7 +22,6 @@ from tune_constraints.constraints import (
     parse_rule,
 )
 from tune_constraints.constraints.solvers import _integer
-from tune_constraints.constraints.solvers._integer import decode_by_programme
 from tune_constraints.core import InputError
 
 TAGS = ["A", "B", "C"]
@@ -54,7 +54,7 @@ def brute_force(group, output, row):
 @pytest.mark.parametrize("partial_rounds", [0, 8])
 @pytest.mark.parametrize("kind", ["multi_label", "tagging"])
 def test_random_rules_equal_brute_force(kind, partial_rounds, monkeypatch):
-    monkeypatch.setattr(_integer, "_PARTIAL_ROUNDS", partial_rounds)
+    patch_internal(monkeypatch, "_PARTIAL_ROUNDS", partial_rounds)
     names, shape = (TAGS, (3, 4, 3)) if kind == "tagging" else (NAMES[:7], (3, 7, 2))
     outcomes = []
     for seed in range(40):
@@ -109,7 +109,7 @@ def test_a_hierarchy_with_several_parents_is_enforced_past_what_is_enumerated():
 def test_outputs_that_obey_get_no_programme(monkeypatch):
     searches = []
     search = _integer._search
-    monkeypatch.setattr(_integer, "_search", lambda *given: searches.append(1) or search(*given))
+    patch_internal(monkeypatch, "_search", lambda *given: searches.append(1) or search(*given))
     odds = torch.full((3, 20), -1.0)
     odds[1, 19] = 100
     labels = most_probable(Group([several_parents(20)[1]]), of_odds(odds), {})

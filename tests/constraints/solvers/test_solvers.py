@@ -11,12 +11,13 @@ from tune_constraints.constraints import (
     Factorised,
     Group,
     bio_rule,
+    find_conflict,
     hierarchy_rule,
+    log_probability,
     most_probable,
     parse_rule,
+    why_not_exact,
 )
-from tune_constraints.constraints.solvers._conflicts import find_conflict
-from tune_constraints.constraints.solvers._exact import log_probability, why_not_exact
 from tune_constraints.core import InputError
 
 TAGS = ["O", "B-X", "I-X", "I-Y", "B-Y"]

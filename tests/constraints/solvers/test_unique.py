@@ -3,8 +3,7 @@ from itertools import product
 import pytest
 import torch
 
-from tune_constraints.constraints import Factorised
-from tune_constraints.constraints.solvers._unique import UniqueLabels
+from tune_constraints.constraints import Factorised, UniqueLabels
 from tune_constraints.core import InputError
 
 CASES = [([1, 3, 5, 7], 9, 4), ([0], 2, 6), ([2, 0, 3], 5, 5), ([1, 2, 3], 4, 1)]

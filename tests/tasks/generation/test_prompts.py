@@ -6,11 +6,11 @@ import logging
 
 import pytest
 
+from tests.internals import Example
 from tests.tiny_encoder import make_tiny_encoder
 from tests.tiny_writers import END, KINDS, SPECIAL, word_task
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.tasks import built_in_task
-from tune_constraints.tasks._generation._reading import Example
 from tune_constraints.training import iterate_batches, summarise_data
 
 Generation = built_in_task("generation")

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import add_scaled, dot, per_trial
 from tune_constraints.algorithms.integrations._base import GradientIntegration, Weighted
 from tune_constraints.core import InputError
+from tune_constraints.devices._tensors import add_scaled, dot, per_trial
 
 
 def project(gradient: Tensor, reference: Tensor, in_place: bool = False) -> tuple[Tensor, Tensor]:

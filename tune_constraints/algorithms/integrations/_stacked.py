@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import gather_rows, scatter_rows
 from tune_constraints.algorithms._base import Term
 from tune_constraints.algorithms.integrations._base import (
     GradientIntegration,
@@ -21,6 +20,7 @@ from tune_constraints.algorithms.integrations._base import (
     total_loss,
 )
 from tune_constraints.algorithms.integrations._flat import gradients
+from tune_constraints.devices._tensors import gather_rows, scatter_rows
 
 
 class StackedIntegrations(Integration):

@@ -2,9 +2,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from tune_constraints._devices import add_scaled
 from tune_constraints.algorithms._base import Term
 from tune_constraints.algorithms.integrations._base import Weighted, WeightedSum, total_loss
+from tune_constraints.devices._tensors import add_scaled
 
 
 class Static(WeightedSum[Weighted]):

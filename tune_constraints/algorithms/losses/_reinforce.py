@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tune_constraints.algorithms._base import Situation, Term
-from tune_constraints.algorithms._drift import Rescorable, less_the_others
+from tune_constraints.algorithms._drift import Rescorable, subtract_leave_one_out_mean
 from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.constraints import Batch, Draws, Group, Output
 from tune_constraints.core import InputError, Settings
@@ -49,7 +49,7 @@ class Reinforce(Loss["Reinforce.Options"]):
             tied = (weights == weights[:1]).all(0)
             self._ties.setdefault(group.name, []).append(tied)
         if self.options.control_variate:
-            weights = less_the_others(weights)
+            weights = subtract_leave_one_out_mean(weights)
             if tied is not None:  # Exactly 0, not a rounding error, so that none is rescored.
                 weights = weights.masked_fill(tied, 0)
         log_prob = group.log_prob(draws._weighted_by(weights))

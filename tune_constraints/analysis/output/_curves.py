@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import AXES, BASELINE, STANDARD
 from tune_constraints.analysis.output._plots import GREY, colour, label, legend, panels, place_of
 from tune_constraints.analysis.reading._columns import (
     axis_values,
@@ -14,6 +13,8 @@ from tune_constraints.analysis.reading._columns import (
     settings,
 )
 from tune_constraints.analysis.statistics._ranking import Ranking
+from tune_constraints.core._columns import STANDARD
+from tune_constraints.core._records import AXES, BASELINE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

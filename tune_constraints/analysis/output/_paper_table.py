@@ -6,20 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._presentation import (
+from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
+from tune_constraints.analysis.statistics._conditions import with_conditions
+from tune_constraints.analysis.statistics._intervals import estimate
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core import InputError
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import BASELINE
+from tune_constraints.core._table_text import (
     latex_table,
     latex_text,
     markdown_table,
     markdown_text,
     to_csv,
 )
-from tune_constraints._records import BASELINE, CELL
-from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
-from tune_constraints.analysis.statistics._conditions import with_conditions
-from tune_constraints.analysis.statistics._intervals import estimate
-from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.core import InputError
 
 _MEASURES = ("performance", "violation")
 

@@ -6,9 +6,9 @@ import textwrap
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from tune_constraints._presentation import one_line
-from tune_constraints._records import PAPER_SAMPLES
 from tune_constraints.analysis.reading._columns import KNOWN_VALUES, SAMPLING
+from tune_constraints.core._records import PAPER_SAMPLES
+from tune_constraints.core._table_text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._files import WINNER_HEADER
-from tune_constraints._records import AXES, BASELINE
-from tune_constraints._store import Manifest
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._choice import Choice, choose, row_of
+from tune_constraints.analysis.statistics._notes import Folders, folders_of
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of
 from tune_constraints.core import InputError
+from tune_constraints.core._output_paths import WINNER_HEADER
+from tune_constraints.core._records import AXES, BASELINE
+from tune_constraints.store._manifest import Manifest
 
 # The new sweep needs storage of its own, and `ablate` and `confirm` would train other models too.
 _LEFT_OUT = ("storage", "ablate", "confirm")

@@ -11,21 +11,6 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._files import MissingColumnError, Table, plain, read_table
-from tune_constraints._presentation import unguard
-from tune_constraints._records import (
-    AXES,
-    BASELINE,
-    CELL,
-    COMMON_SETTINGS,
-    CONDITION_COLUMNS,
-    IDENTITY,
-    OUTCOME,
-    PROVENANCE,
-    SETTING_COLUMNS,
-    digest,
-)
-from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._columns import (
     SAMPLING,
     STAGES,
@@ -36,6 +21,20 @@ from tune_constraints.analysis.reading._columns import (
 from tune_constraints.analysis.reading._complete import REQUIRED, complete
 from tune_constraints.analysis.reading._tuners import PREFIXES, from_tuner
 from tune_constraints.core import InputError
+from tune_constraints.core._columns import (
+    CELL,
+    COMMON_SETTINGS,
+    CONDITION_COLUMNS,
+    IDENTITY,
+    OUTCOME,
+    PROVENANCE,
+    SETTING_COLUMNS,
+)
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import AXES, BASELINE, digest
+from tune_constraints.core._table_text import strip_formula_guard
+from tune_constraints.data.tables._read import read_table
+from tune_constraints.data.tables._table import MissingColumnError, Table, plain
 
 _RATES = [
     f"{prefix}{name}{suffix}"
@@ -124,7 +123,7 @@ def _our_name(header: str) -> str:
     name = plain(re.sub(r"\s*[(\[]?%[)\]]?$", "", header))
     if name == "lambda":
         return "weight"
-    return name if name in _KNOWN else unguard(header)
+    return name if name in _KNOWN else strip_formula_guard(header)
 
 
 def _values(table: Table, header: str) -> list[Any]:
@@ -180,7 +179,7 @@ def _condition_column(read: pd.Series, written: list[Any]) -> pd.Series:
 def _text(value: Any) -> str | None:
     if pd.isna(value):
         return None
-    return unicodedata.normalize("NFC", unguard(str(value).strip())) or None
+    return unicodedata.normalize("NFC", strip_formula_guard(str(value).strip())) or None
 
 
 def _is_missing(value: Any) -> bool:

@@ -5,8 +5,8 @@ import re
 
 import pandas as pd
 
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 
 _MAX_LENGTH = 2000
 _STRING_OR_QUOTED_NAME = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|`([^`]*)`|([&|])""")

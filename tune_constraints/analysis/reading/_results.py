@@ -8,15 +8,26 @@ from pathlib import Path
 
 import pandas as pd
 
-from tune_constraints._records import OBJECTIVE, SUPERSEDED, digest
-from tune_constraints._store import Manifest, Setup, SweepFolder, changed_files
-from tune_constraints.analysis.reading._ablations import ConditionLabels, conditions_in
 from tune_constraints.analysis.reading._columns import arrange, settings
-from tune_constraints.analysis.reading._complete import complete
+from tune_constraints.analysis.reading._complete import (
+    ablates_objective,
+    complete,
+    objective_of,
+    with_scores,
+)
 from tune_constraints.analysis.reading._query import select
-from tune_constraints.analysis.reading._scores import ablates_objective, objective_of, with_scores
-from tune_constraints.analysis.reading._sweeps import read_sweep, setup_of, without_cycle_collection
+from tune_constraints.analysis.reading._sweeps import (
+    ConditionLabels,
+    conditions_in,
+    read_sweep,
+    setup_of,
+    without_cycle_collection,
+)
 from tune_constraints.core import InputError
+from tune_constraints.core._columns import OBJECTIVE, SUPERSEDED
+from tune_constraints.core._records import digest
+from tune_constraints.store._folder import Setup, SweepFolder
+from tune_constraints.store._manifest import Manifest, changed_files
 
 logger = logging.getLogger(__name__)
 

@@ -1,31 +1,35 @@
-"""From a sweep's ledger to rows."""
+"""From a sweep's ledger, or those of an ablation's conditions, to rows."""
 
 import gc
 import json
 import logging
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import nan
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import (
+from tune_constraints.analysis._surrogate import forecasts
+from tune_constraints.analysis.reading._columns import arrange
+from tune_constraints.core._columns import (
     CELL,
     COMMON_SETTINGS,
+    CONDITION_COLUMNS,
     FORECASTS,
     MEASURED,
     OBJECTIVE,
     STANDARD,
-    TrialRecord,
-    digest,
 )
-from tune_constraints._store import Manifest, Setup
-from tune_constraints._surrogate import forecasts
-from tune_constraints.analysis.reading._columns import arrange
+from tune_constraints.core._records import TrialRecord, digest
+from tune_constraints.core._spec import value_text
+from tune_constraints.store._folder import Setup, SweepFolder
+from tune_constraints.store._manifest import Ablation, Manifest
 
 logger = logging.getLogger(__name__)
+
 
 _ALWAYS = (
     "trial",
@@ -78,11 +82,11 @@ def read_sweep(setup: Setup, where: Path, history: bool) -> pd.DataFrame:
         if not history and any(record.collapse_reason for record in records):
             places["collapse_reason"] = [record.collapse_reason or None for record in records]
     # The first release let names clash. Each part gives way to those before it.
-    params = set_apart(params, STANDARD - set(CELL), "option_", where)
+    params = prefix_taken_columns(params, STANDARD - set(CELL), "option_", where)
     names = [*COMMON_SETTINGS, *params.columns]
-    test = set_apart(test, (STANDARD - _TEST) | set(names), "logged_", where)
+    test = prefix_taken_columns(test, (STANDARD - _TEST) | set(names), "logged_", where)
     taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
-    metrics = _without_impossible(set_apart(metrics, taken, "logged_", where), where)
+    metrics = _without_impossible(prefix_taken_columns(metrics, taken, "logged_", where), where)
     frame = pd.concat([identity, params, metrics, test], axis="columns")
     # These are not reserved, so a setting or a metric of the same name keeps its column.
     frame = frame.join(places.drop(columns=frame.columns, errors="ignore"))
@@ -128,7 +132,9 @@ def _test(record: TrialRecord, epoch: int) -> dict[str, Any]:
     return record.test if epoch == record.selected_epoch and record.status == "completed" else {}
 
 
-def set_apart(part: pd.DataFrame, taken: Set[str], prefix: str, where: Path) -> pd.DataFrame:
+def prefix_taken_columns(
+    part: pd.DataFrame, taken: Set[str], prefix: str, where: Path
+) -> pd.DataFrame:
     """Put `prefix` before each column whose name is taken."""
     for name in part.columns:
         if name in taken:
@@ -171,3 +177,53 @@ def without_cycle_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@dataclass(frozen=True)
+class ConditionLabels:
+    """What tells a condition's rows from those of the others.
+
+    Attributes:
+        columns: Each ablated key's value, as its column holds it.
+        compares: Whether it has a part in the ablation's set-up that is read.
+        objective: For a dropped condition, that of the others. It is scored as they are.
+    """
+
+    columns: dict[str, Any]
+    compares: bool
+    objective: dict[str, Any] | None
+
+    def add_to(self, rows: pd.DataFrame, path: Path) -> pd.DataFrame:
+        """The rows of the folder at `path`, with the condition's columns and its own set-up."""
+        setups = {setup: digest([setup, self.columns]) for setup in rows["setup"].unique()}
+        labels = {
+            "sweep": f"{path.parent.name}/{path.name}",
+            "setup": rows["setup"].map(setups).astype("str"),
+            CONDITION_COLUMNS: json.dumps(list(self.columns)),
+        }
+        rows = prefix_taken_columns(rows, self.columns.keys(), "logged_", path)
+        return rows.assign(**self.columns, **labels)
+
+
+def conditions_in(
+    root: SweepFolder, ablation: Ablation
+) -> Iterator[tuple[SweepFolder, ConditionLabels]]:
+    """Each condition's folder, dropped ones too."""
+    found, shown = root.conditions(ablation), root.setup_of(ablation)
+    current = [folder for condition, folder in found if not condition.dropped]
+    texts = [key for key in ablation.keys if _needs_text(ablation, key)]
+    for condition, folder in found:
+        objective = None
+        if condition.dropped and current and not ablation.varies("objective"):
+            objective = current[0].manifest().spec["objective"]
+        columns = {
+            key: value_text(value) if key in texts and value is not None else value
+            for key, value in condition.values.items()
+        }
+        yield folder, ConditionLabels(columns, condition.is_in(shown), objective)
+
+
+def _needs_text(ablation: Ablation, key: str) -> bool:
+    """Whether a key's values are not all numbers, nor all truth values. A column has one type."""
+    kinds = {type(condition.values[key]) for condition in ablation.conditions} - {type(None)}
+    return not (kinds <= {int, float} or kinds == {bool})

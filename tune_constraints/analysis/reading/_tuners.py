@@ -5,10 +5,11 @@ import logging
 
 import pandas as pd
 
-from tune_constraints._files import plain
-from tune_constraints._records import AXES, BASELINE, SETTING_COLUMNS, STANDARD
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._columns import SETTING_COLUMNS, STANDARD
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import AXES, BASELINE
+from tune_constraints.data.tables._table import plain
 
 logger = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from tune_constraints._presentation import setting_text
-from tune_constraints._records import AXES, CELL, STANDARD
-from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
-from tune_constraints.analysis.reading._conditions import Context
+from tune_constraints.analysis.output._labels import setting_text
+from tune_constraints.analysis.reading._columns import Context, axis_values, in_paper_order
 from tune_constraints.analysis.statistics._conditions import unlike_note
 from tune_constraints.analysis.statistics._ranking import Ranking
 from tune_constraints.core import InputError
+from tune_constraints.core._columns import CELL, STANDARD
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import AXES
 
 _STANDARD_AXES = (*CELL, "cell", "task", "sweep", "setup", "seed")
 _MOST_VALUES = 8  # A number with more was drawn from a range, and hardly any value repeats.

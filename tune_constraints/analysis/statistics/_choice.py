@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE, Params
 from tune_constraints.analysis.statistics._intervals import Estimate, Sample, estimate, held_out
 from tune_constraints.analysis.statistics._ranking import Ranking
+from tune_constraints.core._records import BASELINE, Params
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _metrics(ranking: Ranking) -> list[str]:
     ]
 
 
-def without_luck(ranking: Ranking) -> dict[str, Sample]:
+def leave_one_seed_out_metrics(ranking: Ranking) -> dict[str, Sample]:
     """Each metric of the winner, were it chosen without the seed on which it is measured."""
     ranked = ranking.ranked
     rivals = ranked[(ranked["confirmed"] == ranked["confirmed"].iloc[0]) & (ranked["seeds"] > 1)]

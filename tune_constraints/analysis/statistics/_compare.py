@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tune_constraints._presentation import setting_text, settings_that_differ
-from tune_constraints._records import BASELINE
-from tune_constraints._wording import unknown
+from tune_constraints.analysis.output._labels import setting_text, settings_that_differ
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._axis import Comparison, comparisons
 from tune_constraints.analysis.statistics._conditions import with_columns, with_conditions
 from tune_constraints.analysis.statistics._intervals import Estimate, calls, difference, estimate
 from tune_constraints.analysis.statistics._item_intervals import item_interval
 from tune_constraints.analysis.statistics._measure import baseline_note, measure
+from tune_constraints.analysis.statistics._notes import Folders, folders_of
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import BASELINE
 
 logger = logging.getLogger(__name__)
 

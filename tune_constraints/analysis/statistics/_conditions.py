@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from tune_constraints._presentation import setting_text
-from tune_constraints.analysis.reading._conditions import Context
+from tune_constraints.analysis.output._labels import setting_text
+from tune_constraints.analysis.reading._columns import Context
 from tune_constraints.analysis.statistics._ranking import Ranking
 
 _RULE_KEYS = ("task.rules", "task.constraints")

@@ -8,10 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._presentation import setting_text
-from tune_constraints._records import AXES, BASELINE, CELL
-from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
-from tune_constraints.analysis.reading._conditions import Context
+from tune_constraints.analysis.output._labels import setting_text
+from tune_constraints.analysis.reading._columns import (
+    Context,
+    axes_for,
+    axis_values,
+    in_paper_order,
+)
 from tune_constraints.analysis.statistics._axis import Comparison, comparisons
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import (
@@ -23,6 +26,8 @@ from tune_constraints.analysis.statistics._intervals import (
 )
 from tune_constraints.analysis.statistics._measure import baseline_note, measure
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._records import AXES, BASELINE
 
 logger = logging.getLogger(__name__)
 

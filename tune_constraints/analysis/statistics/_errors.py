@@ -8,19 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE, SplitOutputs, Text, TrialOutputs, TrialRecord
-from tune_constraints._store import (
-    ItemFiles,
-    OutputsMissing,
-    SweepFolder,
-    choose_folder,
-    named_trial,
-)
-from tune_constraints._wording import unknown
 from tune_constraints.analysis.reading._results import PathLike, load_results
+from tune_constraints.analysis.statistics._notes import Folder
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folder
 from tune_constraints.core import InputError, SweepError
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._items import SplitOutputs, Text, TrialOutputs
+from tune_constraints.core._records import BASELINE, TrialRecord
+from tune_constraints.store._folder import SweepFolder, choose_folder, named_trial
+from tune_constraints.store._item_files import ItemFiles, OutputsMissing
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import math
 
 import pandas as pd
 
-from tune_constraints._records import BASELINE
 from tune_constraints.analysis.statistics._axis import comparisons
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import Estimate, difference, held_out
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core._records import BASELINE
 
 logger = logging.getLogger(__name__)
 

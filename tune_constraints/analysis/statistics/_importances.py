@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import CELL, Params
-from tune_constraints._surrogate import Surface
+from tune_constraints.analysis._surrogate import Surface
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._records import Params
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tune_constraints._records import SplitOutputs, is_same_figure
-from tune_constraints._store import ItemFiles, OutputsMissing
 from tune_constraints.analysis.statistics._intervals import LEVEL, Estimate
+from tune_constraints.analysis.statistics._notes import Folders
 from tune_constraints.analysis.statistics._ranking import Ranking
-from tune_constraints.analysis.statistics._unconfirmed import Folders
 from tune_constraints.core import h_beta
+from tune_constraints.core._items import SplitOutputs, is_same_figure
+from tune_constraints.store._item_files import ItemFiles, OutputsMissing
 
 Configuration = tuple[Ranking, str]
 """A `config` of a ranking."""

@@ -7,18 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import (
-    AXES,
-    BASELINE,
-    CELL,
-    FORECASTS,
-    Cell,
-    Params,
-    ParamValue,
-)
-from tune_constraints._surrogate import MIN_OBSERVATIONS, Coordinates, Observation, Surface
+from tune_constraints.analysis._surrogate import MIN_OBSERVATIONS, Coordinates, Observation, Surface
 from tune_constraints.analysis.reading._columns import KNOWN_VALUES, axis_values
 from tune_constraints.analysis.statistics._ranking import Ranking
+from tune_constraints.core._columns import CELL, FORECASTS
+from tune_constraints.core._records import AXES, BASELINE, Cell, Params, ParamValue
 
 _CANDIDATES = 32  # For each cell.
 _LEADERS = 3

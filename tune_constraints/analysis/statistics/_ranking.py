@@ -8,28 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tune_constraints._records import (
-    BASELINE,
-    CELL,
-    Outcome,
-    Params,
-    Standing,
-    standings,
-    unconfirmed_leader,
-)
-from tune_constraints._wording import unknown
-from tune_constraints.analysis.reading._columns import STATUSES, settings
-from tune_constraints.analysis.reading._complete import complete, without_superseded
-from tune_constraints.analysis.reading._conditions import Context, split
-from tune_constraints.analysis.reading._results import last_epochs
-from tune_constraints.analysis.reading._scores import (
+from tune_constraints.analysis.reading._columns import STATUSES, Context, settings, split
+from tune_constraints.analysis.reading._complete import (
     ablates_objective,
+    complete,
     objective_of,
     with_metric,
     with_scores,
+    without_superseded,
 )
+from tune_constraints.analysis.reading._results import last_epochs
 from tune_constraints.analysis.statistics._intervals import Sample
 from tune_constraints.core import InputError, Objective, h_beta
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._ranking import Outcome, Standing, standings, unconfirmed_leader
+from tune_constraints.core._records import BASELINE, Params
 
 logger = logging.getLogger(__name__)
 

@@ -1,23 +1,123 @@
-"""Per-axis top-k: Song and Lee's Figures 4 to 6, as a table."""
+"""Top-k means for each value of an axis, setting or condition (Song and Lee, Figures 4 to 6)."""
 
 import logging
+from itertools import pairwise
 from numbers import Integral
 from operator import itemgetter
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from tune_constraints._records import AXES, BASELINE, CELL, PAPER_K
+from tune_constraints.analysis._surrogate import Surface, TunedCells, axis_groups
 from tune_constraints.analysis.reading._columns import axes_for, axis_values, in_paper_order
-from tune_constraints.analysis.statistics._conditions import with_conditions
-from tune_constraints.analysis.statistics._estimates import tuned_means
-from tune_constraints.analysis.statistics._intervals import Estimate, top_mean
+from tune_constraints.analysis.statistics._axis import Level, comparisons
+from tune_constraints.analysis.statistics._conditions import with_columns, with_conditions
+from tune_constraints.analysis.statistics._intervals import LEVEL, Estimate, top_mean
 from tune_constraints.analysis.statistics._landscape import Landscape
+from tune_constraints.analysis.statistics._measure import measure
 from tune_constraints.analysis.statistics._ranking import LIMIT_MET, Ranking, rankings
-from tune_constraints.analysis.statistics._top_by import top_by
 from tune_constraints.core import InputError
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._records import AXES, BASELINE, PAPER_K
 
 logger = logging.getLogger(__name__)
+
+
+_DRAWS = 400
+_TAIL = (1 - LEVEL) / 2
+
+
+class TunedMean(NamedTuple):
+    """An estimate with its interval, and whether it cannot be told from the next best value's."""
+
+    estimate: float
+    low: float
+    high: float
+    too_close: bool
+
+
+def tuned_means(landscape: Landscape, k: int) -> dict[tuple[str, str], TunedMean]:
+    """By axis and value. Empty if there are too few trials to estimate from.
+
+    The estimate tunes each cell by what the surface knows now, since the best of many uncertain
+    levels would favour the least tried cells. The interval's upper end allows for that best. Both
+    ends also allow for the luck of the one seed that search trials share, taken to be as large as
+    one trial's noise. That luck cancels between two values.
+    """
+    surface = landscape.surface
+    if surface is None:
+        return {}
+    generator = np.random.default_rng(0)
+    tuned = TunedCells(surface, landscape.with_leaders(), _DRAWS, generator)
+    chosen, best = tuned.as_chosen(), tuned.at_best()
+    luck = np.sqrt(surface.noise) * generator.standard_normal((_DRAWS, 1))
+    draws, found = {}, {}
+    for key, members in axis_groups(landscape.cells).items():
+        draws[key] = _top_mean(surface, chosen[:, members], k)
+        low = np.quantile(_top_mean(surface, chosen[:, members] + luck, k), _TAIL)
+        high = np.quantile(_top_mean(surface, best[:, members] + luck, k), 1 - _TAIL)
+        found[key] = TunedMean(float(np.median(draws[key])), float(low), float(high), False)
+    ordered = sorted(found, key=lambda key: (key[0], -found[key].estimate))
+    for upper, lower in pairwise(ordered):
+        if upper[0] == lower[0] and np.quantile(draws[upper] - draws[lower], _TAIL) <= 0:
+            found[upper] = found[upper]._replace(too_close=True)
+    return found
+
+
+def _top_mean(surface: Surface, levels: np.ndarray, k: int) -> np.ndarray:
+    """From the levels of cells [draws, cells] to the mean score of each draw's `k` best."""
+    return surface.figure(np.sort(levels)[:, -k:]).mean(1)
+
+
+def top_by(found: list[Ranking], axis: str, k: int, columns: list[str]) -> pd.DataFrame:
+    """`top_k` for an axis other than the three. It has those `columns`, and `gain`."""
+    rows = []
+    for comparison in comparisons(found, axis):
+        own = [
+            {"task": str(comparison.context), "axis": axis, **_figures(level, k)}
+            for level in comparison.levels
+            if len(level.ranking.constrained)
+        ]
+        rows += sorted(own, key=itemgetter("score"), reverse=True)
+        notes = list(comparison.notes)
+        if absent := [one.value for one in comparison.levels if one.ranking.constrained.empty]:
+            notes.append(f"No usable constrained trial has the {axis} {', '.join(absent)}.")
+        if len({(row["n"], row["tried"]) for row in own}) > 1:
+            notes.append(
+                "Counts of cells or trials are unequal. A top-k mean favours the value with more "
+                "to choose from; `effects` compares matched cells."
+            )
+        for note in notes:
+            logger.warning("%s: %s", comparison.context, note)
+    table = pd.DataFrame(rows, columns=[*columns, "gain"])
+    return with_columns(table, [row["condition"] for row in rows])
+
+
+def _figures(level: Level, k: int) -> dict[str, Any]:
+    ranking = level.ranking
+    cells = ranking.constrained
+    top, best = cells.head(k), cells.iloc[0]
+    interval = top_mean([ranking.sample(config, "score") for config in cells.index], k)
+    return {
+        "condition": ranking.context.condition,
+        "value": level.value,
+        "n": len(cells),
+        "h_beta": top["h_beta"].mean(),
+        "score": top["score"].mean(),
+        "low": interval.low,
+        "high": interval.high,
+        "best_cell": best["cell"],
+        "best_h_beta": best["h_beta"],
+        "best_score": best["score"],
+        "tried": int((ranking.trials["loss"] != BASELINE).sum()),
+        "trials": " ".join(trial for c in top.index for trial in ranking.rows(c)["trial"]),
+        "estimated": False,
+        "too_close_to_next": False,
+        "gain": fmean(measure(ranking, c, "gain", level.whole).mean for c in top.index),
+    }
+
 
 DEFAULT_K = PAPER_K
 

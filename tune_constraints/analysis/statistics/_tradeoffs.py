@@ -8,11 +8,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from tune_constraints._presentation import beta_span, settings_that_differ
+from tune_constraints.analysis.output._labels import settings_that_differ
+from tune_constraints.analysis.output._tables import beta_span
 from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._conditions import with_conditions
+from tune_constraints.analysis.statistics._notes import Folders, folders_of, lead_note
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import Folders, folders_of, lead_note
 
 logger = logging.getLogger(__name__)
 

@@ -5,31 +5,39 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from tune_constraints._presentation import one_line
-from tune_constraints._records import BASELINE, ENFORCEMENT, TIME_LIMIT_REACHED
-from tune_constraints.analysis.reading._results import PathLike
-from tune_constraints.analysis.statistics._advice import advice_sentences, warnings_of
-from tune_constraints.analysis.statistics._approaches import (
+from tune_constraints.analysis.reading._results import PathLike, load_results
+from tune_constraints.analysis.statistics._advice import (
     ENFORCED,
     Approach,
+    advice_sentences,
     advise,
     candidates,
     margin,
+    use_commands,
+    warnings_of,
 )
-from tune_constraints.analysis.statistics._choice import Choice, choose, row_of, without_luck
-from tune_constraints.analysis.statistics._commands import use_commands
-from tune_constraints.analysis.statistics._edges import edge_note
+from tune_constraints.analysis.statistics._choice import (
+    Choice,
+    choose,
+    leave_one_seed_out_metrics,
+    row_of,
+)
+from tune_constraints.analysis.statistics._gains import ablated_keys, gains_notes, gains_table
 from tune_constraints.analysis.statistics._intervals import Estimate, difference
 from tune_constraints.analysis.statistics._item_intervals import ItemDifference, item_difference
-from tune_constraints.analysis.statistics._ranking import Ranking, rankings
-from tune_constraints.analysis.statistics._unconfirmed import (
+from tune_constraints.analysis.statistics._notes import (
     Folders,
+    edge_note,
     enforced_lead_note,
-    fluke_note,
     folders_of,
     lead_note,
+    unrepeated_score_note,
 )
+from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._top import DEFAULT_K, check_k, top_notes, top_table
 from tune_constraints.core import Objective
+from tune_constraints.core._records import BASELINE, ENFORCEMENT, TIME_LIMIT_REACHED
+from tune_constraints.core._table_text import one_line
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
         baseline = choose(ranking, ranking.baseline, {})
     if ranking.winner:
         config = ranking.winner.config
-        fair = {} if config == ranking.baseline else without_luck(ranking)
+        fair = {} if config == ranking.baseline else leave_one_seed_out_metrics(ranking)
         best = choose(ranking, config, fair)
         if ranking.objective.max_violation is not None:
             meets_limit = ranking.winner.meets_limit
@@ -131,7 +139,7 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
             differences[metric] = difference(ranking.sample(best.config, metric), other).widened(
                 difference(fair[metric], other) if metric in fair else None
             )
-    lead = lead_note(ranking, folders) or fluke_note(ranking, folders)
+    lead = lead_note(ranking, folders) or unrepeated_score_note(ranking, folders)
     notes = _notes(ranking, best, baseline, lead)
     answer = Verdict(
         ranking.task,
@@ -231,3 +239,52 @@ def _time_limit_note(ranking: Ranking) -> str | None:
         f"Enforcing the rules reached `train.enforce_time_limit` on up to {counts.max():.0f} items "
         f"in {int((counts > 0).sum())} of the trials, so their enforced figures are not exact."
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """One task's verdict and per-axis top-k, as `run` prints them when a sweep ends.
+
+    Attributes:
+        verdict: The best configuration beside the baseline.
+        top: The task's rows of `top_k`, for all three axes.
+        k: How many of each value's cells `top` averages.
+        top_notes: Whatever makes `top` an unfair comparison.
+        trials: The number of trials, whatever their status.
+        errors: The number of trials that ended with each error message, commonest first.
+        gains: Its rows of `gains` if it is one of several conditions, and otherwise None.
+        gains_notes: What a reader must know before comparing those conditions.
+    """
+
+    verdict: Verdict
+    top: pd.DataFrame
+    k: int
+    top_notes: list[str]
+    trials: int
+    errors: dict[str, int]
+    gains: pd.DataFrame | None = None
+    gains_notes: list[str] = field(default_factory=list)
+
+
+def summary(*sources: PathLike, k: int = DEFAULT_K, beta: float | None = None) -> list[Summary]:
+    """Summarise each task and condition of the sources: sweep folders, or CSV or Parquet tables."""
+    check_k(k)
+    found = rankings(load_results(*sources, beta=beta), quiet=True)
+    folders = folders_of(sources)
+    is_ablation, notes = bool(ablated_keys(found)), gains_notes(found)
+    summaries = []
+    for ranking in found:
+        top = top_table(ranking, None, k)
+        summaries.append(
+            Summary(
+                verdict=verdict_of(ranking, folders),
+                top=top,
+                k=k,
+                top_notes=top_notes(ranking, top),
+                trials=len(ranking.trials),
+                errors=ranking.trials["error"].value_counts().to_dict(),
+                gains=gains_table([ranking]) if is_ablation else None,
+                gains_notes=notes,
+            )
+        )
+    return summaries

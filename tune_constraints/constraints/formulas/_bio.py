@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
-from tune_constraints._wording import unknown
 from tune_constraints.constraints._constraint import Rule
 from tune_constraints.constraints._heads import Head
-from tune_constraints.constraints.formulas._formula import And, Formula, Is
-from tune_constraints.constraints.formulas._positions import EACH, Position
+from tune_constraints.constraints.formulas._formula import EACH, And, Formula, Is, Position
 from tune_constraints.constraints.solvers._chain import Chain
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 
 Scheme = Literal["iob1", "iob2", "bioes", "bilou"]
 """How tags mark spans. A span of two words and then one of one word are written thus:

@@ -7,7 +7,7 @@ from tune_constraints.constraints.formulas._fact import Fact
 from tune_constraints.constraints.formulas._formula import Formula, Is
 from tune_constraints.constraints.formulas._quantifiers import AtMostOne, ForAll, _Quantifier
 from tune_constraints.constraints.logics._holes import neighbours
-from tune_constraints.constraints.logics._situated import Situated
+from tune_constraints.constraints.logics._situated import BatchValuation
 from tune_constraints.constraints.logics._valuation import Valuation
 
 
@@ -31,7 +31,7 @@ def _atom_reads(atom: Is, chosen: Tensor, hard: Valuation) -> Tensor:
     assert hard.mask is not None
     examples, size = hard.mask.shape
     if atom.given is not None:
-        assert isinstance(hard, Situated)
+        assert isinstance(hard, BatchValuation)
         both = torch.broadcast_tensors(chosen, atom._given_columns(hard))
         entries, positions = (each.flatten(1) for each in both)
     elif atom.offset is None:
@@ -39,7 +39,7 @@ def _atom_reads(atom: Is, chosen: Tensor, hard: Valuation) -> Tensor:
     else:
         mask = atom._real_in(hard).squeeze(-1)
         entries, positions = chosen.any(-1) & mask, neighbours(mask, atom.offset)
-        if isinstance(hard, Situated):
+        if isinstance(hard, BatchValuation):
             positions = hard.to_columns(positions, atom.head)
     counts = torch.zeros(examples, size + 1, dtype=torch.long)  # The last is beyond either end.
     return counts.scatter_add_(1, positions, entries.long())[:, :size] > 0

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from tune_constraints.constraints.formulas._formula import Formula
-from tune_constraints.constraints.formulas._positions import (
+from tune_constraints.constraints.formulas._formula import (
+    Formula,
     Given,
     Indices,
     Position,
     as_indices,
     common_length,
 )
-from tune_constraints.constraints.logics._situated import Situated
+from tune_constraints.constraints.logics._situated import BatchValuation
 from tune_constraints.constraints.logics._valuation import Valuation
 
 
@@ -42,7 +42,7 @@ class Fact(Formula):
         self._copies: dict[torch.device, Tensor] = {}
 
     def truth(self, valuation: Valuation) -> Tensor:
-        assert isinstance(valuation, Situated)
+        assert isinstance(valuation, BatchValuation)
         if valuation.device not in self._copies:
             self._copies[valuation.device] = self.values.to(valuation.device)
         return valuation.constant(self.given._read(valuation) == self._copies[valuation.device])

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from tune_constraints.constraints._heads import Head, Joint
 from tune_constraints.constraints._output import Batch, Factorised
-from tune_constraints.constraints.formulas._formula import Formula
-from tune_constraints.constraints.formulas._positions import Given
+from tune_constraints.constraints.formulas._formula import Formula, Given
 from tune_constraints.constraints.logics._situated import read_column
 from tune_constraints.core import InputError
 

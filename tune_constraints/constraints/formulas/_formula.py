@@ -1,13 +1,14 @@
-"""Formulas over predicted labels.
+"""Formulas over predicted labels, and the positions that their atoms read.
 
-A formula stands for many groundings at once, along two axes. `EACH` ranges over the positions of
-an example. Lists of labels or positions range together, entry by entry, over one index:
+A formula stands for many groundings at once, along two axes. `EACH` ranges over the positions of an
+example. Lists of labels or positions range together, entry by entry, over one index:
 
     Is([CAT, DOG], at=EACH) >> ~Is([DOG, CAT], at=EACH + 1)     # no cat beside a dog
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
 
@@ -15,16 +16,85 @@ import torch
 from torch import Tensor
 
 from tune_constraints.constraints._heads import Head
-from tune_constraints.constraints.formulas._positions import (
-    Given,
-    Indices,
-    Position,
-    as_indices,
-    common_length,
-)
-from tune_constraints.constraints.logics._situated import Situated
+from tune_constraints.constraints.logics._situated import BatchValuation
 from tune_constraints.constraints.logics._valuation import Valuation
 from tune_constraints.core import InputError
+
+Indices = int | Sequence[int] | Tensor
+
+
+@dataclass(frozen=True)
+class Position:
+    """The position variable, `EACH`, plus an offset that counts real positions only.
+
+    Atoms past either end are false.
+    """
+
+    offset: int = 0
+
+    def __add__(self, offset: int) -> "Position":
+        return Position(self.offset + offset)
+
+    def __sub__(self, offset: int) -> "Position":
+        return Position(self.offset - offset)
+
+
+EACH = Position()
+"""Every position of an example, in `Is(label, at=EACH)`. `EACH + 1` is the next real position."""
+
+
+class Given:
+    """A position that each example gives for itself, in `Is(label, at=Given("subject"))`.
+
+    A negative entry means that there is none, and the grounding then does not count.
+
+    Args:
+        name: A column of the batch that holds positions: integers, [B] or [B, M].
+        at: Which of its M entries to read. It may be a list, or `EACH` for all of them.
+
+    Attributes:
+        name: As given.
+        entries: The fixed entries, or None for `EACH`.
+    """
+
+    def __init__(self, name: str, at: Indices | Position = 0) -> None:
+        if not isinstance(name, str) or not name:
+            raise InputError(f"expected the name of a column of the batch, found {name!r:.100}")
+        if isinstance(at, Position) and at.offset:
+            raise InputError(f"{name!r} can be read at EACH, but not beside it; shift the column")
+        self.name = name
+        self.entries = None if isinstance(at, Position) else as_indices(at, "at")
+        self._copies: dict[torch.device, Tensor] = {}
+
+    def _read(self, valuation: Valuation) -> Tensor:
+        """[B, P, L]."""
+        assert isinstance(valuation, BatchValuation)
+        if self.entries is not None and valuation.device not in self._copies:
+            self._copies[valuation.device] = self.entries.to(valuation.device)
+        return valuation.values(self.name, self._copies.get(valuation.device))
+
+
+def as_indices(values: Any, name: str) -> Tensor:
+    """The argument `name` as a vector of indices."""
+    try:
+        indices = torch.atleast_1d(torch.as_tensor(values)).cpu()
+    except (TypeError, ValueError, RuntimeError):
+        indices = torch.empty(0)
+    if indices.dim() != 1 or indices.is_floating_point() or not len(indices) or indices.min() < 0:
+        raise InputError(
+            f"`{name}` must be an index from 0 or a list of them, found {values!r:.100}"
+        )
+    return indices.long()
+
+
+def common_length(atom: str, labels: Tensor, positions: Tensor | None) -> int:
+    """The length of an atom's lists, which range together. `positions` is None for `EACH`."""
+    count = 1 if positions is None else len(positions)
+    if len(labels) > 1 and count > 1 and len(labels) != count:
+        kind = "labels" if atom == "Is" else "values"
+        raise InputError(f"{atom}() has {len(labels)} {kind} for {count} positions")
+    return max(len(labels), count)
+
 
 Axis = Literal["position", "index"]
 
@@ -50,7 +120,7 @@ class Formula(ABC):
         self.parts = parts
         self.length: int = max(lengths, default=1)
         self.ranges_over_positions: bool = any(part.ranges_over_positions for part in parts)
-        # Whether it reads the batch or ranges over a head, and so needs a `Situated` valuation.
+        # Whether it reads the batch or ranges over a head, and so needs a `BatchValuation`.
         self._is_situated: bool = any(part._is_situated for part in parts)
 
     @abstractmethod
@@ -162,7 +232,7 @@ class Is(Formula):
     def truth(self, valuation: Valuation) -> Tensor:
         positions, labels = self.on(valuation.device)
         if self._is_situated:
-            assert isinstance(valuation, Situated)
+            assert isinstance(valuation, BatchValuation)
             if self.given is not None:
                 return valuation.gathered(self._given_columns(valuation), labels)
             assert self.head is not None
@@ -185,7 +255,7 @@ class Is(Formula):
 
     def _real_in(self, valuation: Valuation) -> Tensor:
         if self._is_situated:
-            assert isinstance(valuation, Situated)
+            assert isinstance(valuation, BatchValuation)
             if self.given is not None:
                 return valuation.exist(self._given_columns(valuation))
             assert self.head is not None
@@ -193,7 +263,7 @@ class Is(Formula):
         assert valuation.mask is not None
         return self.is_real(valuation.mask)
 
-    def _given_columns(self, valuation: Situated) -> Tensor:
+    def _given_columns(self, valuation: BatchValuation) -> Tensor:
         assert self.given is not None
         return valuation.to_columns(self.given._read(valuation), self.head)
 

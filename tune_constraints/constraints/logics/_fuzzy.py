@@ -1,4 +1,8 @@
-"""The three soft logics, on truth values in [0, 1]."""
+"""The three soft logics: on truth values in [0, 1], and in log space for the penalty -log t.
+
+A truth value t is the pair (log t, log(1 - t)), stacked on the first axis, so that negation loses
+no precision at either end. log 0 is `LOG_ZERO`, which keeps every loss and gradient finite.
+"""
 
 import torch
 from torch import Tensor
@@ -47,3 +51,66 @@ class Lukasiewicz(Fuzzy):
 
     def scan(self, a: Tensor, dim: int) -> Tensor:
         return (1 - (1 - a).cumsum(dim)).relu()
+
+
+LOG_ZERO = -1000.0
+
+_RULED_OUT = -1e30  # Below it lie -inf and the lowest float, the two ways to forbid a label.
+
+
+def log_truths(log_t: Tensor, log_false: Tensor) -> Tensor:
+    """The truth values with these log t and log(1 - t)."""
+    return torch.threshold(torch.stack([log_t, log_false]), _RULED_OUT, LOG_ZERO)
+
+
+def _complement(log_t: Tensor) -> Tensor:
+    """log(1 - t) from log t."""
+    inside = log_t < -1e-15
+    safe = torch.where(inside, log_t, -1.0)
+    return torch.where(inside, torch.log(-torch.expm1(safe)), LOG_ZERO)
+
+
+class LogFuzzy(Logic):
+    def neg(self, a: Tensor) -> Tensor:
+        return a.flip(0)
+
+    def true_like(self, a: Tensor) -> Tensor:
+        return torch.stack([torch.zeros_like(a[0]), torch.full_like(a[0], LOG_ZERO)])
+
+
+class LogGodel(LogFuzzy):
+    def conj(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.stack([torch.minimum(a[0], b[0]), torch.maximum(a[1], b[1])])
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.where(a[0] - a[1] <= b[0] - b[1], self.true_like(b), b)
+
+    def scan(self, a: Tensor, dim: int) -> Tensor:
+        return torch.stack([a[0].cummin(dim).values, a[1].cummax(dim).values])
+
+
+class LogProduct(LogFuzzy):
+    def conj(self, a: Tensor, b: Tensor) -> Tensor:
+        # 1 - ab = (1 - a) + a (1 - b)
+        return torch.stack([a[0] + b[0], torch.logaddexp(a[1], a[0] + b[1])])
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        log_t = -(a[0] - b[0]).relu()
+        return torch.stack([log_t, _complement(log_t)])
+
+    def scan(self, a: Tensor, dim: int) -> Tensor:
+        # The conjunction is false when some member is the first to be false.
+        log_t = a[0].cumsum(dim)
+        return torch.stack([log_t, (log_t - a[0] + a[1]).logcumsumexp(dim)])
+
+
+class LogLukasiewicz(LogFuzzy):
+    def conj(self, a: Tensor, b: Tensor) -> Tensor:
+        # a + b - 1 = min(a, b) - min(1 - a, 1 - b), which subtracts the two small numbers.
+        low, gap = torch.minimum(a[0], b[0]), torch.minimum(a[1], b[1])
+        log_t = torch.where(gap < low, low + _complement(gap - low), LOG_ZERO)
+        return torch.stack([log_t, torch.logaddexp(a[1], b[1]).clamp(max=0)])
+
+    def scan(self, a: Tensor, dim: int) -> Tensor:
+        log_false = a[1].logcumsumexp(dim).clamp(max=0)
+        return torch.stack([_complement(log_false), log_false])

@@ -38,7 +38,7 @@ def read_column(batch: Batch, name: str) -> Tensor:
     return (column if column.dim() == 2 else column.unsqueeze(1)).long()
 
 
-class Situated(Valuation):
+class BatchValuation(Valuation):
     """`inner`, for one formula and one batch.
 
     Args:
@@ -126,7 +126,7 @@ class Situated(Valuation):
 
 
 class _OneHead(Valuation):
-    def __init__(self, whole: Situated, head: Head) -> None:
+    def __init__(self, whole: BatchValuation, head: Head) -> None:
         self._whole, self._head = whole, head
         self.logic, self.device = whole.logic, whole.device
 

@@ -13,14 +13,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tune_constraints.constraints._output import PADDING, Factorised
-from tune_constraints.constraints.logics._fuzzy import Godel, Lukasiewicz, Product
-from tune_constraints.constraints.logics._holes import may_have_holes, neighbours
-from tune_constraints.constraints.logics._log_fuzzy import (
+from tune_constraints.constraints.logics._fuzzy import (
+    Godel,
     LogGodel,
     LogLukasiewicz,
     LogProduct,
+    Lukasiewicz,
+    Product,
     log_truths,
 )
+from tune_constraints.constraints.logics._holes import may_have_holes, neighbours
 from tune_constraints.constraints.logics._logic import Boolean, Logic
 from tune_constraints.core import Settings
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from tune_constraints.constraints._constraint import Rule
 from tune_constraints.constraints._group import Group
 from tune_constraints.constraints._output import PADDING
-from tune_constraints.constraints.solvers._circuit import Circuit, TooLarge
+from tune_constraints.constraints.solvers._integer import Circuit, TooLarge
 from tune_constraints.core import InputError
 
 # The check runs before every sweep, so it gives up rather than take long.

@@ -15,15 +15,14 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import send
 from tune_constraints.constraints._constraint import Rule, Solver
 from tune_constraints.constraints._group import Group
 from tune_constraints.constraints._heads import Joint
 from tune_constraints.constraints._output import PADDING, Batch, Factorised, Output
-from tune_constraints.constraints.solvers._chain import IMPOSSIBLE, Chain, is_local
-from tune_constraints.constraints.solvers._head_chain import head_chain
+from tune_constraints.constraints.solvers._chain import IMPOSSIBLE, Chain, head_chain, is_local
 from tune_constraints.constraints.solvers._integer import decode_by_programme
 from tune_constraints.core import InputError, TrainOptions
+from tune_constraints.devices._tensors import send
 
 logger = logging.getLogger(__name__)
 

@@ -1,20 +1,87 @@
-"""Writing token by token, with the key-value cache.
+"""Writing token by token from a batch of prompts, with the key-value cache.
 
 `generate` would sample only from torch's global generator, read each prompt once for every draw,
 and go on computing the texts that have ended. Shapes: B prompts, R texts, V the vocabulary.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from tune_constraints._devices import for_varying_shapes
 from tune_constraints.constraints import PADDING
-from tune_constraints.models.generation._modes import without_dropout, without_gradient
-from tune_constraints.models.generation._prompts import Prompts
+from tune_constraints.devices._tensors import for_varying_shapes
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode. Draws and their scores must come from one distribution."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def without_gradient() -> Iterator[None]:
+    """`no_grad`, apart from autocast's copies of the weights.
+
+    A copy that is made here has no gradient, and one from before may be of other weights.
+    """
+    torch.clear_autocast_cache()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.clear_autocast_cache()
+
+
+@contextmanager
+def with_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """Other values for the named parameters. A graph that has their own stays valid."""
+    own = {name: model.get_parameter(name).data for name in weights}
+    try:
+        for name, value in weights.items():
+            model.get_parameter(name).data = value
+        yield
+    finally:
+        for name, value in own.items():
+            model.get_parameter(name).data = value
+
+
+class Prompts(NamedTuple):
+    """Token `ids` [B, S], and a boolean `mask` that is false on padding."""
+
+    ids: Tensor
+    mask: Tensor
+
+    def take(self, rows: Tensor) -> "Prompts":
+        return Prompts(self.ids[rows], self.mask[rows])
+
+    def padded_on_the_right(self) -> "Prompts":
+        """Each row's tokens first, in order, with no column that is padding in every row."""
+        order = (~self.mask).argsort(dim=1, stable=True)[:, : self._longest]
+        return self._in_order(order)
+
+    def padded_on_the_left(self) -> "Prompts":
+        """As `padded_on_the_right`, with the tokens last."""
+        return self._in_order(self.mask.argsort(dim=1, stable=True)[:, -self._longest :])
+
+    @property
+    def _longest(self) -> int:
+        return int(self.mask.sum(1).max())
+
+    def _in_order(self, order: Tensor) -> "Prompts":
+        mask = self.mask.gather(1, order)
+        return Prompts(torch.where(mask, self.ids.gather(1, order), 0), mask)
+
 
 Choose = Callable[[Tensor], Tensor]
 """From scores [R, V], which are log-probabilities up to a constant, to a token for each row."""

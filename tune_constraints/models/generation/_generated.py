@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from tune_constraints.constraints import PADDING, Draws, Output, sample_labels
 from tune_constraints.core import InputError
-from tune_constraints.models.generation._drawing import Choose, TokenFilter, draw
-from tune_constraints.models.generation._modes import (
+from tune_constraints.models.generation._drawing import (
+    Choose,
+    Prompts,
+    TokenFilter,
+    draw,
     with_weights,
     without_dropout,
     without_gradient,
 )
-from tune_constraints.models.generation._prompts import Prompts
-from tune_constraints.models.generation._rescoring import Drawn
-from tune_constraints.models.generation._scoring import in_chunks, score
+from tune_constraints.models.generation._scoring import Drawn, in_chunks, score
 
 
 class Generated(Output):

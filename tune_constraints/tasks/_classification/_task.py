@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._wording import unknown
 from tune_constraints.constraints import Batch, Factorised, Output, parents_of
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core._errors import unknown
 from tune_constraints.data import Records, input_source
 from tune_constraints.models import (
     FineTunedBackbone,
@@ -20,17 +20,21 @@ from tune_constraints.models import (
     text_head,
     unpack_json,
 )
-from tune_constraints.tasks._classification._collapse import has_collapsed
-from tune_constraints.tasks._classification._features import (
+from tune_constraints.tasks._classification._inputs import (
+    TEXT_FIELDS,
     feature_data,
     feature_fields,
     find_feature_columns,
     new_features,
+    read_texts,
+    require_alike,
+    texts_of,
 )
 from tune_constraints.tasks._classification._metrics import (
     ON_REQUEST,
     chances_of_yes,
     decisions,
+    has_collapsed,
     macro_f1,
     micro_f1,
 )
@@ -40,12 +44,6 @@ from tune_constraints.tasks._classification._reading import (
     read_examples,
     read_labelled,
     read_unlabelled,
-)
-from tune_constraints.tasks._classification._texts import (
-    TEXT_FIELDS,
-    read_texts,
-    require_alike,
-    texts_of,
 )
 from tune_constraints.tasks._no_code._labels import Labels, choose_labels, fixed_names, known_labels
 from tune_constraints.tasks._no_code._rules import (

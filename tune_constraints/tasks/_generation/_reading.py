@@ -6,9 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tune_constraints._corrected import refuse_ambiguous
-from tune_constraints._files import plain
 from tune_constraints.core import InputError
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data import (
     Accepted,
     Records,
@@ -19,9 +18,9 @@ from tune_constraints.data import (
     read_plain_lines,
     read_records,
 )
-from tune_constraints.tasks._generation._options import TARGET, GenerationOptions
-from tune_constraints.tasks._generation._template import Template, as_text
-from tune_constraints.tasks._generation.text import TextRule
+from tune_constraints.data.tables._table import plain
+from tune_constraints.tasks._generation._options import TARGET, GenerationOptions, Template, as_text
+from tune_constraints.tasks._generation.text._rules import TextRule
 
 logger = logging.getLogger(__name__)
 

@@ -9,30 +9,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tune_constraints._records import ENFORCEMENT
 from tune_constraints.constraints import Batch, Constraint, Output
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core._records import ENFORCEMENT
 from tune_constraints.data import Source, input_source, keep_apart, source_like
 from tune_constraints.models import Generated, GenerativeBackbone, content_digest, load_tokenizer
-from tune_constraints.tasks._generation._codec import Codec
-from tune_constraints.tasks._generation._enforcing import Enforcement
-from tune_constraints.tasks._generation._judge import as_programs, check_further_references
-from tune_constraints.tasks._generation._options import TARGET, GenerationOptions
+from tune_constraints.tasks._generation._judging import (
+    Enforcement,
+    Written,
+    as_programs,
+    check_further_references,
+)
+from tune_constraints.tasks._generation._options import TARGET, GenerationOptions, Template
 from tune_constraints.tasks._generation._reading import (
     Example,
     Reader,
     listed_columns,
     refuse_phrases,
 )
-from tune_constraints.tasks._generation._scores import Written
-from tune_constraints.tasks._generation._splits import (
+from tune_constraints.tasks._generation._tokens import (
+    Codec,
     TextData,
     as_split,
     references_digest,
     with_targets,
 )
-from tune_constraints.tasks._generation._template import Template
-from tune_constraints.tasks._generation.text import METRICS, TextRule, read_rules, require_libraries
+from tune_constraints.tasks._generation.text._calls import require_libraries
+from tune_constraints.tasks._generation.text._metrics import METRICS
+from tune_constraints.tasks._generation.text._rules import TextRule, read_rules
 from tune_constraints.training import (
     Data,
     Info,

@@ -24,10 +24,13 @@ from tune_constraints.data import (
     source_like,
 )
 from tune_constraints.models import Text
-from tune_constraints.tasks._nli._encoding import Encoding
-from tune_constraints.tasks._nli._finetuned import FineTunedCross, FineTunedSiamese
-from tune_constraints.tasks._nli._frozen import Frozen
-from tune_constraints.tasks._nli._lstm import Recurrent
+from tune_constraints.tasks._nli._models import (
+    Encoding,
+    FineTunedCross,
+    FineTunedSiamese,
+    Frozen,
+    Recurrent,
+)
 from tune_constraints.tasks._nli._options import LSTM, NLIOptions
 from tune_constraints.tasks._nli._rules import AB, SLOT_NAMES, kinds, make_rules
 from tune_constraints.training import Data, Info, OutputNames, Split, Task

@@ -1,4 +1,4 @@
-"""The SRL task: one example for each predicate, on word features stored once per sentence."""
+"""The SRL task: one example for each predicate, in which no core role begins twice."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,9 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tune_constraints.constraints import Batch, Factorised, Output, Rule
+from tune_constraints.constraints import (
+    EACH,
+    PADDING,
+    AtMostOne,
+    Batch,
+    Factorised,
+    Is,
+    Output,
+    Rule,
+    UniqueLabels,
+)
 from tune_constraints.core import LoadContext
-from tune_constraints.data import SRL_TAGS, Frame, input_source, keep_apart, read_conll, source_like
+from tune_constraints.data import (
+    SRL_TAGS,
+    Accepted,
+    Frame,
+    Sentence,
+    Source,
+    as_integer,
+    as_list,
+    decide_format,
+    input_source,
+    keep_apart,
+    read_conll,
+    read_records,
+    source_like,
+)
 from tune_constraints.models import (
     FrozenBackbone,
     SpanCounts,
@@ -27,10 +51,54 @@ from tune_constraints.tasks._srl._frames import (
     table_starts,
 )
 from tune_constraints.tasks._srl._head import Tagger
-from tune_constraints.tasks._srl._inputs import read_frames
 from tune_constraints.tasks._srl._options import SRLOptions
-from tune_constraints.tasks._srl._rule import unique_roles
 from tune_constraints.training import Data, Info, OutputNames, Predictions, Split, Task
+
+_BEGINS = [label for label, tag in enumerate(SRL_TAGS) if tag.startswith("B-")]
+
+
+def unique_roles() -> Rule:
+    """For each role X and position i, B_X(i) implies not B_X(j) for every other j."""
+    formula = AtMostOne(Is(_BEGINS, at=EACH))
+    return Rule("unique_roles", formula, degree=_degree, solver=UniqueLabels(_BEGINS))
+
+
+def _degree(batch: Batch, labels: Tensor) -> Tensor:
+    """The number of B tags of repeated roles, over the length: [K, B, N] to [K, B]."""
+    zeros = labels.new_zeros(*labels.shape[:-1], 1 + len(SRL_TAGS))
+    counts = zeros.scatter_add(-1, labels - PADDING, labels.new_ones(()).expand_as(labels))
+    padding, *of_tag = counts.unbind(-1)
+    begins = torch.stack([of_tag[label] for label in _BEGINS])
+    return (begins * (begins > 1)).sum(0) / (labels.shape[-1] - padding)
+
+
+_FIELDS = {"words": ("words", "tokens"), "predicate": ("predicate",)}
+_ACCEPTED = Accepted(conll=True, inputs=_FIELDS["words"], labels=_FIELDS["predicate"])
+
+
+def read_frames(source: Source) -> list[Sentence]:
+    """CoNLL-2012, or a table with `words` and the position or positions of the `predicate`."""
+    if decide_format(source, _ACCEPTED, setting="input").format in ("conll", "conllu"):
+        return read_conll([source], setting="input")
+    records = read_records([source], _FIELDS, setting="input")
+    sentences = []
+    for at, cell in enumerate(records.values["words"]):
+        words = as_list(cell) or (cell.split() if isinstance(cell, str) else cell)
+        if not isinstance(words, list) or {type(word) for word in words} != {str}:
+            raise records.error(at, f"`words` must be a list of words, found {cell!r:.80}")
+        given = records.values["predicate"][at]
+        numbers = [as_integer(item) for item in as_list(given) or [given]]
+        predicate = [
+            number for number in numbers if number is not None and 0 <= number < len(words)
+        ]
+        if len(predicate) < len(numbers):
+            raise records.error(
+                at,
+                f"`predicate` must be a word's position, from 0 to {len(words) - 1}, or a list of "
+                f"them, found {given!r:.80}",
+            )
+        sentences.append(Sentence(words, [Frame(tuple(sorted(set(predicate))), [])]))
+    return sentences
 
 
 class SRL(Task):

@@ -15,8 +15,12 @@ from torch import Tensor, nn
 from tune_constraints.constraints import PADDING, Batch, Constraint, Output, Program
 from tune_constraints.core import LoadContext, Settings
 from tune_constraints.data import input_source
-from tune_constraints.tasks._ste._distinct import DistinctTranslations
-from tune_constraints.tasks._ste._model import Seq2Seq, Translations, is_readable
+from tune_constraints.tasks._ste._model import (
+    DistinctTranslations,
+    Seq2Seq,
+    Translations,
+    is_readable,
+)
 from tune_constraints.tasks._ste._strings import (
     ALPHABET,
     END,

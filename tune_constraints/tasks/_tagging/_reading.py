@@ -1,20 +1,41 @@
-"""Every split's sentences and tags, the model's tags, and the scheme in which they mark spans."""
+"""The options of `tagging`, and the sentences, tags and scheme that they lead to."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from tune_constraints._corrected import refuse_ambiguous
+from pydantic import Field, field_validator
+
 from tune_constraints.constraints import Scheme, scheme_of
 from tune_constraints.core import InputError
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data import Source, read_sentences, read_tagged
 from tune_constraints.tasks._no_code._labels import Labels, choose_labels
-from tune_constraints.tasks._tagging._options import TaggingOptions
+from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
 
 logger = logging.getLogger(__name__)
+
+
+class TaggingOptions(NoCodeOptions):
+    head: Literal["mlp", "bilstm"] = "mlp"
+    # Stored only where it is set, so that stored sweeps compare as they did.
+    scheme: Scheme | None = Field(None, exclude_if=lambda scheme: scheme is None)
+
+    @property
+    def labels_sentences(self) -> bool:
+        """Whether each sentence has a label of its own, beside its words' tags."""
+        return "label" in self.columns or any("label" in each.columns for each in self.data.train)
+
+    @field_validator("rules")
+    @classmethod
+    def _no_hierarchy(cls, rules: list[RuleEntry]) -> list[RuleEntry]:
+        if any(entry.hierarchy for entry in rules):
+            raise ValueError("a hierarchy applies only to the task `classification`")
+        return rules
+
 
 _SPAN_TAG = re.compile(r"[BIMESLU]-.+")
 _LIKE_A_SPAN_TAG = re.compile(r"O|[BIMESLU]([-_:].+)?|.+[-_:][BIMESLU]", re.IGNORECASE)

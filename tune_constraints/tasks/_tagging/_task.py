@@ -29,9 +29,8 @@ from tune_constraints.tasks._no_code._labels import known_labels
 from tune_constraints.tasks._no_code._rules import check_early, heads_of
 from tune_constraints.tasks._no_code._task import NoCodeTask
 from tune_constraints.tasks._tagging import _sentence_label as sentence_label
-from tune_constraints.tasks._tagging._allowed import read_allowed
-from tune_constraints.tasks._tagging._options import TaggingOptions
-from tune_constraints.tasks._tagging._reading import read_examples
+from tune_constraints.tasks._tagging._reading import TaggingOptions, read_examples
+from tune_constraints.tasks._tagging._sentence_label import read_allowed
 from tune_constraints.training import Data, HeadNames, Info, OutputNames, Predictions, Split
 
 # A tagger has collapsed if it predicts under this share of the gold's tags that continue a span.

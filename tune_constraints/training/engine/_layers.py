@@ -80,7 +80,7 @@ def dropouts(model: nn.Module) -> list[nn.Dropout]:
 
 
 @contextmanager
-def standing_in(classes: Mapping[nn.Module, type[nn.Module]]) -> Iterator[None]:
+def replacing_layers(classes: Mapping[nn.Module, type[nn.Module]]) -> Iterator[None]:
     """Give each layer another class for the length of the block."""
     original = {layer: type(layer) for layer in classes}
     try:

@@ -13,15 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tune_constraints._devices import is_stacked
 from tune_constraints.algorithms import Algorithm, Term
 from tune_constraints.constraints import Batch, Factorised, Group, Output
 from tune_constraints.core import InputError
-from tune_constraints.training._data import Split
+from tune_constraints.devices._tensors import is_stacked
 from tune_constraints.training._task import Task
 from tune_constraints.training.engine._models import CannotStack, Models, StackedModels
 from tune_constraints.training.engine._parts import DataSource, Part, Trained, weighted_as
-from tune_constraints.training.splits._split import has_gold
+from tune_constraints.training.splits._split import Split, has_gold
 
 Terms = dict[str, Term]
 

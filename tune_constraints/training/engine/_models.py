@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from tune_constraints._devices import gather_rows, is_stacked, scatter_rows
-from tune_constraints._seeding import GlobalGenerators
 from tune_constraints.constraints import Batch
+from tune_constraints.devices._seeding import GlobalGenerators
+from tune_constraints.devices._tensors import gather_rows, is_stacked, scatter_rows
 from tune_constraints.training.engine._layers import (
     SteppedLSTM,
     UniformDropout,
     dropouts,
-    standing_in,
+    replacing_layers,
 )
 
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ class Models:
 
     def in_use(self) -> AbstractContextManager[None]:
         """The context of all calls of `run`."""
-        return standing_in(self._stand_ins)
+        return replacing_layers(self._stand_ins)
 
     def run(self, function: Callable[[Batch], Result], batch: Batch) -> Result:
         """What `function`, which uses the `first` model, gives for each trial."""

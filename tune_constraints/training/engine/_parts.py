@@ -1,15 +1,114 @@
-"""From a step's rows to the parts in which its batch goes through the model."""
+"""The parts in which a step's batch goes through the model, and how much each counts."""
 
+import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from tune_constraints.algorithms import Algorithm
-from tune_constraints.constraints import Batch, Group
+from tune_constraints.constraints import Batch, Factorised, Group
+from tune_constraints.core import InputError
+from tune_constraints.devices._tensors import send
 from tune_constraints.training._batches import Batches
-from tune_constraints.training._data import Split
-from tune_constraints.training.splits._split import has_gold
+from tune_constraints.training._overrides import overridden_after, overrides
+from tune_constraints.training._task import Task, count_labelled
+from tune_constraints.training.splits._split import Split, has_gold
+
+logger = logging.getLogger(__name__)
+
+
+_TRIED_ROWS = 16
+
+
+def loss_shares(
+    task: Task, model: nn.Module, batches: Sequence[Batch], sizes: Sequence[int]
+) -> Tensor:
+    """Each part's share of the denominator of L, [parts], for parts of `sizes` examples."""
+    found = [_denominator(task, model, *part) for part in zip(batches, sizes, strict=True)]
+    device = next(model.parameters()).device
+    counts = torch.stack([_on(device, count) for count in found])
+    total = counts.sum()
+    return torch.where(total == 0, 0.0, counts / total)
+
+
+@torch.no_grad()
+def refuse_inexact_loss(task: Task, model: nn.Module, batches: Batches) -> None:
+    """Refuse a loss with no denominator that is not the mean of its losses on single examples."""
+    if not overridden_after(task, "loss", "loss_denominator") or not has_gold(batches.split):
+        return
+    rows = torch.arange(0, len(batches), 1 + len(batches) // _TRIED_ROWS)
+    parts = [batches[row] for row in rows.split(1)]
+    shares = loss_shares(task, model, parts, [1] * len(parts))
+    whole, *losses = (task.supervised_loss(model, batch) for batch in [batches[rows], *parts])
+    in_parts = sum(share * loss for share, loss in zip(shares, losses, strict=True))
+    if not math.isclose(whole, in_parts, rel_tol=1e-4, abs_tol=1e-7):
+        raise InputError(
+            f"train.accumulate would change the loss of {type(task).__name__}: on {len(rows)} "
+            f"examples it is {float(whole):.6g}, and in parts {float(in_parts):.6g}. Write "
+            "`loss_denominator(batch)` to return what the loss divides by, or set "
+            "train.accumulate to 1."
+        )
+
+
+def warn_if_inexact(task: Task, model: nn.Module, accumulate: int) -> None:
+    """Say so if a batch in parts may not equal the whole. `model` is in training mode."""
+    if accumulate == 1:
+        return
+    if overridden_after(task, "loss", "loss_denominator"):
+        _warn_once(
+            f"train.accumulate is {accumulate}, and {type(task).__name__} writes `loss` but not "
+            "`loss_denominator`. Unless that loss is a plain mean over examples, its gradient may "
+            "differ from that of the whole batch. Write `loss_denominator(batch)` to return what "
+            "the loss divides by, or set train.accumulate to 1."
+        )
+    layers = (m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    if any(layer.training for layer in layers):
+        _warn_once(
+            f"train.accumulate is {accumulate}, and the model has batch normalisation, which sees "
+            "one part of a batch at a time. Its gradient differs from that of the whole batch."
+        )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
+
+
+def _denominator(task: Task, model: nn.Module, batch: Batch, size: int) -> Tensor | float:
+    given = task.loss_denominator(batch)
+    if given is not None:
+        is_scalar = not given.dim() if isinstance(given, Tensor) else isinstance(given, int | float)
+        if not is_scalar:
+            raise InputError(
+                "Task.loss_denominator must return a number or a tensor of shape [], found "
+                f"{given!r:.100}"
+            )
+        return given
+    if overrides(task, "loss"):
+        return size
+    if overrides(task, "forward"):
+        return count_labelled(batch, _output_mask(task, model, batch))
+    return count_labelled(batch, batch.get("mask"))
+
+
+@torch.no_grad()
+def _output_mask(task: Task, model: nn.Module, batch: Batch) -> Tensor | None:
+    """The mask that `forward` makes. In evaluation mode, it leaves dropout and statistics alone."""
+    model.eval()
+    output = task.forward(model, batch)
+    model.train()
+    return output.mask if isinstance(output, Factorised) else None
+
+
+def _on(device: torch.device, count: Tensor | float) -> Tensor:
+    if isinstance(count, Tensor):
+        return send(count.detach().float(), device)
+    return torch.full((), count, dtype=torch.float32, device=device)
+
 
 DataSource = Literal["labelled", "unlabelled"]
 SPLIT_OF: dict[DataSource, str] = {"labelled": "train", "unlabelled": "unlabelled"}

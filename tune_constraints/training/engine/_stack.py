@@ -10,17 +10,23 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from tune_constraints._devices import StepGraphs, for_varying_shapes, send
-from tune_constraints._seeding import reseed, seed_globals
 from tune_constraints.algorithms import StackedIntegrations, Step
 from tune_constraints.constraints import Batch
+from tune_constraints.devices._graphs import StepGraphs
+from tune_constraints.devices._seeding import reseed, seed_globals
+from tune_constraints.devices._tensors import for_varying_shapes, send
 from tune_constraints.training._optimiser import Optimiser, Rate, StackedOptimiser, row_norms
 from tune_constraints.training._precision import Precision
-from tune_constraints.training._shares import loss_shares, warn_if_inexact
 from tune_constraints.training.engine._layers import dropouts
 from tune_constraints.training.engine._losses import Losses
 from tune_constraints.training.engine._models import CannotStack, Models, StackedModels
-from tune_constraints.training.engine._parts import Part, StepRows, parts_of_step
+from tune_constraints.training.engine._parts import (
+    Part,
+    StepRows,
+    loss_shares,
+    parts_of_step,
+    warn_if_inexact,
+)
 
 if TYPE_CHECKING:
     from tune_constraints.training._trainer import Trainer

@@ -11,7 +11,7 @@ from tune_constraints.algorithms import Algorithm, AxisValue
 from tune_constraints.constraints import Group
 from tune_constraints.core import TrainOptions
 from tune_constraints.training._data import Data
-from tune_constraints.training._overrides import overrides, written_after
+from tune_constraints.training._overrides import overridden_after, overrides
 from tune_constraints.training._task import Task
 from tune_constraints.training.splits._split import uneven_lengths
 
@@ -65,7 +65,7 @@ def why_model_is_unstackable(model: nn.Module) -> str | None:
 def shape_key(task: Task, options: TrainOptions) -> Hashable:
     """Equal for trials whose models and batches have one shape."""
     settings = task.options.model_dump()
-    if not any(written_after(task, name, "dropout_options") for name in ("model", *_OF_A_STEP)):
+    if not any(overridden_after(task, name, "dropout_options") for name in ("model", *_OF_A_STEP)):
         settings |= {name: settings[name] > 0 for name in task.dropout_options}
     shared = tuple(getattr(options, name) for name in _SHARED_OPTIONS)
     return type(task), task.objective_metric, repr(settings), shared
@@ -80,7 +80,7 @@ def has_uniform_steps(task: Task, model: nn.Module, groups: Sequence[Group], dat
         return False
     if task.can_replay(model):
         return not any(
-            written_after(task, m, "can_replay") for m in (*_OF_A_STEP, "model", "constraints")
+            overridden_after(task, m, "can_replay") for m in (*_OF_A_STEP, "model", "constraints")
         )
     return (
         not any(overrides(task, method) for method in _OF_A_STEP)

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tune_constraints._seeding import keeping_generators, seed_globals
 from tune_constraints.core import InputError
-from tune_constraints.training.splits._cells import as_numbers, content
+from tune_constraints.devices._seeding import keeping_generators, seed_globals
+from tune_constraints.training.splits._columns import as_numbers, content
 from tune_constraints.training.splits._hashes import ColumnHashes
 
 logger = logging.getLogger(__name__)

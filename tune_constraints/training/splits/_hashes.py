@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from tune_constraints.training.splits._cells import content
+from tune_constraints.training.splits._columns import content
 
 Kind = Literal["token", "text", "other"]
 

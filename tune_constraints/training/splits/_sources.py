@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import IterableDataset, TensorDataset
 
 from tune_constraints.core import InputError
-from tune_constraints.training.splits._cells import as_numbers, content
+from tune_constraints.training.splits._columns import as_numbers, content
 from tune_constraints.training.splits._examples import MapStyle, chunks, read_columns
 
 MOST_IN_MEMORY = 2**26

@@ -8,14 +8,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
-from tune_constraints._devices import send
 from tune_constraints.constraints import PADDING
 from tune_constraints.core import InputError
-from tune_constraints.training.splits._arrays import Arrays, as_tensors
-from tune_constraints.training.splits._cells import as_numbers, padded
+from tune_constraints.devices._seeding import keeping_generators
+from tune_constraints.devices._tensors import send
+from tune_constraints.training.splits._columns import (
+    Arrays,
+    PackedRows,
+    as_numbers,
+    as_tensors,
+    is_wasteful,
+    padded,
+)
 from tune_constraints.training.splits._examples import Examples, MapStyle
 from tune_constraints.training.splits._hashes import ColumnHashes
-from tune_constraints.training.splits._packed import PackedRows, is_wasteful
 from tune_constraints.training.splits._sources import open_source
 
 
@@ -160,7 +166,7 @@ def whole_columns(split: Split) -> Mapping[str, Any]:
     return arrays if len(arrays) == len(split.columns) else _Columns(split, arrays)
 
 
-def one_after_another(splits: Sequence[Split]) -> MapStyle:
+def concatenate_splits(splits: Sequence[Split]) -> MapStyle:
     """The examples of all the splits, as a data set from which to make one split."""
     return ConcatDataset([_SplitRows(split) for split in splits])  # type: ignore[misc]
 
@@ -255,3 +261,103 @@ def _gold_array(examples: Examples) -> np.ndarray:
     if not gold[0].is_floating_point() and all(row.long().abs().lt(2**15).all() for row in gold):
         gold = [row.short() for row in gold]
     return padded(gold, PADDING).numpy()
+
+
+_WAY_OUT = "Write Task.join_splits to say how they go together."
+
+
+def joined(first: Split, second: Split) -> Split:
+    """The examples of `first` and then those of `second`, under the groups of `first`."""
+    if set(first.columns) != set(second.columns):
+        raise InputError(
+            f"splits with the columns {first.columns} and {second.columns} cannot be joined. "
+            f"{_WAY_OUT}"
+        )
+    if second.groups is not None and (first.groups is None or {*first.groups} - {*second.groups}):
+        raise InputError(
+            f"only the groups {list(second.groups)} apply to one of the splits, and more to the "
+            f"other, so they cannot be joined. {_WAY_OUT}"
+        )
+    if all(len(stored_arrays(split)) == len(split.columns) for split in (first, second)):
+        return _joined_arrays(first, second)
+    whole = Split(concatenate_splits([first, second]), first.groups, ragged=first.ragged)
+    if uneven := sorted(whole.ragged - first.ragged):
+        raise _differs_in_shape(uneven[0])
+    return whole
+
+
+def _joined_arrays(first: Split, second: Split) -> Split:
+    columns: dict[str, Any] = {}
+    lengths = None
+    ours, theirs = gold_end_to_end(first), gold_end_to_end(second)
+    if ours and theirs:
+        columns["y"], lengths = map(np.concatenate, zip(ours, theirs, strict=True))
+    for name in first.columns:
+        if name not in columns:
+            parts = [np.asarray(stored_arrays(split)[name]) for split in (first, second)]
+            columns[name] = _concatenated(name, parts, name in first.ragged)
+    return Split(columns, first.groups, ragged=first.ragged, lengths=lengths)
+
+
+def _concatenated(name: str, parts: list[np.ndarray], is_ragged: bool) -> Any:
+    """Of all the columns, only `y` has a padding that is known."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    if is_ragged:
+        return [row for part in parts for row in part]
+    if name != "y" or any(part.ndim != 2 or part.dtype.kind == "u" for part in parts):
+        raise _differs_in_shape(name)
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate(
+        [
+            np.pad(part, [(0, 0), (0, width - part.shape[1])], constant_values=PADDING)
+            for part in parts
+        ]
+    )
+
+
+def _differs_in_shape(name: str) -> InputError:
+    return InputError(
+        f"the rows of {name!r} have another shape in each split, so they cannot be joined. Pad "
+        "both to one width, give rows of their own lengths, or write Task.join_splits."
+    )
+
+
+_LONGEST = 1000
+"""The characters of a text that are kept. A sweep's folder is no copy of a corpus of documents."""
+
+
+@keeping_generators()
+def readable(split: Split, given: Sequence[Any] | None) -> list[str | list[str] | None]:
+    """Each example as one text, or as words. Without any `given`, from the columns of text."""
+    if given is not None:
+        return list(map(_as_text, given))
+    if not (columns := text_columns(split)):
+        return [None] * len(split)
+    return [_as_text(row[0] if len(row) == 1 else row) for row in zip(*columns, strict=True)]
+
+
+@keeping_generators()
+def text_columns(split: Split) -> list[Sequence[Any]]:
+    """The whole of each column that holds texts, or lists of words."""
+    first = read_rows(split, {}, torch.zeros(1, dtype=torch.long))
+    columns = whole_columns(split)
+    return [columns[name] for name, cells in first.items() if _is_text(cells[0])]
+
+
+def _is_text(cell: Any) -> bool:
+    return isinstance(cell, str) or (isinstance(cell, list) and set(map(type, cell)) == {str})
+
+
+def _as_text(value: Any) -> str | list[str]:
+    if isinstance(value, list):
+        return [_encodable(word) for word in value]
+    if isinstance(value, tuple):
+        parts = map(_as_text, value)
+        return " | ".join(part if isinstance(part, str) else " ".join(part) for part in parts)
+    text = _encodable(value)
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+
+
+def _encodable(value: Any) -> str:
+    return str(value).encode(errors="replace").decode()

@@ -1,11 +1,9 @@
 """Each leading configuration's difference from the baseline."""
 
-from tune_constraints._presentation import (
-    compare_views,
-)
-from tune_constraints._records import BASELINE
+from tune_constraints.analysis.output._tables import compare_views
 from tune_constraints.analysis.output.report._section import Evidence, Section
 from tune_constraints.analysis.statistics._compare import compare_table
+from tune_constraints.core._records import BASELINE
 
 
 def section(task: Evidence) -> Section | None:

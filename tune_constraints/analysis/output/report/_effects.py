@@ -1,8 +1,6 @@
 """The differences between axis values over cells that match otherwise."""
 
-from tune_constraints._presentation import (
-    effects_views,
-)
+from tune_constraints.analysis.output._tables import effects_views
 from tune_constraints.analysis.output.report._section import Evidence, Section
 from tune_constraints.analysis.statistics._effects import effects_notes, effects_table
 

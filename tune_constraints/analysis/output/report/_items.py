@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from tune_constraints._presentation import changes_view, examples_view, shift_view
-from tune_constraints._records import TrialRecord
-from tune_constraints._store import OutputsMissing
+from tune_constraints.analysis.output._items_table import changes_view, examples_view, shift_view
 from tune_constraints.analysis.output.report._section import Evidence, Section
 from tune_constraints.analysis.statistics._errors import baseline_row, compared
-from tune_constraints.analysis.statistics._unconfirmed import Folder
+from tune_constraints.analysis.statistics._notes import Folder
+from tune_constraints.core._records import TrialRecord
+from tune_constraints.store._item_files import OutputsMissing
 
 _EXAMPLES = 5
 

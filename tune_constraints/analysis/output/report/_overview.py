@@ -1,7 +1,7 @@
 """The conditions side by side, with which the page opens."""
 
-from tune_constraints._presentation import gains_view
-from tune_constraints.analysis.output._gain_figures import gain_figures
+from tune_constraints.analysis.output._figures import gain_figures
+from tune_constraints.analysis.output._tables import gains_view
 from tune_constraints.analysis.output.report._section import embed, templates
 from tune_constraints.analysis.statistics._gains import ablated_keys, gains_notes, gains_table
 from tune_constraints.analysis.statistics._ranking import Ranking

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tune_constraints._presentation import write_file
 from tune_constraints.analysis.output.report import (
     _cells,
     _compare,
@@ -22,8 +21,9 @@ from tune_constraints.analysis.output.report._overview import overview
 from tune_constraints.analysis.output.report._section import Evidence, Section, templates
 from tune_constraints.analysis.reading._query import select
 from tune_constraints.analysis.reading._results import PathLike, join, read_history, read_sources
+from tune_constraints.analysis.statistics._notes import folders_of
 from tune_constraints.analysis.statistics._ranking import rankings
-from tune_constraints.analysis.statistics._unconfirmed import folders_of
+from tune_constraints.core._output_paths import write_file
 
 SECTIONS: tuple[Callable[[Evidence], Section | None], ...] = (
     _verdict.section,

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from tune_constraints._presentation import cells_of, describe
 from tune_constraints.analysis.output._figures import scan
 from tune_constraints.analysis.output._plots import render
+from tune_constraints.analysis.output._verdict_table import describe
 from tune_constraints.analysis.reading._results import LoadedSource
+from tune_constraints.analysis.statistics._notes import Folders
 from tune_constraints.analysis.statistics._ranking import Ranking
-from tune_constraints.analysis.statistics._unconfirmed import Folders
 from tune_constraints.analysis.statistics._verdict import Verdict, verdict_of
+from tune_constraints.core._table_text import cells_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -1,8 +1,6 @@
 """The spread of the best configuration and the baseline over their seeds."""
 
-from tune_constraints._presentation import (
-    confirm_view,
-)
+from tune_constraints.analysis.output._verdict_table import confirm_view
 from tune_constraints.analysis.output.report._section import Evidence, Section
 
 

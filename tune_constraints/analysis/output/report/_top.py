@@ -1,15 +1,13 @@
 """The top-k mean of each value on each axis."""
 
-from tune_constraints._presentation import (
-    top_views,
-)
-from tune_constraints._records import AXES
 from tune_constraints.analysis.output._figures import (
     draw_top_k,
 )
 from tune_constraints.analysis.output._plots import panels
+from tune_constraints.analysis.output._tables import top_views
 from tune_constraints.analysis.output.report._section import Evidence, Section, embed
 from tune_constraints.analysis.statistics._top import DEFAULT_K, top_notes, top_table
+from tune_constraints.core._records import AXES
 
 
 def section(task: Evidence) -> Section | None:

@@ -1,12 +1,10 @@
 """The Pareto front, and the winner at each beta."""
 
-from tune_constraints._presentation import (
-    ranges_view,
-)
 from tune_constraints.analysis.output._figures import (
     draw_front,
 )
 from tune_constraints.analysis.output._plots import panels
+from tune_constraints.analysis.output._tables import ranges_view
 from tune_constraints.analysis.output.report._section import Evidence, Section, embed
 from tune_constraints.analysis.statistics._tradeoffs import front_of, range_notes, ranges_of
 

@@ -1,8 +1,6 @@
 """The trials that collapsed, diverged or failed."""
 
-from tune_constraints._presentation import (
-    trouble_view,
-)
+from tune_constraints.analysis.output._tables import trouble_view
 from tune_constraints.analysis.output.report._section import Evidence, Section
 
 

@@ -1,6 +1,11 @@
 """The figures of each approach, the verdict's notes and the commands to run next."""
 
-from tune_constraints._presentation import choice_lines, next_steps, plain_notes, verdict_view
+from tune_constraints.analysis.output._verdict_table import (
+    choice_lines,
+    next_steps,
+    plain_notes,
+    verdict_view,
+)
 from tune_constraints.analysis.output.report._section import Evidence, Section
 
 

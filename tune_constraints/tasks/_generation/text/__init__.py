@@ -1,11 +1,11 @@
 """Everything that judges or constrains text, with no model in it. See docs/text-rules.md."""
 
-from tune_constraints.tasks._generation.text._collapse import collapse_reason
+from tune_constraints.tasks._generation.text._calls import require_libraries
 from tune_constraints.tasks._generation.text._decoding import Decoding
 from tune_constraints.tasks._generation.text._grammar import Grammar, grammar_of, uncovered
-from tune_constraints.tasks._generation.text._libraries import require_libraries
 from tune_constraints.tasks._generation.text._metrics import (
     METRICS,
+    collapse_reason,
     item_tallies,
     text_metrics,
     user_metric,

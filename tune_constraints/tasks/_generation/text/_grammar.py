@@ -7,9 +7,9 @@ from copy import deepcopy
 from typing import Any
 
 from tune_constraints.core import InputError
-from tune_constraints.tasks._generation.text._decoding import Decoding
+from tune_constraints.tasks._generation.text._calls import require_libraries
+from tune_constraints.tasks._generation.text._decoding import Decoding, vocabulary_of
 from tune_constraints.tasks._generation.text._json import Schema, subschemas
-from tune_constraints.tasks._generation.text._libraries import require_libraries
 from tune_constraints.tasks._generation.text._portable_pattern import (
     CODE_POINTS,
     NotCovered,
@@ -18,7 +18,6 @@ from tune_constraints.tasks._generation.text._portable_pattern import (
     portable,
 )
 from tune_constraints.tasks._generation.text._rules import TextRule
-from tune_constraints.tasks._generation.text._vocabulary import vocabulary_of
 
 # Without this option llguidance would force the tokenizer's own spelling of a fixed text, which in
 # SentencePiece begins with a space and may hold the unknown token.

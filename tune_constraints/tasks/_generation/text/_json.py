@@ -9,8 +9,9 @@ from typing import Any
 
 import regex
 
-from tune_constraints._files import is_nested_over, open_text
 from tune_constraints.core import InputError
+from tune_constraints.core._limits import is_nested_over
+from tune_constraints.core._text_files import open_text
 from tune_constraints.tasks._generation.text._patterns import checked_size, malformed_degree
 
 Schema = dict[str, Any]

@@ -1,7 +1,8 @@
-"""How near texts are to their references."""
+"""How near texts are to their references, and outputs that obey by not doing the task."""
 
 import numbers
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import zip_longest
@@ -9,11 +10,11 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import regex
 
 from tune_constraints.core import InputError, UserFunction
-from tune_constraints.tasks._generation.text._libraries import require_libraries
+from tune_constraints.tasks._generation.text._calls import describe_error, require_libraries
 from tune_constraints.tasks._generation.text._rules import Row
-from tune_constraints.tasks._generation.text._user_errors import describe_error
 
 METRICS = ("chrf", "bleu", "exact_match")
 
@@ -107,3 +108,65 @@ def _streams(references: References) -> list[tuple[Any, ...]]:
 
 def _matches(texts: Sequence[str], references: References) -> list[bool]:
     return [text in own for text, own in zip(texts, references, strict=True)]
+
+
+_MARGIN = 0.5
+"""Outputs have collapsed when the share of one fault is this far above the references' share."""
+
+_FEWEST_TO_BE_IDENTICAL = 5  # Among fewer outputs, one text is a large share by chance.
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+
+
+def collapse_reason(
+    texts: Sequence[str], sources: Sequence[str], references: References
+) -> str | None:
+    """Why the texts are mostly empty, identical or copied where references are not, if they are.
+
+    Args:
+        sources: Each row's own text that went into its prompt.
+    """
+    if not texts:
+        return None
+    rows = list(zip(texts, sources, references, strict=True))
+    empty = fmean(_is_empty(text, own) for text, _, own in rows)
+    usual = fmean(any(not reference.strip() for reference in own) for own in references)
+    if empty - usual >= _MARGIN:
+        return f"{empty:.0%} of the outputs are empty, against {usual:.0%} of the references"
+
+    commonest, uses = Counter(map(_plain, texts)).most_common(1)[0]
+    counts = Counter(plain for own in references for plain in set(map(_plain, own)))
+    same, usual = uses / len(texts), max(counts.values(), default=0) / len(texts)
+    if len(texts) >= _FEWEST_TO_BE_IDENTICAL and same - usual >= _MARGIN:
+        shown = next(text for text in texts if _plain(text) == commonest)
+        return (
+            f"{same:.0%} of the outputs are the same text, {shown!r:.80}, where the commonest "
+            f"reference fits {usual:.0%} of the rows"
+        )
+
+    copied = fmean(_is_copy(text, source) for text, source, _ in rows)
+    usual = fmean(any(_is_copy(each, source) for each in own) for _, source, own in rows)
+    if copied - usual >= _MARGIN:
+        return (
+            f"{copied:.0%} of the outputs copy their input, against {usual:.0%} of the references"
+        )
+    return None
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFC", text).casefold())
+
+
+def _plain(text: str) -> str:
+    """The text without case and punctuation, unless punctuation is all that it has."""
+    return " ".join(_words(text)) or text.strip()
+
+
+def _is_empty(text: str, references: Sequence[str]) -> bool:
+    """A lone full stop is as empty as nothing, unless the row's answer is made of signs too."""
+    return not text.strip() or (not _words(text) and all(map(_words, references)))
+
+
+def _is_copy(text: str, source: str) -> bool:
+    """Whether the text has its source's words and no others, in any order and however often."""
+    words = set(_words(text))
+    return bool(words) and words == set(_words(source))

@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputPath, Settings, UserFunction
+from tune_constraints.core._errors import unknown
 from tune_constraints.tasks._generation.text._words import LANGUAGES
 from tune_constraints.tasks._no_code._options import RuleName
 

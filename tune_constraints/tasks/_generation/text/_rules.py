@@ -12,19 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from tune_constraints._wording import unknown
 from tune_constraints.core import InputError
+from tune_constraints.core._errors import unknown
 from tune_constraints.data import as_list
+from tune_constraints.tasks._generation.text._calls import (
+    TimeIsUp,
+    call_within,
+    describe_error,
+    require_libraries,
+)
 from tune_constraints.tasks._generation.text._json import JsonChecker, patterns_in, read_schema
-from tune_constraints.tasks._generation.text._libraries import require_libraries
 from tune_constraints.tasks._generation.text._options import RuleOptions
 from tune_constraints.tasks._generation.text._patterns import (
     checked_size,
     compile_pattern,
     pattern_degree,
 )
-from tune_constraints.tasks._generation.text._time_limit import TimeIsUp, call_within
-from tune_constraints.tasks._generation.text._user_errors import describe_error
 from tune_constraints.tasks._generation.text._words import Matcher
 
 Row = Mapping[str, Any]

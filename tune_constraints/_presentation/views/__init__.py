@@ -1,1 +1,0 @@
-"""Narrow versions of the analysis's tables, for the terminal and the report."""

@@ -1,1 +1,0 @@
-"""Rules written as text."""

@@ -1,0 +1,63 @@
+"""Corrections to how data is read and given to a model, which older models must not get.
+
+Tasks reach these through public functions that know of no sweep or export, so the choice is held
+in the context. The names are those in the table of corrections.
+"""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tune_constraints.core._errors import InputError
+
+logger = logging.getLogger(__name__)
+
+WORD_SPACES = "word-spaces"
+PADDING_TOKEN = "padding-token"
+NEW_HEAD = "new-head"
+WHOLE_FILES = "whole-files"
+CONLLU_BLANKS = "conllu-blanks"
+AMBIGUOUS_DATA = "ambiguous-data"
+LEFT_PADDING = "left-padding"
+
+_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed corrections", default=None)
+_used: ContextVar[set[str] | None] = ContextVar("used corrections", default=None)
+
+
+def use_correction(name: str) -> bool:
+    """Whether to apply a correction. Ask only where it makes a difference, as that is recorded."""
+    allowed, used = _allowed.get(), _used.get()
+    if allowed is not None and name not in allowed:
+        return False
+    if used is not None:
+        used.add(name)
+    return True
+
+
+def refuse_ambiguous(message: str) -> None:
+    """Refuse data that has two readings. An older model keeps its reading, with a warning."""
+    if use_correction(AMBIGUOUS_DATA):
+        raise InputError(message)
+    logger.warning("%s", message)
+
+
+@contextmanager
+def only_corrections(names: Collection[str]) -> Iterator[None]:
+    """Read inputs as a trial that had just these corrections did."""
+    token = _allowed.set(names)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+@contextmanager
+def recording_corrections() -> Iterator[set[str]]:
+    """Yield a set that collects the names of the corrections that make a difference."""
+    used: set[str] = set()
+    token = _used.set(used)
+    try:
+        yield used
+    finally:
+        _used.reset(token)

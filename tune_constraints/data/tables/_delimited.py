@@ -1,0 +1,178 @@
+"""CSV and TSV: the delimiter, whether cells are quoted, and the cells of each row."""
+
+import importlib.util
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+
+from tune_constraints.core import InputError
+from tune_constraints.core._text_files import MAX_LINE, numbered_lines, open_text
+from tune_constraints.data.tables._grid import MAX_TITLE_LINES, Request, Row, find_grid
+from tune_constraints.data.tables._table import Quotes, Table
+
+
+def detect_quotes(
+    name: str, header: str, lines: Iterator[tuple[int, str]], kept: Collection[int]
+) -> Quotes:
+    """Decide from the `lines` below `header`, refusing to guess if a `kept` column is at stake.
+
+    A writer that quotes cells leaves no mark outside a quoted cell and doubles those inside it,
+    so one stray mark shows that they are all literal.
+    """
+    if '"' in header:
+        return "csv"
+    width = header.count("\t") + 1
+    doubled = False
+    doubtful = None
+    for number, line in lines:
+        if '"' not in line:
+            continue
+        cells = line.rstrip("\n").split("\t")
+        for position, cell in enumerate(cells):
+            if '"' not in cell:
+                continue
+            rest = cell[1:].replace('""', "")
+            if not cell.startswith('"') or re.search('".', rest):
+                return "literal"
+            if not rest.endswith('"'):
+                # Left open: a quoted cell that holds a tab or a line break, or a lone mark.
+                if len(cells) == width and position == width - 1:
+                    cells = next(lines, (0, line))[1].split("\t")
+                return "literal" if len(cells) == width else "csv"
+            if '""' in cell:
+                doubled = True
+            elif position in kept and doubtful is None:
+                doubtful = f"{name}, line {number}: the marks around {cell[:60]}"
+    if doubtful and not doubled:
+        raise InputError(
+            f"{doubtful} may be part of the text or may only wrap the cell. Set `quotes: literal` "
+            "to keep them (SNLI, GLUE) or `quotes: csv` to remove them (spreadsheets, pandas)"
+        )
+    return "csv" if doubled else "literal"
+
+
+DELIMITERS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(^|[,;|]) *"([^"]|"")*+$')
+
+
+def _own_csv_parser() -> ModuleType:
+    """A second instance of the module behind `csv`, since each instance has one limit on cells.
+
+    Raising that of `csv` itself, even for a moment, would change it for the caller's threads.
+    """
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_LINE)
+    return parser
+
+
+_csv = _own_csv_parser()
+
+
+def read_delimited(
+    path: Path,
+    request: Request,
+    delimiter: str | None,
+    encoding: str | None,
+    quotes: Quotes | None,
+) -> Table:
+    """Read delimited text, working out whichever of `delimiter` and `quotes` is not given."""
+    first: dict[int, str] = {}
+    with open_text(path, encoding) as text:
+        for number, line in islice(numbered_lines(text, path), MAX_TITLE_LINES):
+            if declared := _DECLARED.fullmatch(line):
+                delimiter = delimiter or declared[1]
+            elif all(any(split_line(line, mark)) for mark in delimiter or DELIMITERS):
+                first[number] = line
+    by_number = bool(request.positions) and not request.wanted
+    if by_number and first:
+        first = _with_line_breaks(first)
+        delimiter = delimiter or _delimiter_of_every_line(path, list(first.values()))
+    readings = (_readings(*each, delimiter or DELIMITERS) for each in first.items())
+    if by_number and delimiter == "\t":  # A quotation mark in data may be literal, and left open.
+        readings = ([Row(n, _stripped(line.split("\t")), "\t")] for n, line in first.items())
+    grid = find_grid(str(path), "line", readings, request)
+    assert grid.top.delimiter is not None
+
+    if quotes is None and grid.top.delimiter == "\t":
+        header = first[grid.top.number] if grid.has_header else "\t" * (len(grid.top.cells) - 1)
+        with open_text(path, encoding) as text:
+            below = islice(numbered_lines(text, path), grid.rows_above, None)
+            quotes = detect_quotes(str(path), header, below, set(grid.kept.values()))
+    with open_text(path, encoding) as text:
+        below = islice(numbered_lines(text, path), grid.rows_above, None)
+        return grid.table(_rows(path, below, grid.rows_above, grid.top.delimiter, quotes or "csv"))
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, without their quotation marks and outer spaces."""
+    reader = _csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True)
+    return _stripped(next(reader, []))
+
+
+def _stripped(cells: Sequence[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+def _readings(number: int, line: str, delimiters: str) -> list[Row]:
+    rows = [Row(number, split_line(line, mark), mark) for mark in delimiters]
+    return sorted(rows, key=lambda row: -len(row.cells))
+
+
+def _with_line_breaks(lines: dict[int, str]) -> dict[int, str]:
+    """Join the lines of each row that has a line break in a quoted cell, as data may."""
+    rows: dict[int, str] = {}
+    start = None
+    for number, line in lines.items():
+        start = start or number
+        row = rows[start] = rows.get(start, "") + line
+        if "\t" in row or row.count('"') % 2 == 0 or not _OPEN_CELL.search(row):
+            start = None
+    return rows
+
+
+def _delimiter_of_every_line(path: Path, lines: Sequence[str]) -> str:
+    """With no header to tell it: a tab, which prose lacks, or the one mark that gives a grid."""
+    if 2 * sum("\t" in line for line in lines) > len(lines):
+        return "\t"
+    usual = {}
+    for mark in DELIMITERS:
+        widths = [len(split_line(line, mark)) for line in lines]
+        if widths[0] > 1:
+            usual[mark] = widths.count(widths[0])
+    best = [mark for mark, count in usual.items() if count == max(usual.values())]
+    if len(best) > 1:
+        raise InputError(
+            f"{path}: has no header, and both {best[0]!r} and {best[1]!r} part its lines into "
+            "columns. Set `delimiter` to the one that does"
+        )
+    if best:
+        return best[0]
+    return "\t" if {".tsv", ".tab"}.intersection(map(str.lower, path.suffixes)) else ","
+
+
+def _rows(
+    path: Path, lines: Iterator[tuple[int, str]], above: int, delimiter: str, quotes: Quotes
+) -> Iterator[Row]:
+    if quotes == "literal":
+        for number, line in lines:
+            yield Row(number, [] if line == "\n" else line.rstrip("\n").split(delimiter))
+        return
+    reader = _csv.reader(
+        (line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    number = above + 1
+    try:
+        for cells in reader:
+            yield Row(number, cells)
+            number = above + reader.line_num + 1
+    except _csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: a quoted cell is not closed properly ({error}). Double the "
+            "quotation marks inside it, or set `quotes: literal` if they are part of the text"
+        ) from None

@@ -1,0 +1,342 @@
+"""The manifest: what a sweep or an ablation is, as opposed to what it has done."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tune_constraints.core import InputError, Objective, TrainOptions
+from tune_constraints.core._errors import explain
+from tune_constraints.core._records import TrialRecord, digest
+from tune_constraints.core._spec import condition_label, overlaps, value_text
+from tune_constraints.store._fingerprints import code_fingerprint, with_info
+
+FORMAT_VERSION = 4
+"""The version of every manifest that is written now, of a plain sweep or of conditions.
+
+Version 4 has set-ups, and a cohort's files lie in bundles. Earlier releases wrote 1; 2 for a sweep
+with accepted changes, a selected epoch or reopened trials; and 3 for conditions.
+"""
+
+
+class Condition(BaseModel):
+    """One combination of the ablated values.
+
+    Attributes:
+        name: Its sub-folder, such as `c0`.
+        values: Its value of each key that the sweep has ever ablated.
+        dropped: Whether the last run's sweep file left it out. It keeps its results.
+        setups: For each set-up of the whole ablation that it has a part in, its own.
+    """
+
+    name: str = Field(pattern=r"^c[0-9]+$")
+    values: dict[str, Any]
+    dropped: bool = False
+    setups: dict[int, int] = {}
+
+    def is_in(self, setup: int) -> bool:
+        """Whether it has a part in that set-up of the ablation. Earlier releases knew only one."""
+        return setup in (self.setups or [1])
+
+    def __str__(self) -> str:
+        return f"{self.name} ({condition_label(self.values)})"
+
+
+class Ablation(BaseModel):
+    """The contents of `manifest.json` in a folder of conditions.
+
+    Attributes:
+        spec: The last run's sweep file as it was written, with `--set` applied.
+        base: The folder that its paths are relative to.
+        code: The text of the user's Python files, by relative path.
+        accepted: The differences between old and new conditions that the user overruled.
+        setup: The set-up of the last run.
+        shown: The set-up that is read by default. Only conditions that have a part in it compare.
+    """
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    spec: dict[str, Any]
+    base: str
+    code: dict[str, str] = {}
+    conditions: list[Condition] = Field(min_length=1)
+    accepted: list[str] = []
+    setup: int = 1
+    shown: int = 1
+
+    @property
+    def keys(self) -> list[str]:
+        """Every key that the sweep has ever ablated."""
+        return list(self.conditions[0].values)
+
+    def varies(self, block: str) -> bool:
+        """Whether the conditions may differ in this block of the sweep file."""
+        return any(overlaps(key, block) for key in self.keys)
+
+    def choose(self, wanted: str | Mapping[str, Any] | None) -> Condition:
+        """The one condition that has this name, or these values."""
+        found = [condition for condition in self.conditions if _fits(condition, wanted or {})]
+        if len(found) == 1:
+            return found[0]
+        problem = f"the sweep has {len(found)} conditions, each with its own best model"
+        if wanted:
+            asked = wanted if isinstance(wanted, str) else condition_label(wanted)
+            problem = f"{len(found) or 'none'} of the sweep's conditions fit {asked}"
+        raise InputError(
+            f"{problem}. Choose one with --condition NAME, or --condition KEY=VALUE for each key "
+            f"(in Python, `condition`):\n{_listed(found or self.conditions)}"
+        )
+
+
+def _fits(condition: Condition, wanted: str | Mapping[str, Any]) -> bool:
+    if isinstance(wanted, str):
+        return condition.name == wanted
+    own = condition.values
+    return all(
+        key in own and (own[key] == value or value_text(own[key]) == value_text(value))
+        for key, value in wanted.items()
+    )
+
+
+def _listed(conditions: Sequence[Condition]) -> str:
+    return "\n".join(f"  {condition}" for condition in conditions)
+
+
+class Provenance(BaseModel):
+    """What trials were measured under.
+
+    Attributes:
+        setup: The number of its set-up. Provenances share one if their trials compare, and only the
+            trials of one set-up are ever ranked together.
+        parent: The set-up from which that one took its trials, to go on or to be measured again.
+        since: When the first run under it began.
+        spec: The sweep file with its defaults filled in and its paths absolute.
+        comparable: Every setting and fingerprint that must be equal for trials to compare, under
+            dotted keys: `task.*`, `train.*`, `search.seed`, `data`, `info` and `code.FILE`.
+        evaluation: A fingerprint of the validation and test data and the names of the
+            constraints. Sweeps that differ in it measure different things.
+        rules: A fingerprint of each group's constraints. The first release stored none.
+        applies: The groups that apply to each split. The first release stored none.
+        corrections: The names of the corrections that the trials had, or did not need.
+        files: Fingerprints of the other files that the user's code read outside `load`, by name.
+        example_files: For each split whose examples are paths, a hash of those files.
+        accepted: The changes that it began with, and that the user overruled.
+        rescored: Whether it began with `--rescore`.
+        code: The text of the user's Python files, by relative path. Reading never runs it.
+        installed: The same for the user's installed modules, by module name.
+        info: What the task needs, besides its options, to build its model and constraints.
+        untrained: The validation metrics of a pretrained model before any training.
+    """
+
+    setup: int = 1
+    parent: int | None = None
+    since: str = ""
+    spec: dict[str, Any]
+    comparable: dict[str, Any] = {}
+    evaluation: str = ""
+    rules: dict[str, str] = {}
+    applies: dict[str, list[str]] = {}
+    corrections: list[str] = []
+    files: dict[str, list[str]] = {}
+    example_files: dict[str, str] = {}
+    accepted: list[str] = []
+    rescored: bool = False
+    versions: dict[str, str] = {}
+    code: dict[str, str] = {}
+    installed: dict[str, str] = {}
+    info: dict[str, Any] = {}
+    untrained: dict[str, Any] | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.parse(self.spec.get("objective", {}), "objective")
+
+    @property
+    def epochs(self) -> int:
+        return self.spec.get("train", {}).get("epochs", TrainOptions.model_fields["epochs"].default)
+
+    def notes_since(self, before: "Provenance") -> list[str]:
+        """A sentence for each difference from `before` that a reader of the results should know."""
+        notes, changes = [], "; ".join(self.accepted)
+        if self.rescored:
+            notes.append(
+                "The completed trials were measured again, with --rescore. Pruned trials, and "
+                "epochs other than the selected one, have no weights and keep their old figures."
+            )
+        if self.accepted and (self.rescored or self.setup == before.setup):
+            notes.append(f"Changes were accepted, and trials are ranked together: {changes}.")
+        elif self.accepted:
+            notes.append(f"Changes were accepted, and began set-up {self.setup}: {changes}.")
+        elif self.epochs != before.epochs:
+            notes.append(f"train.epochs was raised from {before.epochs} to {self.epochs}.")
+        if self.objective != before.objective:
+            old, new = before.objective, self.objective
+            show = repr if str(old) == str(new) else str  # `str` omits some fields.
+            note = (
+                f"The objective changed from {show(old)} to {show(new)}. Earlier trials were "
+                "proposed and pruned for the former."
+            )
+            if before.spec.get("train", {}).get("select") == "best":
+                note += " They keep the epochs that it selected."
+            notes.append(note)
+        if upgrades := [
+            f"{name} from {version} to {self.versions[name]}"
+            for name, version in before.versions.items()
+            if self.versions.get(name, version) != version
+        ]:
+            notes.append(f"Library versions changed: {', '.join(upgrades)}.")
+        return notes
+
+
+class Manifest(Provenance):
+    """The contents of `manifest.json`: the sweep's identity, and the provenance of its last run.
+
+    Attributes:
+        id: Names the sweep's checkpoints in external storage.
+        task: The task's name in results tables.
+        planned: How many search trials were asked for.
+        finished: Whether the last run had nothing left to do when it ended.
+        origins: Where the user's named files last lay, for a task that reads data beside them.
+        earlier: The provenances before this one, oldest first.
+        shown: The set-up that is read by default. A new one takes over once it has results, and
+            the trials that it took from this one have ended.
+    """
+
+    format_version: int = FORMAT_VERSION
+    id: str
+    name: str
+    task: str
+    created: str
+    planned: int = 0
+    finished: bool = False
+    origins: dict[str, str] = {}
+    earlier: list[Provenance] = []
+    shown: int = 1
+
+    @property
+    def provenance(self) -> Provenance:
+        """The provenance of the last run. Its number in the ledger is `len(earlier)`."""
+        return Provenance(**{name: getattr(self, name) for name in Provenance.model_fields})
+
+    @property
+    def history(self) -> list[Provenance]:
+        """Every provenance, by its number in the ledger."""
+        return [*self.earlier, self]
+
+    @property
+    def setups(self) -> list[int]:
+        """The numbers of its set-ups, from the one that ran last."""
+        return list(dict.fromkeys(each.setup for each in reversed(self.history)))
+
+    def of_setup(self, setup: int) -> "Manifest":
+        """The manifest as if that set-up had run last. It is for reading, and not to be written."""
+        if setup == self.setup:
+            return self
+        last = next(each for each in reversed(self.earlier) if each.setup == setup)
+        return self.model_copy(update=dict(last) | {"earlier": [*self.earlier, self.provenance]})
+
+    def provenance_of(self, record: TrialRecord) -> Provenance:
+        """What the trial's last epoch was measured under."""
+        if record.provenance < len(self.earlier):
+            return self.earlier[record.provenance]
+        return self.provenance
+
+    def accepted_since(self, record: TrialRecord) -> bool:
+        """Whether a change was accepted in the trial's set-up, after its last epoch."""
+        later = self.history[record.provenance + 1 :]
+        return any(each.accepted and each.setup == record.setup for each in later)
+
+    def continues(self, other: "Manifest") -> bool:
+        """Whether this is the same sweep as `other`, and has forgotten none of its history."""
+        history, theirs = [*self.earlier, self.provenance], [*other.earlier, other.provenance]
+        return self.id == other.id and history[: len(theirs)] == theirs
+
+    def notes(self) -> list[str]:
+        """Dated sentences on all that has changed along the way."""
+        is_for_reading = self.provenance in self.earlier  # `of_setup` repeats a provenance.
+        return [
+            f"{self.history[number].since[:10]}: {note}"
+            for number in range(len(self.history) - is_for_reading)
+            for note in self.notes_on(number)
+        ]
+
+    def notes_on(self, number: int) -> list[str]:
+        """What changed as the provenance of that number began."""
+        *earlier, after = self.history[: number + 1]
+        last_of = {each.setup: each for each in earlier}
+        notes = []
+        if after.setup in last_of and after.setup != earlier[-1].setup:
+            notes.append(f"The sweep went back to set-up {after.setup}.")
+        before = last_of.get(after.setup) or last_of.get(after.parent or 0)
+        if before or after.accepted:
+            notes += after.notes_since(before or earlier[-1])
+        return notes
+
+
+def changed_files(old: Provenance, new: Provenance) -> list[str]:
+    """The names of the files that the user's code read both times, with other contents."""
+    return [
+        name
+        for name in sorted(old.files.keys() & new.files.keys())
+        if set(old.files[name]) - set(new.files[name])
+        and set(new.files[name]) - set(old.files[name])
+    ]
+
+
+def read_versioned(path: Path, supported: int) -> dict[str, Any]:
+    """Read a JSON object whose `format_version` is at most `supported`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format_version, so tune-constraints did not write it")
+    if version > supported:
+        raise InputError(
+            f"{path} has format version {version}, and this tune-constraints reads up to version "
+            f"{supported}. Upgrade tune-constraints to open it."
+        )
+    return content
+
+
+def read_manifest(path: Path) -> Manifest | Ablation:
+    content = read_versioned(path, FORMAT_VERSION)
+    has_conditions = "conditions" in content or content["format_version"] == 3
+    model: type[Manifest | Ablation] = Ablation if has_conditions else Manifest
+    try:
+        manifest = model.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: {explain(error, model)}") from None
+    if isinstance(manifest, Manifest) and not manifest.since:
+        manifest.comparable = _fingerprinted_afresh(manifest)
+    if isinstance(manifest, Manifest) and "shown" not in content:
+        _number_setups(manifest)
+    if isinstance(manifest, Manifest) and "train" in manifest.spec:
+        for key, default in TrainOptions.later_defaults().items():
+            manifest.spec["train"].setdefault(key, default)
+    return manifest
+
+
+def _number_setups(manifest: Manifest) -> None:
+    """The second release ranked trials together even after a change to what they measure."""
+    for before, after in pairwise(manifest.history):
+        measures = [
+            (each.evaluation, each.comparable.get("objective.metric")) for each in (before, after)
+        ]
+        differs = measures[0] != measures[1] or (before.rules and before.rules != after.rules)
+        after.setup = before.setup + bool(after.accepted and differs)
+    manifest.shown = manifest.setup
+
+
+def _fingerprinted_afresh(manifest: Manifest) -> dict[str, Any]:
+    """The first release's `comparable`, which has code by its exact text and lacks the info."""
+    afresh = {digest(text): code_fingerprint(text) for text in manifest.code.values()}
+    comparable = {
+        key: afresh.get(value, value) if key.startswith("code.") else value
+        for key, value in manifest.comparable.items()
+    }
+    return with_info(comparable, manifest.spec.get("task", {}), manifest.info)

@@ -1,0 +1,285 @@
+"""The driver's decisions: what runs next, what is recorded, and when to give up."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+
+from tune_constraints.core import SweepError
+from tune_constraints.core._records import Params, Report, Stage, TrialRecord
+from tune_constraints.store._checkpoints import (
+    CheckpointStore,
+    epoch_checkpoint,
+    stage_checkpoint,
+    weights_of,
+)
+from tune_constraints.store._ledger import Ledger
+from tune_constraints.store._retention import TrainingStates
+from tune_constraints.sweep._cohorts import Cohorts
+from tune_constraints.sweep._confirm import confirm_trials
+from tune_constraints.sweep._pruning import Pruner
+from tune_constraints.sweep._search import Search
+from tune_constraints.trial._cohorts import CohortSizes, Workload
+from tune_constraints.trial._recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+DEATHS_ALLOWED = 3
+"""How often in a row a trial's worker may die, with no epoch gained, before the trial fails."""
+
+FAILURES_ALIKE = 5
+"""The sweep stops if this many trials fail with one error before any other trial ends."""
+
+
+class TrialQueue:
+    """Hands out trials, records their reports and prunes them.
+
+    Its state is rebuilt from the ledger, so a new queue carries on where an old one died.
+
+    Attributes:
+        running: The trials that have been handed out, by id.
+        cohorts: Which of them share a worker.
+        on_finish: Called with each trial that ends.
+    """
+
+    def __init__(
+        self, recipe: Recipe, search: Search, ledger: Ledger, store: CheckpointStore
+    ) -> None:
+        self._recipe, self._search, self._ledger, self._store = recipe, search, ledger, store
+        records = list(ledger.trials.values())
+        self._pruner = Pruner(recipe.spec, records)
+        self._states = TrainingStates(store, recipe.spec.objective, records)
+        self._waiting = deque(record for record in records if not record.finished)
+        self._held: dict[str, TrialRecord] = {}
+        self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
+        self._to_confirm: deque[tuple[Params, int]] | None = None
+        self._worker_deaths: Counter[str] = Counter()
+        # A first stage is a warm-up that trials share, under a key. None stands for having none.
+        self._stages: dict[str, str | None] = {}
+        self._trained_stages: set[str | None] = {None}
+        self._searched = sum(record.stage == "search" for record in records)
+        self._searched_at_once = 1
+        self._stage_checksums: dict[str, str] = {}
+        for record in records:
+            self._note_stages(record.checksums or {})
+        # The failures so far, or None once some trial has ended in another way.
+        self._first_errors: list[TrialRecord] | None = []
+        if any(record.finished and record.status != "failed" for record in records):
+            self._first_errors = None
+        self.running: dict[str, TrialRecord] = {}
+        self.cohorts = Cohorts(recipe)
+        self.on_finish: Callable[[TrialRecord], None] = lambda record: None
+
+    @property
+    def done(self) -> bool:
+        if self.running or self._waiting or self._held or not self._search.exhausted:
+            return False
+        return not self._confirm_queue()
+
+    @property
+    def busy(self) -> int:
+        """How many workers its running trials take."""
+        return self.cohorts.workers(self.running)
+
+    def total(self, most_to_confirm: int) -> int:
+        """How many trials the sweep will have; at most, until the search has ended."""
+        if self._open_search or not self._search.exhausted:
+            to_come = self._search.planned - self._searched + most_to_confirm
+        else:
+            to_come = len(self._confirm_queue())
+        return len(self._ledger.trials) + to_come
+
+    def workload(self, most_to_confirm: int) -> Workload:
+        """The trials that have yet to end."""
+        to_search = len(self._open_search) + self._search.planned - self._searched
+        ended = sum(record.finished for record in self._ledger.trials.values())
+        return Workload.of(self._recipe, to_search, self.total(most_to_confirm) - ended - to_search)
+
+    def allow_cohorts(self, sizes: CohortSizes) -> None:
+        """Let `companions` find some. A grid is then filled in a few cells at a time."""
+        self.cohorts.allow(sizes)
+        if sizes.in_search:
+            self._search.sort_grid(self.cohorts.keys.order)
+            self._waiting = deque(sorted(self._waiting, key=self._place_in_line))
+            self._searched_at_once = self.workload(0).searched_at_once
+
+    def bundles(self, record: TrialRecord) -> dict[str, str]:
+        """The bundles that hold the checkpoints from which a trial may go on."""
+        names = epoch_checkpoint(record.config, record.seed, record.epochs), weights_of(record)
+        return {name: record.bundles[name] for name in names if name in record.bundles}
+
+    def checksums(self, record: TrialRecord) -> dict[str, str | None]:
+        """What the ledger knows of the checkpoints from which a trial may go on."""
+        known: dict[str, str | None] = {}
+        own = epoch_checkpoint(record.config, record.seed, record.epochs)
+        if record.history and record.checksums is None:
+            known[own] = None
+        elif record.checksums:
+            known |= {k: v for k, v in record.checksums.items() if k in (own, weights_of(record))}
+        stage = self._stage(record)
+        if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
+            known[name] = self._stage_checksums[name]
+        return known
+
+    def next_trial(self, room: int) -> TrialRecord | None:
+        """A trial to run now, interrupted ones first, while fewer than `room` workers are busy."""
+        while self.busy < room:
+            record = next((r for r in self._waiting if not self._awaits_stage(r)), None)
+            if record is not None:
+                self._waiting.remove(record)
+                self.running[record.trial] = record
+                self.cohorts.handed_out([record])
+                return record
+            if self.busy + len(self._waiting) >= room or not self._start_another():
+                break
+        return None
+
+    def companions(self, cohort: Sequence[TrialRecord], room: int) -> list[TrialRecord]:
+        """Trials to join these running ones: one from `next_trial`, or what is left of a cohort."""
+        lead, sizes = cohort[0], self.cohorts.sizes
+        left = len(self.running) + len(self._waiting) + len(self._to_confirm or ())
+        left += self._search.planned - self._searched
+        if lead.stage == "search":
+            left = min(left, max(room, self._searched_at_once))
+        size = self.cohorts.size_for(lead, left, room)
+        wanted, passed_over = size - len(cohort), list[TrialRecord]()
+        found: list[TrialRecord] = []
+        with self._ledger.together():
+            while len(found) < wanted:
+                may_start = len(passed_over) < wanted and (sizes.mixes_streams or not lead.epochs)
+                if not self._waiting and not (may_start and self._start_for_a_cohort(lead, wanted)):
+                    break
+                record = self._waiting.popleft()
+                if self.cohorts.fits(lead, record, size) and not self._awaits_stage(record):
+                    self.running[record.trial] = record
+                    found.append(record)
+                else:
+                    passed_over.append(record)
+        if len(cohort) + len(found) < sizes.smallest:
+            found, passed_over = [], [*(self.running.pop(r.trial) for r in found), *passed_over]
+        self._waiting.extendleft(reversed(passed_over))
+        self.cohorts.handed_out(found, beside=lead)
+        return found
+
+    def report(self, trial: str, report: Report) -> bool:
+        """Record a worker's report on one trial, and say whether the trial has ended."""
+        self.report_all({trial: report})
+        return self._ledger.trials[trial].finished
+
+    def report_all(self, reports: Mapping[str, Report]) -> None:
+        """Record a worker's reports on some trials, with one write to the ledger."""
+        with self._ledger.together():
+            records = [self._record(*each) for each in self._ledger.filed(reports).items()]
+        self._states.update(records)
+        for record in records:
+            if record.finished:
+                self._end(record)
+
+    def hold(self, trial: str) -> None:
+        """Take back a running trial, until it is requeued or its end is reported."""
+        self._held[trial] = self.running.pop(trial)
+
+    def requeue(self, trial: str) -> None:
+        """Let a running or held trial continue from its checkpoint, ahead of new ones."""
+        taken_from = self._held if trial in self._held else self.running
+        self._waiting.appendleft(taken_from.pop(trial))
+
+    def worker_died(self, trial: str, cause: str, details: str = "") -> Report | None:
+        """Requeue the trial or, if that has happened too often, give the failure to report."""
+        self._worker_deaths[trial] += 1
+        if self._worker_deaths[trial] > DEATHS_ALLOWED:
+            error = f"its worker died {DEATHS_ALLOWED + 1} times in a row ({cause})"
+            return {"status": "failed", "error": error, "traceback": details or error}
+        logger.info(
+            "Trial %s lost its worker (%s), and will continue from its checkpoint", trial, cause
+        )
+        self.requeue(trial)
+        return None
+
+    def _record(self, trial: str, report: Report) -> TrialRecord:
+        if trial in self._held:
+            self.running[trial] = self._held.pop(trial)
+        record = self.running[trial]
+        if "metrics" in report:
+            self._worker_deaths.pop(trial, None)
+            standing = report["metrics"]
+            if "selected_epoch" in report:
+                standing = record.history[report["selected_epoch"] - 1]
+            lags = self._pruner.should_stop(record, report["epoch"], standing)
+            if lags and "status" not in report:  # One that is out of patience has completed.
+                report = {**report, "status": "pruned"}
+        self._ledger.report(trial, **report)
+        self._note_stages(report.get("checksums", {}))
+        if record.epochs >= record.warmup_epochs(self._recipe.spec.train.warmup_epochs):
+            self._trained_stages.add(self._stage(record))
+        return record
+
+    def _start_another(self, together: int = 1) -> bool:
+        params = self._search.propose(together)
+        if params is not None:
+            self._start(params, self._recipe.spec.search.seed, "search")
+        elif not self._open_search and self._confirm_queue():
+            self._start(*self._confirm_queue().popleft(), "confirm")
+        else:
+            return False
+        return True
+
+    def _start_for_a_cohort(self, lead: TrialRecord, together: int) -> bool:
+        is_full = lead.stage == "search" and len(self._open_search) >= self._searched_at_once
+        return not is_full and self._start_another(together)
+
+    def _place_in_line(self, record: TrialRecord) -> tuple[object, ...]:
+        return record.seed, -record.epochs, self.cohorts.keys.order(record.params)
+
+    def _start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
+        record = self._ledger.start(params, seed, stage)
+        if stage == "search":
+            self._open_search.add(record.trial)
+            self._searched += 1
+        self._waiting.append(record)
+        return record
+
+    def _confirm_queue(self) -> deque[tuple[Params, int]]:
+        if self._to_confirm is None:
+            records = list(self._ledger.trials.values())
+            self._to_confirm = deque(confirm_trials(self._recipe.spec, records))
+        return self._to_confirm
+
+    def _stage(self, record: TrialRecord) -> str | None:
+        if record.trial not in self._stages:
+            self._stages[record.trial] = self._recipe.stage_key(record.params, record.seed)
+        return self._stages[record.trial]
+
+    def _note_stages(self, checksums: dict[str, str]) -> None:
+        suffix = stage_checkpoint("")
+        self._stage_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
+
+    def _awaits_stage(self, record: TrialRecord) -> bool:
+        """Whether another trial is training the first stage that this one can take over."""
+        stage = self._stage(record)
+        if stage in self._trained_stages:
+            return False
+        return any(self._stage(other) == stage for other in self.running.values())
+
+    def _end(self, record: TrialRecord) -> None:
+        del self.running[record.trial]
+        self._open_search.discard(record.trial)
+        if record.stage == "search":
+            self._search.learn(record)
+        self.on_finish(record)
+        self._stop_if_all_fail_alike(record)
+
+    def _stop_if_all_fail_alike(self, record: TrialRecord) -> None:
+        errors = self._first_errors
+        if (
+            errors is None
+            or record.status != "failed"
+            or (errors and errors[0].error != record.error)
+        ):
+            self._first_errors = None
+            return
+        errors.append(record)
+        if len(errors) >= FAILURES_ALIKE:
+            raise SweepError(
+                f"the first {len(errors)} trials all failed alike, so the sweep has stopped. Mend "
+                f"the cause and run it again with --retry-failed.\n{record.traceback}"
+            )

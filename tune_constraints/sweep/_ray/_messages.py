@@ -1,0 +1,215 @@
+"""What the driver and its workers send each other: jobs, results, status and data."""
+
+import json
+import socket
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import ray
+import ray.cloudpickle
+
+from tune_constraints.core import InputError
+from tune_constraints.core._records import Params, Report
+from tune_constraints.devices._gpus import check_gpu
+from tune_constraints.store._progress import EpochProgress
+from tune_constraints.sweep._ray._internals import delete_note, get_note, put_note, read_notes
+from tune_constraints.sweep._triage import Place
+from tune_constraints.training import Data
+from tune_constraints.trial._recipe import Recipe
+
+
+def node_name() -> str:
+    """The host and the start of Ray's id for the node, since one host may run several."""
+    return f"{socket.gethostname()}/{ray.get_runtime_context().get_node_id()[:8]}"
+
+
+def this_place() -> Place:
+    """The worker's node, and the GPU that Ray gave it, whether or not torch can use that."""
+    gpus = ray.get_gpu_ids()
+    node_id = ray.get_runtime_context().get_node_id()
+    return Place(node_id, node_name(), str(gpus[0]) if gpus else None)
+
+
+def device_name(device: str) -> str:
+    """A GPU under its node's number for it: to torch, every worker's GPU is `cuda:0`."""
+    if device != "cuda":
+        return device
+    return f"cuda:{ray.get_gpu_ids()[0]} ({check_gpu(0).name})"
+
+
+JOB = "ledger_job"
+"""The key of a Tune trial's config that holds its `Job`. Only a sweep's driver gives one."""
+
+RESULT = "ledger_report"
+"""The key of one of Tune's results that holds a `Result`."""
+
+
+class Assignment(NamedTuple):
+    """A trial to run, with what the ledger has of its epochs and its checkpoints."""
+
+    trial: str
+    params: Params
+    seed: int
+    recorded: int
+    checksums: dict[str, str | None]
+    bundles: dict[str, str]
+
+
+class Job(NamedTuple):
+    """One trial or a cohort, of the sweep or of one of its conditions.
+
+    Attributes:
+        benched: Where it must not run.
+        seconds: For how long it may; None is for ever.
+    """
+
+    condition: str
+    trials: list[Assignment]
+    benched: list[Place]
+    seconds: float | None
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Job":
+        condition, trials, benched, seconds = json.loads(config[JOB])
+        trials = [Assignment(*each) for each in trials]
+        return cls(condition, trials, [Place(*each) for each in benched], seconds)
+
+
+class Changes(NamedTuple):
+    """The trials that leave a cohort before its next epoch, and those that take their rows."""
+
+    leaving: list[str]
+    joining: list[Assignment]
+
+    @classmethod
+    def of(cls, text: str) -> "Changes":
+        leaving, joining = json.loads(text)
+        return cls(leaving, [Assignment(*each) for each in joining])
+
+
+class Result(NamedTuple):
+    """What came of an epoch of a job.
+
+    Attributes:
+        reports: On each trial, by its id. There are none if the epoch did not take place.
+        notes: What the engine said of a slower way that it had to take.
+        halt: Why the sweep must stop, such as a full disk.
+        declined: The benched place in which the worker found itself.
+        too_large: Whether the cohort ran out of the GPU's memory.
+        unstackable: Whether the cohort's trials all had to take their steps alone.
+    """
+
+    reports: dict[str, Report] = {}
+    notes: list[str] = []
+    halt: str | None = None
+    declined: Place | None = None
+    too_large: bool = False
+    unstackable: bool = False
+
+    @classmethod
+    def of(cls, result: dict[str, Any]) -> "Result":
+        found = cls(*json.loads(result[RESULT]))
+        return found._replace(declined=found.declined and Place(*found.declined))
+
+    @property
+    def report(self) -> Report:
+        """That of a job of one trial."""
+        (report,) = self.reports.values()
+        return report
+
+
+EVERY_SECONDS = 2.0
+"""How often a worker posts and the driver looks. A shorter epoch posts nothing."""
+
+
+class TrialLocation(NamedTuple):
+    """Where a trial runs, and the path there of its worker's `StackFile`."""
+
+    place: Place
+    device: str
+    stack_file: str
+
+
+class WorkerStatus:
+    """One run's notes in the cluster's key-value store. It is sent to the workers."""
+
+    def __init__(self) -> None:
+        self._prefix = f"{uuid.uuid4().hex}/"
+
+    def check_in(self, tune_id: str, whereabouts: TrialLocation) -> None:
+        """Say where a trial of Tune's runs, before anything there can kill its worker."""
+        with suppress(ray.exceptions.RayError):
+            put_note(f"at/{self._prefix}{tune_id}", json.dumps(whereabouts))
+
+    def whereabouts(self, tune_id: str) -> TrialLocation | None:
+        """None if its worker has not checked in."""
+        note = get_note(f"at/{self._prefix}{tune_id}")
+        if note is None:
+            return None
+        place, device, stack_file = json.loads(note)
+        return TrialLocation(Place(*place), device, stack_file)
+
+    def take_whereabouts(self, tune_id: str) -> TrialLocation | None:
+        """Like `whereabouts`, for a trial that is over: the note is removed."""
+        found = self.whereabouts(tune_id)
+        delete_note(f"at/{self._prefix}{tune_id}")
+        return found
+
+    def change(self, tune_id: str, changes: Changes) -> None:
+        """Tell a cohort's worker which trials leave and which join. Tune can only stop them all."""
+        put_note(f"changes/{self._prefix}{tune_id}", json.dumps(changes))
+
+    def take_changes(self, tune_id: str) -> Changes:
+        """What `change` said last, if it has not been taken."""
+        key = f"changes/{self._prefix}{tune_id}"
+        if not (note := get_note(key)):
+            return Changes([], [])
+        delete_note(key)
+        return Changes.of(note)
+
+    @contextmanager
+    def posting(self, trial: str) -> Iterator[Callable[[int, int, int], None]]:
+        """Give a function to call with the epoch, the step and the steps, after each step."""
+        started = last = time.monotonic()
+
+        def post(epoch: int, step: int, steps: int) -> None:
+            nonlocal last
+            now = time.monotonic()
+            if now - last >= EVERY_SECONDS or (step == steps and last != started):
+                last = now
+                note = json.dumps(EpochProgress(epoch, step, steps, now - started))
+                with suppress(ray.exceptions.RayError):  # No trial fails for want of this.
+                    put_note(self._prefix + trial, note)
+
+        yield post
+        if last != started:
+            with suppress(ray.exceptions.RayError):
+                delete_note(self._prefix + trial)
+
+    def read(self) -> dict[str, EpochProgress]:
+        """The latest note of each trial that is in a long epoch."""
+        return {
+            key.removeprefix(self._prefix): EpochProgress(*json.loads(note))
+            for key, note in read_notes(self._prefix).items()
+        }
+
+
+def send_classes_by_value(recipe: Recipe) -> None:
+    """Have Ray pickle the user's classes whole: a worker may get the data before the files."""
+    for module in recipe.modules:
+        ray.cloudpickle.register_pickle_by_value(module)
+
+
+def put_data(recipe: Recipe, data: Data) -> ray.ObjectRef:
+    """Move the data into Ray's object store."""
+    send_classes_by_value(recipe)
+    try:
+        return ray.put(data)
+    except TypeError as error:  # Ray gives every failure to pickle as this.
+        raise InputError(
+            f"the data cannot be sent to workers: {error.__cause__ or error}. A data set must "
+            "pickle, so open its files in __getitem__ and not in __init__."
+        ) from None

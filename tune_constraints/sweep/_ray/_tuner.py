@@ -1,0 +1,235 @@
+"""A fresh `Tuner` that carries out a sweep's decisions, and its TensorBoard logs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+from tensorboardX import SummaryWriter
+
+from tune_constraints.core import SweepError
+from tune_constraints.core._files import scratch_folder
+from tune_constraints.core._records import Cell, TrialRecord
+from tune_constraints.sweep._group import OpenSweep, SweepGroup
+from tune_constraints.sweep._ray._internals import kill_actor_of
+from tune_constraints.sweep._ray._messages import Job, Result
+from tune_constraints.sweep._ray._worker import figures
+from tune_constraints.sweep._ray._worker_watch import Workers
+
+
+class TensorBoard(tune.Callback):
+    """Replaces Tune's logger, which writes to a staging folder and restarts runs at a resume."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._writers: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self._folder,)
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        name = "-".join([trial.config["trial"], *Cell.of(trial.config).values().values()])
+        if "epoch" not in result:
+            return
+        if trial.trial_id not in self._writers:
+            path = self._folder / Job.of(trial.config).condition / name
+            self._writers[trial.trial_id] = SummaryWriter(str(path), flush_secs=10)
+        for key, value in {"score": result["score"], **figures(Result.of(result).report)}.items():
+            self._writers[trial.trial_id].add_scalar(key, float(value), result["epoch"])
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        if trial.trial_id in self._writers:
+            self._writers.pop(trial.trial_id).close()
+
+    on_trial_error = on_trial_complete
+
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
+
+
+class TuneState:
+    """What Tune's searcher, scheduler, callback and stopper have in common.
+
+    Tune swallows or wraps what they raise, so the first exception is kept, the run is stopped, and
+    `run_tuner` raises it. From then on nothing more is recorded.
+
+    Args:
+        room: How many trials to keep going now.
+        tick: Called at each turn of Tune's loop. It stops the run by raising.
+        is_ready: Whether trials may be handed out. Until then, workers start with an empty job.
+    """
+
+    def __init__(
+        self,
+        sweep_group: SweepGroup,
+        workers: Workers,
+        room: Callable[[], int],
+        tick: Callable[[], None],
+        is_ready: Callable[[], bool],
+    ):
+        self.sweep_group, self.workers, self.room, self.tick = sweep_group, workers, room, tick
+        self.is_ready = is_ready
+        self.error: BaseException | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Tune pickles its parts for `Tuner.restore`, which the ledger replaces.
+        return dict, ()
+
+    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `action` and keep what it raises. After any error, do nothing and return None."""
+        if self.error is None:
+            try:
+                return action(*arguments)
+            except BaseException as error:
+                self.error = error
+        return None
+
+
+class _Searcher(Searcher):
+    def __init__(self, bridge: TuneState) -> None:
+        super().__init__(metric="score", mode="max")
+        self._bridge, self._started_empty = bridge, 0
+
+    def suggest(self, trial_id: str) -> Any:
+        bridge = self._bridge
+        if not bridge.is_ready() and not bridge.error:
+            trials = sum(sweep.left_in_stage for sweep in bridge.sweep_group.sweeps.values())
+            if self._started_empty >= min(bridge.room(), trials):
+                return None
+            self._started_empty += 1
+            return bridge.workers.empty_config()
+        found = bridge.guarded(self._next_trials)
+        if found is None:
+            # While any trial runs, it may yet be lost and need a new start.
+            return Searcher.FINISHED if bridge.error or not bridge.sweep_group.running else None
+        return bridge.workers.config_for(*found)
+
+    def _next_trials(self) -> tuple[OpenSweep, list[TrialRecord]] | None:
+        sweep_group, room = self._bridge.sweep_group, self._bridge.room()
+        if (found := sweep_group.next_trial(room)) is None:
+            return None
+        sweep, lead = found
+        return sweep, [lead, *sweep_group.companions(sweep, [lead], room)]
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, bridge: TuneState) -> None:
+        super().__init__()
+        self._bridge = bridge
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._bridge.workers.added(trial)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
+        parked = self._bridge.workers.is_parked(trial.trial_id)
+        return TrialScheduler.NOOP if parked else TrialScheduler.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        for trial in self._bridge.workers.unpark():
+            tune_controller.stop_trial(trial)
+        # The newest trial takes a freed actor. Giving it to an older one, as Tune does, would
+        # cancel the actor that is starting for that one, and short trials would never spread out.
+        return next(
+            (t for t in reversed(self._bridge.workers.trials) if t.status == "PENDING"), None
+        )
+
+
+class _Recorder(tune.Callback):
+    def __init__(self, bridge: TuneState) -> None:
+        self._bridge = bridge
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._bridge.guarded(self._bridge.tick)
+        self._bridge.guarded(self._bridge.workers.look)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        bridge = self._bridge
+        bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
+        bridge.guarded(bridge.workers.died, trial)
+
+
+class _Stopper(tune.Stopper):
+    """Records each result, because Tune shows results to its stopper before anything else."""
+
+    def __init__(self, bridge: TuneState) -> None:
+        self._bridge = bridge
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        ended = self._bridge.guarded(self._record, trial_id, result)
+        return bool(ended or self._bridge.error)
+
+    def _record(self, trial_id: str, result: dict[str, Any]) -> bool:
+        heard = Result.of(result)
+        if heard.halt:
+            self._bridge.tick()  # If the folder is gone, that is the cause to give.
+            raise SweepError(
+                f"{heard.halt}. Everything recorded so far is kept; mend that and run the same "
+                "command again."
+            )
+        return self._bridge.workers.heard(trial_id, heard, self._bridge.room())
+
+    def stop_all(self) -> bool:
+        if self._bridge.error is None:
+            return False
+        for trial in self._bridge.workers.trials:
+            kill_actor_of(trial)  # Tune would wait for its epoch to end.
+        return True
+
+
+def run_tuner(
+    trainable: Any, bridge: TuneState, callbacks: Sequence[Any], logs: Path | None
+) -> None:
+    """Run until the group has nothing left. Tune's own files go to `logs`, or are dropped."""
+    with ExitStack() as stack:
+        folder = logs or stack.enter_context(scratch_folder())
+        tuner = tune.Tuner(
+            trainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(bridge),
+                scheduler=_Scheduler(bridge),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_name_creator=_name,
+                trial_dirname_creator=_folder_name,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=str(folder),
+                callbacks=[_Recorder(bridge), *callbacks],
+                stop=_Stopper(bridge),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+            ),
+        )
+        try:
+            tuner.fit()
+        except Exception as error:
+            if bridge.error is None:
+                raise SweepError(
+                    f"Ray Tune stopped with {type(error).__name__}: {error}. Everything recorded "
+                    "so far is kept; run the same command again to continue."
+                ) from error
+    if bridge.error is not None:
+        raise bridge.error
+
+
+def _name(trial: Any) -> str:
+    return "-".join(filter(None, (Job.of(trial.config).condition, trial.config["trial"])))
+
+
+def _folder_name(trial: Any) -> str:
+    return f"{_name(trial)}-{trial.trial_id}"

@@ -1,0 +1,206 @@
+"""The Tune Trainable: one actor that runs job after job, an epoch to a step."""
+
+import gc
+import json
+import logging
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+import torch
+from ray import tune
+
+from tune_constraints.core import SweepError
+from tune_constraints.core._ranking import score_of
+from tune_constraints.core._records import Report
+from tune_constraints.devices._gpus import gpus_are_logical
+from tune_constraints.devices._graphs import engine_log
+from tune_constraints.devices._tensors import set_gpu_share
+from tune_constraints.store._checkpoints import CheckpointStore
+from tune_constraints.store._progress import trial_name
+from tune_constraints.sweep._ray._messages import (
+    RESULT,
+    Assignment,
+    Job,
+    Result,
+    TrialLocation,
+    WorkerStatus,
+    device_name,
+    node_name,
+    this_place,
+)
+from tune_constraints.sweep._ray._stacks import StackFile
+from tune_constraints.training import Data
+from tune_constraints.trial._recipe import Recipe
+from tune_constraints.trial._run import AfterStep, Epochs, TrialRun, as_report
+
+_SNAPSHOT = "trial.safetensors"
+
+
+class WorkerInputs(NamedTuple):
+    """What the trials of one sweep or condition need. A worker fetches `data` only to use it."""
+
+    recipe: Recipe
+    data: ray.ObjectRef
+    store: CheckpointStore
+
+
+class _Notes(logging.Handler):
+    """Keeps what the engine says, since nobody reads a worker's log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.said.append(record.getMessage())
+
+
+class TrialActor(tune.Trainable):
+    """Runs the jobs that Tune gives it, one after another.
+
+    It never raises: an exception would cost the actor, and the seconds that a new one takes.
+    """
+
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        self._shared = shared
+        self._gpu_is_broken = False
+        self._stack_file: StackFile | None = None
+        torch.set_num_threads(shared["cpus"])
+        # On a GPU that torch cannot use, a trial fails. It does not run on one CPU thread instead.
+        self._device = "cuda" if ray.get_gpu_ids() and not gpus_are_logical() else "cpu"
+        self._held: tuple[ray.ObjectRef, Data] | None = None
+        self._notes = _Notes()
+        engine_log.addHandler(self._notes)
+        engine_log.setLevel(logging.INFO)
+        self._take_job(config)
+        if self._device == "cuda":
+            set_gpu_share(self.trial_resources.required_resources["GPU"])
+        gc.freeze()  # Or each full collection would walk through torch's modules, for 0.2 s.
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self._gpu_is_broken:
+            os._exit(1)  # The driver takes it for a lost worker, and starts the trial on a new one.
+        if self._device != "cuda":
+            self._held = None  # A user's task may change its data, and the next must not see that.
+        self._take_job(new_config)
+        if self._device == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            result = self._next_result()
+        except SweepError as error:
+            result = Result(halt=str(error))
+        except torch.OutOfMemoryError:
+            result = Result(too_large=True)
+        result, self._notes.said = result._replace(notes=self._notes.said), []
+        reports = result.reports.values()
+        if self._device == "cuda" and any(each.get("status") == "failed" for each in reports):
+            self._gpu_is_broken = not _gpu_works()
+        for_tune = {RESULT: json.dumps(result), "score": 0.0, "done": self._is_done(result)}
+        if len(reports) == 1 and "metrics" in result.report:
+            (run,), epoch = self._runs.values(), result.report["epoch"]
+            for_tune |= figures(result.report)
+            for_tune["score"] = score_of(run.validation, run.objective)
+            for_tune |= {
+                "epoch": epoch,
+                "selected_epoch": result.report.get("selected_epoch", epoch),
+            }
+        return for_tune
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        """Only schedulers that pause trials use Tune's own checkpoints."""
+        (run,) = self._runs.values()
+        if (snapshot := run.snapshot()) is not None:
+            with Path(checkpoint_dir, _SNAPSHOT).open("wb") as file:
+                file.writelines(snapshot)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        (run,) = self._runs.values()
+        if Path(checkpoint_dir, _SNAPSHOT).exists():
+            run.resume(Path(checkpoint_dir, _SNAPSHOT).read_bytes(), self.iteration)
+
+    def _take_job(self, config: dict[str, Any]) -> None:
+        self._job, self._epochs = Job.of(config), Epochs(self._device)
+        self._runs: dict[str, TrialRun] = {}
+        if not self._job.trials:
+            return
+        self._stack_file = self._stack_file or StackFile(self.logdir)
+        self._stack_file.begin_trial(self._job.seconds)
+        place = this_place()
+        device = f"cuda:{place.gpu}" if self._device == "cuda" else self._device
+        whereabouts = TrialLocation(place, device, str(self._stack_file.path))
+        self._shared["worker_status"].check_in(self.trial_id, whereabouts)
+        self._add(self._job.trials)
+
+    def _add(self, trials: Iterable[Assignment]) -> None:
+        recipe, stored, store = self._shared["worker_inputs"][self._job.condition]
+        # The last job's data is kept on a GPU, for the features' copy there.
+        if self._held is None or self._held[0] != stored:
+            self._held = stored, ray.get(stored)
+        for each in trials:
+            self._runs[each.trial] = TrialRun(
+                recipe,
+                self._held[1],
+                each.params,
+                each.seed,
+                store=store,
+                recorded=each.recorded,
+                checksums=each.checksums,
+                bundles=each.bundles,
+                # A cohort's own state stays on the host, where its checkpoint needs it.
+                device=self._device if len(self._job.trials) == 1 else "cpu",
+            )
+
+    def _next_result(self) -> Result:
+        if not self._runs:
+            return Result()
+        if (place := this_place() if self._job.benched else None) in self._job.benched:
+            return Result(declined=place)
+        worker_status: WorkerStatus = self._shared["worker_status"]
+        if len(self._job.trials) > 1:
+            changes = worker_status.take_changes(self.trial_id)
+            for trial in changes.leaving:
+                del self._runs[trial]
+            self._add(changes.joining)
+        with worker_status.posting(trial_name(self._job.condition, next(iter(self._runs)))) as post:
+            return self._epoch(post)
+
+    def _epoch(self, after_step: AfterStep | None) -> Result:
+        where = self._where
+        outcomes = self._epochs.run(list(self._runs.values()), after_step)
+        reports = {k: as_report(own) | where for k, own in zip(self._runs, outcomes, strict=True)}
+        if len(reports) > 1:
+            for report in reports.values():
+                report["cohort"] = len(reports)
+        return Result(reports, unstackable=self._epochs.why_alone is not None)
+
+    def _is_done(self, result: Result) -> bool:
+        """The driver stops a job itself. A worker that has declined one stays, and is idle."""
+        return not result.declined and all("status" in each for each in result.reports.values())
+
+    @cached_property
+    def _where(self) -> Report:
+        """Not found in `setup`: a bad GPU may hang here, and only a step has a time limit."""
+        return {"node": node_name(), "device": device_name(self._device)}
+
+
+def figures(report: Report) -> dict[str, float]:
+    """An epoch's validation metrics and logs, and after the last epoch its `test_*` metrics."""
+    test = {f"test_{key}": value for key, value in report.get("test", {}).items()}
+    return {key: value for key, value in (report["metrics"] | test).items() if value is not None}
+
+
+def _gpu_works() -> bool:
+    """Whether the GPU still answers. A failed assertion on it lasts as long as the process."""
+    try:
+        torch.cuda.synchronize()
+    except (RuntimeError, AssertionError):  # The second is that of a build without CUDA.
+        return False
+    return True

@@ -1,0 +1,332 @@
+"""Which of a folder's set-ups a run continues, or which new one it begins, or why it is refused.
+
+Nothing here writes. A set-up that has results is never changed by a run of another.
+"""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._ranking import rank
+from tune_constraints.core._records import Measured, Report, TrialRecord, is_complete
+from tune_constraints.store._folder import Setup, SweepFolder
+from tune_constraints.store._ledger import Carried, Ledger
+from tune_constraints.store._manifest import Manifest
+from tune_constraints.sweep._pruning import Pruner
+from tune_constraints.trial._measuring import MeasureAgain
+from tune_constraints.trial._plan import Loaded, Plan
+from tune_constraints.trial._space import Space
+from tune_constraints.trial.changes._behaviour import changes_to_training
+from tune_constraints.trial.changes._changes import (
+    MEASURING,
+    Change,
+    besides,
+    changed_settings,
+    changes,
+    refuse_changes,
+    refuse_other_storage,
+)
+from tune_constraints.trial.changes._corrections import corrections_lacking
+from tune_constraints.trial.changes._manifests import new_manifest, with_history
+
+logger = logging.getLogger(__name__)
+
+
+def why_withdrawn(record: TrialRecord, space: Space) -> str | None:
+    """What a search trial has that the space no longer offers; None if there is nothing."""
+    if record.stage != "search":
+        return None
+    if space.identity(record.params) in map(space.identity, space.start_with):
+        return None
+    domains = space.domains.get(record.cell)
+    if domains is None:
+        return f"the space no longer has the cell {record.cell}"
+    for key, value in record.params.items():
+        offered = domains[key] if key in domains else [space.defaults.get(key)]
+        if key not in CELL and value not in offered:
+            return f"the space no longer has {key} = {value}"
+    return None
+
+
+def end_withdrawn(ledger: Ledger, space: Space) -> None:
+    """Fail those that are unfinished. With their value back, `--retry-failed` runs them again."""
+    shorter = {trial for own in ledger.setups.values() if own is not ledger.trials for trial in own}
+    for record in ledger.trials.values():
+        if record.cell.is_baseline and record.trial in shorter:
+            continue  # It had completed, and the verdict needs it.
+        if not record.finished and (reason := why_withdrawn(record, space)):
+            logger.warning("Trial %s will not continue: %s", record.trial, reason)
+            error = f"it was not continued: {reason}"
+            ledger.report(record.trial, status="failed", error=error, traceback=error)
+
+
+def unless_only_longer(found: list[Change], setup: Setup, plan: Plan) -> list[Change]:
+    """The changes `found`; none if the one change is to more epochs, and trials can go on."""
+    if [change.key for change in found] != ["train.epochs"]:
+        return found
+    if plan.spec.train.epochs < setup.manifest.epochs:
+        return found
+    for record in setup.records:
+        if record.history and (reason := plan.recipe.why_length_matters(record.params)):
+            text = f"{found[0].text}, and going on would not equal a fresh run, because {reason}"
+            return [found[0]._replace(text=text)]
+    return []
+
+
+def carry_from_shorter_run(plan: Plan, space: Space, manifest: Manifest, ledger: Ledger) -> None:
+    """Give a set-up with more epochs than its parent the parent's trials that it lacks.
+
+    One that ASHA would have stopped at the parent's end is pruned. One whose configuration has left
+    the space is left behind, until it returns.
+    """
+    began = next(each for each in manifest.history if each.setup == manifest.setup)
+    if manifest.parent is None or began.rescored:
+        return
+    own = {(r.config, r.seed) for r in ledger.trials.values() if not r.left_behind}
+    shorter = list(ledger.setups[manifest.parent].values())
+    if own >= {(record.config, record.seed) for record in shorter}:
+        return
+    pruner, counts = Pruner(plan.spec), Counter[Carried]()
+    with ledger.together():
+        for record in shorter:
+            lags = pruner.replay(record)
+            if (record.config, record.seed) in own:
+                continue
+            origin = _before_left_behind(record, manifest, ledger)
+            becomes = _fate(origin, plan, space, manifest, lags)
+            if becomes != "left_behind" or record.trial not in ledger.trials:
+                ledger.carry(origin, becomes)
+                counts[becomes] += origin.status == "completed"
+    if counts.total() > counts["unchanged"]:
+        logger.info(
+            "Of the completed trials, %d go on to epoch %d, ASHA stops %d, and %d have left the "
+            "space. Their shorter runs are kept, as set-up %d",
+            counts["unfinished"] + counts["afresh"],
+            manifest.epochs,
+            counts["pruned"],
+            counts["left_behind"],
+            manifest.parent,
+        )
+
+
+def _before_left_behind(record: TrialRecord, manifest: Manifest, ledger: Ledger) -> TrialRecord:
+    while record.left_behind and (parent := manifest.of_setup(record.setup).parent):
+        record = ledger.setups[parent][record.trial]
+    return record
+
+
+def _fate(record: TrialRecord, plan: Plan, space: Space, manifest: Manifest, lags: bool) -> Carried:
+    if record.finished and not _was_cut_short(record, plan, manifest):
+        return "unchanged"
+    if why_withdrawn(record, space) and not record.cell.is_baseline:  # The verdict needs those.
+        return "left_behind"
+    if record.finished and lags:
+        return "pruned"
+    # Otherwise its earlier epochs would have the figures of other code.
+    return "afresh" if record.rescored or manifest.accepted_since(record) else "unfinished"
+
+
+def _was_cut_short(record: TrialRecord, plan: Plan, manifest: Manifest) -> bool:
+    if record.status != "completed" or record.epochs != manifest.provenance_of(record).epochs:
+        return False
+    options = plan.recipe.train_options(record.params)
+    return not is_complete(record.history, options, plan.spec.objective)
+
+
+_MEASURED_TO_COMPARE = 3
+
+
+class Permissions(NamedTuple):
+    """What the user has asked for or allowed, beyond the sweep file."""
+
+    retry_failed: bool = False
+    accept_changes: bool = False
+    rescore: bool = False
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A run's manifest and, if it begins a set-up by `--rescore`, the completed trials' figures."""
+
+    manifest: Manifest
+    figures: dict[str, Report] | None = field(default=None)
+
+
+def check_resumable(plan: Plan, folder: SweepFolder, allowed: Permissions) -> None:
+    """Refuse the changes that show without the data."""
+    setups = folder.setups() if folder.exists() else []
+    if not any(map(has_results, setups)):
+        return
+    refuse_other_storage(setups[0].manifest, plan.spec.storage, folder.path)
+    obstacles = []
+    for setup in setups:
+        found = changed_settings(setup.manifest, plan)
+        if allowed.rescore:
+            obstacles.append(besides(found, MEASURING))
+        else:
+            obstacles.append(unless_only_longer(found, setup, plan))
+    if not allowed.accept_changes:
+        refuse_changes(min(obstacles, key=len), folder.path)
+
+
+def continuation(
+    plan: Plan,
+    loaded: Loaded,
+    folder: SweepFolder,
+    context: LoadContext,
+    allowed: Permissions,
+    adds_trials: Callable[[Setup], bool] | None = None,
+) -> Continuation:
+    """What the run is to the folder.
+
+    Args:
+        adds_trials: Whether a set-up has work left. Without it, no trial may go on for longer.
+    """
+    new = new_manifest(plan, loaded)
+    setups = folder.setups() if folder.exists() else []
+    if any(setup.records for setup in setups):
+        chooser = _Chooser(plan, loaded, folder, context, new, setups)
+        if not any(map(has_results, setups)):
+            chosen = Continuation(chooser.after_failures())
+        elif allowed.rescore:
+            chosen = chooser.rescoring(allowed.accept_changes)
+        else:
+            chosen = Continuation(chooser.resuming(allowed.accept_changes, adds_trials))
+    else:
+        chosen = Continuation(new)
+    manifest = chosen.manifest
+    manifest.untrained = manifest.untrained or plan.untrained_metrics(loaded.data)
+    if setups and len(manifest.earlier) > len(setups[0].manifest.earlier):
+        for note in manifest.notes_on(len(manifest.earlier)):
+            logger.warning("%s", note)
+    return chosen
+
+
+def has_results(setup: Setup) -> bool:
+    """Whether some trial ended well, or has trained while none has gone wrong."""
+    statuses = {record.status for record in setup.records if record.finished or record.history}
+    return bool(statuses & {"completed", "pruned"}) or statuses == {"unfinished"}
+
+
+class _Chooser:
+    def __init__(
+        self,
+        plan: Plan,
+        loaded: Loaded,
+        folder: SweepFolder,
+        context: LoadContext,
+        new: Manifest,
+        setups: Sequence[Setup],
+    ) -> None:
+        self._plan, self._loaded, self._folder, self._context = plan, loaded, folder, context
+        self._new, self._last = new, setups[0].manifest
+        if any(map(has_results, setups)):
+            refuse_other_storage(self._last, plan.spec.storage, folder.path)
+        compared = [(self._changes(setup), setup) for setup in setups]
+        self._latest = compared[0]
+        self._nearest_first = sorted(compared, key=lambda pair: len(pair[0]))
+
+    def after_failures(self) -> Manifest:
+        """Any change may be the cure, and begins a new set-up."""
+        found, setup = self._latest
+        if not found and all(self._last.spec[k] == self._new.spec[k] for k in ("space", "storage")):
+            return self._same_setup(setup)
+        logger.info("The sweep has changed, and starts afresh")
+        return self._new_setup()
+
+    def resuming(self, accept: bool, adds_trials: Callable[[Setup], bool] | None) -> Manifest:
+        found, nearest = self._nearest_first[0]
+        if not found:
+            return self._same_setup(nearest)
+        if adds_trials and not besides(found, ["correction"]) and not adds_trials(nearest):
+            # No new trial will be ranked with the old ones, so a warning is enough.
+            logger.warning("%s: %s", self._folder.path, "; ".join(_texts(found)))
+            self._new.corrections = nearest.manifest.corrections
+            self._new.comparable = nearest.manifest.comparable
+            return self._same_setup(nearest)
+        candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
+        if adds_trials:
+            obstacles = [(unless_only_longer(*pair, self._plan), pair[1]) for pair in candidates]
+            if shorter := [setup for found, setup in obstacles if not found]:
+                return self._new_setup(max(shorter, key=lambda setup: setup.manifest.epochs))
+            found = min((found for found, _ in obstacles), key=len)
+        if not accept:
+            refuse_changes(found, self._folder.path)
+        found, nearest = candidates[0]
+        if self._are_harmless(found, nearest):
+            return self._same_setup(nearest, found)
+        return self._new_setup(None, found)
+
+    def rescoring(self, accept: bool) -> Continuation:
+        candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
+        found, setup = min(candidates, key=lambda pair: len(besides(pair[0], MEASURING)))
+        accepted = besides(found, MEASURING) or self._changes_to_training(found, setup)
+        if not accept:
+            refuse_changes(accepted, self._folder.path)
+        completed = [r for r in setup.records if r.status == "completed"]
+        figures = self._measure(completed, setup)
+        altered = sum(
+            (figures[r.trial]["metrics"], figures[r.trial]["test"]) != (r.validation, r.test)
+            for r in completed
+        )
+        logger.info(
+            "Measured %d trials again, and the figures of %d changed", len(figures), altered
+        )
+        if not altered and not found:
+            return Continuation(self._same_setup(setup))
+        return Continuation(self._new_setup(setup, accepted, rescored=True), figures)
+
+    def _changes(self, setup: Setup) -> list[Change]:
+        found = changes(setup.manifest, self._new, self._plan)
+        return found + corrections_lacking(*setup, self._plan, self._loaded)
+
+    def _changes_to_training(self, found: Sequence[Change], setup: Setup) -> list[Change]:
+        return changes_to_training(found, setup, self._plan, self._loaded.data, self._context)
+
+    def _are_harmless(self, found: Sequence[Change], setup: Setup) -> bool:
+        """Whether only code has changed, and it trains and measures as it did."""
+        if besides(found, ["code", "file"]) or self._changes_to_training(found, setup):
+            return False
+        ranked = [entry.best for entry in rank(setup.records, setup.manifest.objective)]
+        completed = ranked or [record for record in setup.records if record.status == "completed"]
+        sample = completed[:: max(1, len(completed) // _MEASURED_TO_COMPARE)]
+        try:
+            figures = self._measure(sample, setup)
+        except InputError:
+            return False
+        return bool(sample) and all(
+            math.isclose(old, new, abs_tol=1e-6)
+            for record in sample
+            for old, new in zip(
+                Measured.of(record.validation),
+                Measured.of(figures[record.trial]["metrics"]),
+                strict=True,
+            )
+        )
+
+    def _measure(self, records: Sequence[TrialRecord], setup: Setup) -> dict[str, Report]:
+        store = self._folder.checkpoints(setup.manifest)
+        job, figures = MeasureAgain(self._plan.recipe, self._loaded.data, store), {}
+        for record, report in zip(records, self._context.map(job, records), strict=True):
+            figures[record.trial] = report
+            self._context.progress("Measuring again", len(figures), len(records))
+        return figures
+
+    def _same_setup(self, setup: Setup, accepted: Sequence[Change] = ()) -> Manifest:
+        base = setup.manifest
+        return with_history(self._new, self._last, base.setup, base, _texts(accepted))
+
+    def _new_setup(
+        self, parent: Setup | None = None, accepted: Sequence[Change] = (), rescored: bool = False
+    ) -> Manifest:
+        number, base = self._folder.unused_setup(), parent and parent.manifest
+        return with_history(self._new, self._last, number, base, _texts(accepted), rescored)
+
+
+def _texts(found: Sequence[Change]) -> list[str]:
+    return [change.text for change in found]

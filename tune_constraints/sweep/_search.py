@@ -1,0 +1,254 @@
+"""Which configuration to try next. All its state follows from the ledger."""
+
+import logging
+import math
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from tune_constraints.core import InputError
+from tune_constraints.core._records import BASELINE, Cell, Params, TrialRecord, digest
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.sweep._sampler import Sampler
+from tune_constraints.trial._options import Domain
+from tune_constraints.trial._space import Space
+
+logger = logging.getLogger(__name__)
+
+
+_DIMENSIONS = 64
+"""More than a cell is likely to have options. Any further ones reuse the first dimensions."""
+
+
+class SpreadPoints:
+    """Points of a scrambled Sobol sequence, which cover each range evenly however few are used.
+
+    Every cell gets the same points, so cells are tuned equally and compare in matched pairs. The
+    first dimension is always the learning rate's.
+    """
+
+    def __init__(self, seed: int, count: int) -> None:
+        from torch.quasirandom import SobolEngine
+
+        self._points = SobolEngine(_DIMENSIONS, scramble=True, seed=seed).draw(count).tolist()
+
+    def values(self, domains: Mapping[str, Domain], index: int) -> Params:
+        varying = [key for key, domain in domains.items() if key == "lr" or not domain.is_fixed]
+        order = sorted(varying, key=lambda key: (key != "lr", key))
+        point = [min(quantile, 1 - 1e-9) for quantile in self._points[index]]  # `at` excludes 1.
+        quantiles = {key: point[place % _DIMENSIONS] for place, key in enumerate(order)}
+        return {key: domain.at(quantiles.get(key, 0.0)) for key, domain in domains.items()}
+
+
+def grid(space: Space, per_cell: int, seed: int) -> Iterator[Params]:
+    """Every cell with every combination of its choices, at `per_cell` draws from its ranges."""
+    points = SpreadPoints(seed, per_cell)
+    for index, (cell, domains) in product(range(per_cell), space.domains.items()):
+        lists = {key: domain.values for key, domain in domains.items() if domain.kind == "choice"}
+        ranges = {key: domain for key, domain in domains.items() if key not in lists}
+        if ranges or index == 0:
+            drawn = points.values(ranges, index)
+            for choices in product(*lists.values()):
+                yield cell.params() | dict(zip(lists, choices, strict=True)) | drawn
+
+
+def grid_bound(space: Space, per_cell: int) -> int:
+    """At least the size of the grid, without listing it."""
+    lists = ([d for d in cell.values() if d.kind == "choice"] for cell in space.domains.values())
+    return per_cell * sum(math.prod(len(d.values) for d in domains) for domains in lists)
+
+
+def cover(cells: Iterable[Cell], tried: Iterable[Cell], seed: int, *, pairs: bool) -> list[Cell]:
+    """A few cells that between them have every axis value that the `tried` ones lack.
+
+    Args:
+        pairs: Also cover each loss with each exploration, as only such pairs are estimated.
+    """
+
+    def parts(cell: Cell) -> set[tuple[str | None, ...]]:
+        found: set[tuple[str | None, ...]] = set(cell.values().items())
+        return found | {("pair", cell.loss, cell.exploration)} if pairs else found
+
+    candidates = list(cells)
+    random.Random(seed).shuffle(candidates)
+    missing = {part for cell in candidates for part in parts(cell)}
+    missing -= {part for cell in tried for part in parts(cell)}
+    chosen = []
+    while missing:
+        chosen.append(max(candidates, key=lambda cell: len(missing & parts(cell))))
+        missing -= parts(chosen[-1])
+    return chosen
+
+
+MAX_GRID = 1_000_000
+
+# How many repeats to accept from the sampler, and then from random draws, for one proposal.
+_SAMPLER_TRIES = 3
+_RANDOM_TRIES = 200
+
+# An axis value may be judged on its one covering trial, so that trial avoids the ends of each
+# range: it draws from the quantiles 0.3 to 0.7.
+_COVER_LOW = 0.3
+_COVER_WIDTH = 0.4
+
+_BASELINE_EVERY = 12
+_MOST_BASELINES = 8
+
+
+class Search:
+    """Proposes the search stage's trials, never the same one twice.
+
+    `search.start_with` comes first. Except in a grid, the order is then: one baseline, cells that
+    cover every axis value, and the sampler's draws, with another baseline as every twelfth trial.
+    With `confirm`, all baselines come before the cover.
+
+    Attributes:
+        planned: How many search trials the sweep has when it is complete.
+    """
+
+    def __init__(self, spec: SweepSpec, space: Space, records: Sequence[TrialRecord] = ()) -> None:
+        self._spec, self._space = spec, space
+        past = [record for record in records if record.stage == "search"]
+        self._tried = {space.identity(record.params) for record in past}
+        self._started = len(past)
+        self._baselines_started = sum(record.cell.is_baseline for record in past)
+        self._baselines: list[Params] = []
+        # A sampler that is seeded alike on resume would repeat its first draws.
+        seed = int(digest([spec.search.seed, len(past)]), 16) % 2**32
+        self._random = random.Random(seed)
+        self._cells = [cell for cell in space.cells if not cell.is_baseline] or space.cells
+        self._sampler = Sampler(spec, space, self._cells, seed, self._is_new)
+        self._sampler.learn(record for record in past if record.finished and not record.is_outdated)
+        given = {space.identity(params): params for params in space.start_with}
+        first = list(filter(self._is_new, given.values()))
+        if spec.search.algorithm == "grid":
+            planned = [params for params in self._grid() if space.identity(params) not in given]
+            self.planned = len(past) + len(first) + len(planned)
+        else:
+            planned, self.planned = self._opening(past, first)
+        self._first, self._planned = iter(first), deque(planned)
+
+    @property
+    def space(self) -> Space:
+        return self._space
+
+    @property
+    def exhausted(self) -> bool:
+        return self._started >= self.planned
+
+    @property
+    def is_grid(self) -> bool:
+        return self._spec.search.algorithm == "grid"
+
+    @property
+    def upcoming(self) -> Sequence[Params]:
+        """The configurations that are known ahead, in their order: for a grid, all."""
+        return self._planned
+
+    def sort_grid(self, key: Callable[[Params], Any]) -> None:
+        """Put what is left of a grid in another order. Other searches keep theirs."""
+        if self.is_grid:
+            self._planned = deque(sorted(self._planned, key=key))
+
+    def propose(self, together: int = 1) -> Params | None:
+        """The next configuration, or None when the search has all its trials.
+
+        Args:
+            together: How many are being asked for before any of them runs.
+        """
+        self._sampler.together = together
+        params = None if self.exhausted else next(filter(self._is_new, self._candidates()), None)
+        if params is None:
+            self.planned = self._started
+        else:
+            self._count(params)
+        return params
+
+    def learn(self, record: TrialRecord) -> None:
+        self._sampler.learn([record])
+
+    def _count(self, params: Params) -> None:
+        self._tried.add(self._space.identity(params))
+        self._started += 1
+        self._baselines_started += Cell.of(params).is_baseline
+
+    def _is_new(self, params: Params) -> bool:
+        return self._space.identity(params) not in self._tried
+
+    def _candidates(self) -> Iterator[Params]:
+        """Each source takes over when the one before it offers only repeats."""
+        yield from self._first
+        if self._started >= _BASELINE_EVERY * self._baselines_started:
+            yield from self._baselines
+        while self._planned:
+            yield self._planned.popleft()
+        if self._started >= self.planned - sum(map(self._is_new, self._baselines)):
+            yield from self._baselines
+        for _ in range(_SAMPLER_TRIES):
+            if (drawn := self._sampler.draw()) is not None:
+                yield drawn
+        for _ in range(_RANDOM_TRIES):
+            yield self._at_random(self._random.choice(self._space.cells))
+        yield from self._space.finite_configurations()
+
+    def _at_random(self, cell: Cell, low: float = 0.0, width: float = 1.0) -> Params:
+        """A configuration of `cell`, with ranges drawn from quantiles `low` to `low + width`."""
+        params = cell.params()
+        for key, domain in self._space.domains[cell].items():
+            quantile = self._random.random()
+            params[key] = domain.at(quantile if domain.kind == "choice" else low + width * quantile)
+        return params
+
+    def _grid(self) -> list[Params]:
+        search = self._spec.search
+        if grid_bound(self._space, search.per_cell) > MAX_GRID:
+            raise InputError(
+                f"the grid has more than {MAX_GRID:,} trials; use `optuna` or `random`"
+            )
+        points = grid(self._space, search.per_cell, search.seed)
+        return list({self._space.identity(p): p for p in points if self._is_new(p)}.values())
+
+    def _opening(
+        self, past: Sequence[TrialRecord], first: Sequence[Params]
+    ) -> tuple[list[Params], int]:
+        """The configurations between `first` and the sampler's, and the total of trials."""
+        spec, space, baseline = self._spec, self._space, Cell(BASELINE)
+        trials = spec.search.trials or 0
+        baselines: list[Params] = []
+        if baseline in space.domains:
+            share = min(_MOST_BASELINES, round(trials / _BASELINE_EVERY))
+            wanted = spec.confirm.baseline_trials if spec.confirm else share
+            points = SpreadPoints(spec.search.seed, max(1, wanted))
+            drawn = (points.values(space.domains[baseline], i) for i in range(max(1, wanted)))
+            distinct = {digest(values): baseline.params() | values for values in drawn}
+            baselines = list(filter(self._is_new, distinct.values()))
+        tried = [record.cell for record in past] + [Cell.of(params) for params in first]
+        covering = cover(
+            self._cells, tried, spec.search.seed, pairs=spec.search.algorithm == "optuna"
+        )
+        if not past and spec.search.algorithm != "random":
+            # A second cover shows each axis value in other company, before a sampler judges it.
+            others = [cell for cell in self._cells if cell not in covering]
+            covering += cover(others, (), spec.search.seed, pairs=False)
+        constrained = [
+            self._at_random(cell, _COVER_LOW, _COVER_WIDTH)
+            for cell in covering
+            if not cell.is_baseline
+        ]
+        room = max(0, trials - len(past))
+        if space.size() < trials + len(past):
+            new = filter(self._is_new, [*first, *space.finite_configurations()])
+            room = min(room, len(set(map(space.identity, new))))
+        room = max(room, len(first))
+        if past and constrained and not room:
+            logger.warning("Raise search.trials to try the axis values that have no trial yet")
+        if spec.confirm:
+            # `confirm` needs a tuned baseline and one constrained trial, whatever the budget.
+            needed = len(first) + len(baselines)
+            if constrained and all(cell.is_baseline for cell in tried):
+                needed += 1
+            return baselines + constrained, len(past) + max(room, needed)
+        self._baselines = baselines
+        return constrained, len(past) + room

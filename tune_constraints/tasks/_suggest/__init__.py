@@ -1,0 +1,1 @@
+"""Rules that the training labels obey, for `check --suggest`."""

@@ -1,0 +1,227 @@
+"""The conditional space: its legal cells, the options that apply in each, and where to start."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from tune_constraints.algorithms import Situation, built_in_values
+from tune_constraints.constraints import Group, Output
+from tune_constraints.core import InputError
+from tune_constraints.core._columns import CELL
+from tune_constraints.core._errors import unknown
+from tune_constraints.core._records import AXES, BASELINE, PAPER_SAMPLES, Cell, Params, digest
+from tune_constraints.core._spec import SweepSpec
+from tune_constraints.training import Task
+from tune_constraints.trial._options import (
+    GROUP_WEIGHTS,
+    Domain,
+    OptionDomains,
+    read_axes,
+    trainer_keys,
+)
+from tune_constraints.trial.user_code._loading import UserCode
+
+
+class GivenConfiguration:
+    """One entry of `search.start_with`. Its values may lie outside the ranges that are searched."""
+
+    def __init__(self, values: Mapping[str, Any], options: OptionDomains, setting: str) -> None:
+        self._setting = setting
+        self._axes = {key: value for key, value in values.items() if key in CELL}
+        self._options = options.parse({k: v for k, v in values.items() if k not in CELL}, setting)
+        for key, domain in self._options.items():
+            if not domain.is_fixed:
+                raise InputError(f"{setting}.{key}: expected one value, found {domain}")
+
+    def within(
+        self, domains: Mapping[Cell, Mapping[str, Domain]], excluded: Mapping[str, Sequence[Cell]]
+    ) -> Params:
+        """The whole configuration. An option that is not given has its `typical` value."""
+        cell = self._cell(list(domains), excluded)
+        if extra := sorted(self._options.keys() - domains[cell].keys()):
+            raise InputError(
+                f"{self._setting}.{extra[0]} is not among the options that the space gives {cell}: "
+                f"{', '.join(domains[cell])}. Remove it, or add it to `space`."
+            )
+        chosen = {**domains[cell], **self._options}
+        return cell.params() | {key: domain.typical for key, domain in chosen.items()}
+
+    def _cell(self, legal: Sequence[Cell], excluded: Mapping[str, Sequence[Cell]]) -> Cell:
+        """An axis may be left out where the space leaves no choice."""
+        matching = list(filter(self._matches, legal))
+        if len(matching) == 1:
+            return matching[0]
+        if matching:
+            undecided = [key for key in CELL if len({getattr(c, key) for c in matching}) > 1]
+            keys = " and ".join(undecided)
+            raise InputError(f"{self._setting} fits {len(matching)} cells; also give its {keys}")
+        for reason, cells in excluded.items():
+            if any(map(self._matches, cells)):
+                raise InputError(f"{self._setting} is not a legal cell: {reason}")
+        name = "/".join(map(str, self._axes.values()))
+        raise InputError(f"{self._setting}: in the space, {unknown('cell', name, map(str, legal))}")
+
+    def _matches(self, cell: Cell) -> bool:
+        """An exploration may be spelled as the tables show it, as in `sampling-10`."""
+        shown = cell.values()
+        return all(value in (getattr(cell, k), shown.get(k)) for k, value in self._axes.items())
+
+
+@dataclass(frozen=True)
+class Space:
+    """Plain values, free of the user's classes.
+
+    Attributes:
+        domains: For each legal cell, the domain of each option that applies in it.
+        excluded: The illegal cells, by reason.
+        defaults: The value of each option that a configuration does not mention.
+        start_with: The configurations of `search.start_with`, each made whole.
+    """
+
+    domains: dict[Cell, dict[str, Domain]]
+    excluded: dict[str, list[Cell]]
+    defaults: dict[str, Any]
+    start_with: list[Params] = field(default_factory=list)
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(self.domains)
+
+    def typical(self, cell: Cell) -> Params:
+        """The cell's configuration with the first of each list and the middle of each range."""
+        return cell.params() | {
+            key: domain.at(0 if domain.kind == "choice" else 0.5)
+            for key, domain in self.domains[cell].items()
+        }
+
+    def identity(self, params: Mapping[str, Any]) -> str:
+        """Equal for configurations that train alike, whether or not they spell out defaults."""
+        unset = object()
+        return digest({k: v for k, v in params.items() if v != self.defaults.get(k, unset)})
+
+    def size(self) -> float:
+        """How many configurations there are; infinite if any range is continuous."""
+        total = 0.0
+        for domains in self.domains.values():
+            count = 1.0
+            for domain in domains.values():
+                members = domain.members()
+                count *= float("inf") if members is None else len(members)
+            total += count
+        return total
+
+    def finite_configurations(self) -> Iterator[Params]:
+        """Every configuration of the cells that have no continuous range."""
+        for cell, domains in self.domains.items():
+            members = [domain.members() or () for domain in domains.values()]
+            for values in product(*members):
+                yield cell.params() | dict(zip(domains, values, strict=True))
+
+
+class SpaceReader:
+    """Checks the `space` block as far as it can without data; `legalise` does the rest."""
+
+    def __init__(self, spec: SweepSpec, task: Task, code: UserCode) -> None:
+        self._spec, self._task = spec, task
+        self.classes, baseline = read_axes(spec.space, code)
+        self._baseline = baseline or spec.confirm is not None
+        options = OptionDomains(task, spec.train, self.classes)
+        block = {k: v for k, v in spec.space.items() if k not in (*AXES, "when")}
+        self._general = options.parse({"samples": list(PAPER_SAMPLES), **block}, "space")
+        self._samples = self._general.pop("samples")
+        if self._samples.kind != "choice":
+            raise InputError("space.samples takes a number or a list of numbers, not a range")
+        self._when = self._read_when(spec.space.get("when", {}), options)
+        self._start_with = [
+            GivenConfiguration(values, options, f"search.start_with.{index}")
+            for index, values in enumerate(spec.search.start_with)
+        ]
+
+    @property
+    def needs_longest_output(self) -> bool:
+        """Whether some cell's legality depends on the number of positions."""
+        classes = [cls for axis in AXES for cls in self.classes[axis].values()]
+        return any(cls.needs_longest_output for cls in classes)
+
+    def legalise(self, groups: Sequence[Group], output: Output) -> Space:
+        """The space on a task with these groups, whose model gives outputs like `output`."""
+        self._check_group_names([group.name for group in groups])
+        domains = {Cell(BASELINE): self._domains(Cell(BASELINE), None)} if self._baseline else {}
+        excluded: dict[str, list[Cell]] = {}
+        for classes in product(*(self.classes[axis].values() for axis in AXES)):
+            loss, exploration, integration = classes
+            situation = Situation(loss, exploration, integration, groups, output)
+            reason = next(filter(None, (cls.why_not(situation) for cls in classes)), None)
+            counts: Sequence[int | None] = [None]
+            if "samples" in exploration.Options.model_fields:
+                counts = self._samples.values
+            for samples in counts:
+                cell = Cell(loss.name, exploration.name, samples, integration.name)
+                if reason:
+                    excluded.setdefault(reason, []).append(cell)
+                else:
+                    domains[cell] = self._domains(cell, situation)
+        nothing_to_confirm = self._spec.confirm is not None and excluded and len(domains) == 1
+        if not domains or nothing_to_confirm:
+            raise InputError(f"the space has no legal cell: {'; '.join(excluded)}")
+        start_with = [given.within(domains, excluded) for given in self._start_with]
+        return Space(domains, excluded, self._defaults(), start_with)
+
+    def _domains(self, cell: Cell, situation: Situation | None) -> dict[str, Domain]:
+        given = dict(self._general)
+        for value, domains in self._when.items():
+            if value in (*cell.values().values(), cell.exploration):
+                given |= domains
+        keys = [*trainer_keys(type(self._task), self.classes), *self._task.model_options]
+        recorded = {"lr": self._spec.train.lr}
+        if situation is not None:
+            keys += [key for key in given if key.startswith(GROUP_WEIGHTS)]
+            for cls in (situation.loss, situation.exploration, situation.integration):
+                for key, declared in cls.Options.model_fields.items():
+                    if key != "samples" and cls.applies(key, situation, cell.samples):
+                        keys.append(key)
+                        if declared.is_required() and key not in given:
+                            raise InputError(f"space.{key} is required by {cls.name}")
+                        if declared.annotation is float and not declared.is_required():
+                            recorded[key] = float(declared.default)
+        fixed = {key: Domain("choice", (value,)) for key, value in recorded.items()}
+        return fixed | {key: domain for key, domain in given.items() if key in keys}
+
+    def _defaults(self) -> dict[str, Any]:
+        of_train = trainer_keys(type(self._task), self.classes)
+        defaults = self._spec.train.model_dump(include=set(of_train))
+        defaults |= self._task.options.model_dump(mode="json", include={*self._task.model_options})
+        for classes in self.classes.values():
+            for cls in classes.values():
+                for key, declared in cls.Options.model_fields.items():
+                    if key != "samples" and declared.annotation is not float:
+                        defaults[key] = declared.default
+        # A weight for one source is no default if the group has a weight of its own to override.
+        weighted = {key for domains in (self._general, *self._when.values()) for key in domains}
+        for key in weighted:
+            if key.startswith(f"{GROUP_WEIGHTS}.") and key.rpartition(".")[0] not in weighted:
+                defaults[key] = 1.0
+        return defaults
+
+    def _read_when(self, blocks: Any, options: OptionDomains) -> dict[str, dict[str, Domain]]:
+        if not isinstance(blocks, dict) or not all(isinstance(b, dict) for b in blocks.values()):
+            raise InputError("space.when: expected `AXIS_VALUE: {OPTION: RANGE}` entries")
+        names = [name for axis in AXES for name in built_in_values(axis) | self.classes[axis]]
+        names += [f"{n}-{k}" for n in self.classes["exploration"] for k in self._samples.values]
+        for value, block in blocks.items():
+            if value not in (BASELINE, *names):
+                raise InputError(f"space.when: {unknown('axis value', value, [BASELINE, *names])}")
+            if fixed := sorted(block.keys() & {*AXES, "samples", "when"}):
+                raise InputError(f"space.when.{value} sets options only, not {fixed[0]!r}")
+        return {
+            value: options.parse(block, f"space.when.{value}") for value, block in blocks.items()
+        }
+
+    def _check_group_names(self, groups: list[str]) -> None:
+        accepted = [f"{g}{source}" for g in groups for source in ("", ".labelled", ".unlabelled")]
+        for domains in (self._general, *self._when.values()):
+            for key in domains:
+                block, _, name = key.partition(".")
+                if block == GROUP_WEIGHTS and name not in accepted:
+                    raise InputError(f"space.{block}: {unknown('group', name, accepted)}")
