@@ -82,6 +82,10 @@ def test_the_sweep_extends_where_it_has_been_moved_to(stored, tmp_path):
     sweep_in_process(stored.sweep, stored.file, accept_changes=bool(stored.correction))
 
     results = load_results(stored.sweep)
+    if stored.correction:  # The search began again, and the old trials are not ranked with it.
+        results = results.sort_values("trial", ignore_index=True)
+        assert results["superseded"].tolist() == [True] * count + [False] * (len(results) - count)
+        spec["search"]["trials"] += count
     stored.assert_figures("results", results[:count])
     assert {path: path.read_bytes() for path in weights} == weights
     assert (results["stage"] == "search").sum() == spec["search"]["trials"]
