@@ -1,1 +1,1 @@
-"""Speed, measured beside what a user would do instead. docs/performance.md has the figures."""
+"""Speed, measured beside what a user would do instead. docs/benchmarks.md has the figures."""

@@ -1,7 +1,7 @@
 # Song and Lee's NLI set-up: all 65 algorithms on frozen RoBERTa-base, with 20% of SNLI.
 #
 # The encoder runs once, over four orderings of each pair: give it a GPU. The ranges and the training
-# length are ours. The transitivity rule, R5, needs triples of your own (see docs/nli.md):
+# length are ours. The transitivity rule, R5, needs triples of your own (see docs/tasks.md):
 #   --set task.data.unlabelled=train.jsonl --set task.data.validation_triples=dev.jsonl
 task:
   name: nli

@@ -1,4 +1,4 @@
-"""The example that learns from sums, and the task in docs/heads.md."""
+"""The example that learns from sums, and the task with heads in docs/extending.md."""
 
 import re
 import runpy
@@ -31,9 +31,9 @@ def test_digits_are_learnt_with_none_in_training_or_validation():
 
 
 def test_the_task_on_the_page_about_heads_trains():
-    page = (ROOT / "docs/heads.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
     names = {}
-    exec(re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1], names)
+    exec(re.search(r"```python\n([^`]*class Relations[^`]*)```", page)[1], names)
     task = names["Relations"]()
     data = task.load(None)
     check_task(task, data)

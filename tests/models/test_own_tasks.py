@@ -1,4 +1,4 @@
-"""The two tasks in docs/models.md, which use public names only."""
+"""The two tasks on pretrained models in docs/extending.md, which use public names only."""
 
 import re
 import shutil
@@ -13,8 +13,8 @@ from tune_constraints import InputError, models
 from tune_constraints.core import LoadContext, TrainOptions
 from tune_constraints.training import Trainer
 
-PAGE = Path(__file__).parents[2] / "docs" / "models.md"
-CODE = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL))
+PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
+CODE = "\n".join(re.findall(r"```python\n([^`]*Backbone[^`]*)```", PAGE.read_text()))
 
 
 @pytest.fixture
