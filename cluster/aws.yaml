@@ -1,5 +1,5 @@
 # A CPU head and autoscaling spot GPU workers for Ray's VM launcher.
-# Change the lines marked EDIT; docs/cluster-launch.md has the steps.
+# Change the lines marked EDIT; docs/clusters.md has the steps.
 cluster_name: tune-constraints
 auth_mode: token # `ray up` copies your token to the head, and the head to the workers.
 max_workers: 8

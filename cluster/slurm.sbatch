@@ -12,7 +12,7 @@
 #SBATCH --open-mode=append
 #
 # Starts Ray on the job's nodes and runs one sweep there. A requeued job resumes the sweep.
-# Submit it from a shell that has tune-constraints on its PATH; see docs/cluster-launch.md.
+# Submit it from a shell that has tune-constraints on its PATH; see docs/clusters.md.
 set -euo pipefail
 
 fail() {

@@ -1,5 +1,5 @@
 # A sweep on GPU workers that come and go with demand. It needs KubeRay 1.6 or later and
-# setup.yaml. Change the lines marked EDIT; docs/cluster-launch.md has the steps.
+# setup.yaml. Change the lines marked EDIT; docs/clusters.md has the steps.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -39,7 +39,7 @@ def collate(rows):
 
 
 def written(model, batch):
-    """As docs/adapters.md has it."""
+    """As docs/export.md has it."""
     prompt = batch["attention_mask"].bool()
     if not model.config.is_encoder_decoder:
         prompt = prompt & (batch["labels"] == -100)

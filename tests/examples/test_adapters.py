@@ -1,4 +1,4 @@
-"""The Trainer script and the code in docs/adapters.md, on the winner of a real sweep."""
+"""The Trainer script and the code in docs/export.md, on the winner of a real sweep."""
 
 import json
 import re
@@ -51,8 +51,8 @@ def test_the_manuals_code_runs(folder, monkeypatch):
     args = transformers.TrainingArguments("out", use_cpu=True, report_to="none", logging_steps=1)
     given = {"model": model, "args": args, "train": train}
     given["loader"] = torch.utils.data.DataLoader(train, 2)
-    page = (ROOT / "docs/adapters.md").read_text(encoding="utf-8")
-    first, second, _ = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    _, first, second, _ = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     try:
         exec(first, given)
     finally:
