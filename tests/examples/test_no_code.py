@@ -8,7 +8,7 @@ from tests.tiny_encoder import make_tiny_encoder
 from tune_constraints.constraints import parse_rule
 from tune_constraints.core import InputError
 
-PAGE = (ROOT / "docs/no-code.md").read_text()
+PAGE = (ROOT / "docs/tasks.md").read_text()
 
 
 @pytest.mark.slow
