@@ -45,7 +45,7 @@ class Source(Settings):
         label_names: The names of integer labels, given as a mapping or as a list from 0.
         label_map: From a label's text to the label that it stands for.
         format: With `delimiter`, `encoding`, `quotes` and `header`, overrides what is detected.
-        sheet: The sheet of a workbook; by default the first.
+        sheet: The sheet of a workbook; by default the first that is not hidden.
     """
 
     path: InputPath | None = None

@@ -1,4 +1,4 @@
-"""The keys under `task` for classification. docs/no-code.md describes each."""
+"""The keys under `task` for classification. docs/tasks.md describes each."""
 
 from typing import Any, Self
 

@@ -28,7 +28,7 @@ class NLIData(Settings):
 
 
 class NLIOptions(Settings):
-    """docs/nli.md describes each option."""
+    """docs/tasks.md describes each option."""
 
     data: NLIData
     encoder: ModelName = "FacebookAI/roberta-base"

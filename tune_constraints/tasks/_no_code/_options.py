@@ -1,4 +1,4 @@
-"""The keys under `task` that both tasks have. docs/no-code.md describes each."""
+"""The keys under `task` that both tasks have. docs/tasks.md describes each."""
 
 import re
 from collections import Counter

@@ -18,7 +18,7 @@ class SRLData(Settings):
 
 
 class SRLOptions(Settings):
-    """docs/srl.md describes each option."""
+    """docs/tasks.md describes each option."""
 
     data: SRLData
     encoder: ModelName = "FacebookAI/roberta-base"

@@ -1,4 +1,4 @@
-"""Everything that judges or constrains text, with no model in it. See docs/text-rules.md."""
+"""Everything that judges or constrains text, with no model in it. See docs/generation.md."""
 
 from tune_constraints.tasks._generation.text._calls import require_libraries
 from tune_constraints.tasks._generation.text._decoding import Decoding

@@ -1,4 +1,4 @@
-"""One item of `task.rules`. docs/text-rules.md describes each key."""
+"""One item of `task.rules`. docs/generation.md describes each key."""
 
 from typing import Any, Literal, Self
 
