@@ -15,13 +15,13 @@ from tune_constraints.sweep._ray._worker_watch import Workers
 from tune_constraints.trial._plan import plan_conditions
 
 times = {}
-look = Workers.look
+check_time_limits = Workers.check_time_limits
 
 
 def noting_the_start(workers):
     if any(trial.status == "RUNNING" for trial in workers.trials):
         times.setdefault("start", time.perf_counter())
-    look(workers)
+    check_time_limits(workers)
 
 
 class NotingTheEnd(Display):
@@ -31,7 +31,7 @@ class NotingTheEnd(Display):
 
 
 if __name__ == "__main__":
-    Workers.look, folder = noting_the_start, SweepFolder(sys.argv[2])
+    Workers.check_time_limits, folder = noting_the_start, SweepFolder(sys.argv[2])
     assert drive(plan_conditions(read_spec(sys.argv[1])), folder, observer=NotingTheEnd())
     epochs = sum(record.epochs for record in folder.trials() if record.status == "completed")
     print(json.dumps({"seconds": times["end"] - times["start"], "epochs": epochs}))

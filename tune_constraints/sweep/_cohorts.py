@@ -1,4 +1,7 @@
-"""Which trials may join which cohort, and configurations like theirs to time."""
+"""Which trials may join which cohort, and sample configurations for timing a cohort.
+
+A cohort is several trials that one worker trains together, as one stacked model.
+"""
 
 import logging
 import math
@@ -15,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Cohorts:
-    """One sweep's. It forms none until `allow` is called."""
+    """Forms the cohorts of one sweep. It forms none until `allow` is called."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.keys, self.sizes = CohortKeys(recipe), CohortSizes()
@@ -28,7 +31,7 @@ class Cohorts:
         self.sizes, self._trials = sizes, {}
 
     def size_for(self, lead: TrialRecord, left: int, room: int) -> int:
-        """How large its cohort may be, so that `left` trials keep `room` workers evenly busy."""
+        """The size of `lead`'s cohort, so that `left` trials keep `room` workers evenly busy."""
         if self.sizes.largest == 1 or (lead.stage == "search" and not self.sizes.in_search):
             return 1
         limit = self._limit(lead)
@@ -57,7 +60,7 @@ class Cohorts:
         self._limits |= dict.fromkeys((r.trial for r in records), math.ceil(len(records) / 2))
 
     def limit(self, like: TrialRecord, size: int) -> None:
-        """No cohort that could have had this trial has more than `size` from now on."""
+        """From now on, cap at `size` every cohort that the trial `like` could join."""
         key = self._key_of(like)
         self._limits[key] = min(size, self._limits.get(key, size))
 
@@ -72,15 +75,18 @@ class Cohorts:
 
 
 def sample_of_a_cohort(search: Search, keys: CohortKeys, count: int) -> list[Params]:
-    """Up to `count` that may share one: neighbours from the middle of a grid, or any cells."""
+    """Up to `count` configurations that may share a cohort, but 3 if `count` is less.
+
+    They are neighbours from the middle of a grid, or else typical ones of random cells.
+    """
     if search.is_grid and search.upcoming:
-        found = sorted(search.upcoming, key=keys.order)
+        candidates = sorted(search.upcoming, key=keys.order)
     else:
-        found = [search.space.typical(cell) for cell in search.space.cells]
-        random.Random(0).shuffle(found)
+        candidates = [search.space.typical(cell) for cell in search.space.cells]
+        random.Random(0).shuffle(candidates)
     # Baselines take cheaper steps, in a stack of their own.
-    found = [params for params in found if not Cell.of(params).is_baseline] or found
-    found = [params for params in found if keys.key(params) is not None] or found
-    ((commonest, _),) = Counter(map(keys.key, found)).most_common(1)
-    found = [params for params in found if keys.key(params) == commonest]
-    return found[max(0, (len(found) - count) // 2) :][: max(count, 3)]
+    candidates = [params for params in candidates if not Cell.of(params).is_baseline] or candidates
+    candidates = [params for params in candidates if keys.key(params) is not None] or candidates
+    ((commonest, _),) = Counter(map(keys.key, candidates)).most_common(1)
+    candidates = [params for params in candidates if keys.key(params) == commonest]
+    return candidates[max(0, (len(candidates) - count) // 2) :][: max(count, 3)]

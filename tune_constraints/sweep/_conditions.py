@@ -54,7 +54,7 @@ def check_folder(plans: Sequence[Plan], folder: SweepFolder, allowed: Permission
 def place(plans: Sequence[Plan], root: SweepFolder, allowed: Permissions) -> Placement:
     """Match the plans with the folder's conditions, and refuse changes that show without data."""
     file = plans[0].file
-    before, folders = _so_far(root, list(file.values))
+    before, folders = _existing_conditions(root, list(file.values))
     keys = list(dict.fromkeys([*(before.keys if before else ()), *file.values]))
     specs = {name: f.manifest().spec if f.exists() else {} for name, f in folders.items()}
     old = [
@@ -80,9 +80,9 @@ def place(plans: Sequence[Plan], root: SweepFolder, allowed: Permissions) -> Pla
     ]
     if finished and not any(condition.setups for condition in placed):
         replaced = finished[-1]
-        found = changed_settings(folders[replaced.name].manifest(), plans[0])
+        changed = changed_settings(folders[replaced.name].manifest(), plans[0])
         if not allowed.accept_changes:  # Another task has other defaults.
-            refuse_changes(besides(found, [*keys, *["task"] * ("task.name" in keys)]), root.path)
+            refuse_changes(besides(changed, [*keys, *["task"] * ("task.name" in keys)]), root.path)
     code = dict(before.code) if before else {}
     for plan in plans:
         code |= plan.code.files
@@ -101,9 +101,9 @@ def place(plans: Sequence[Plan], root: SweepFolder, allowed: Permissions) -> Pla
 def changes_since_replaced(
     condition: Condition, plan: Plan, root: SweepFolder, context: LoadContext
 ) -> list[Change]:
-    """What a dropped condition would find changed, if it were run again from the plan's file.
+    """What would have changed for a dropped condition, if it were run again from the plan's file.
 
-    No other would notice a change that confounds the comparison of old conditions with new.
+    Only this check notices a change that confounds the comparison of old conditions with new.
     """
     old = root.of(condition, root.ablation()).manifest()
     try:
@@ -135,7 +135,9 @@ def with_setups(ablation: Ablation, running: Mapping[str, int], joins_shown: boo
     return ablation.model_copy(update={"setup": setup, "conditions": conditions})
 
 
-def _so_far(root: SweepFolder, keys: list[str]) -> tuple[Ablation | None, dict[str, SweepFolder]]:
+def _existing_conditions(
+    root: SweepFolder, keys: list[str]
+) -> tuple[Ablation | None, dict[str, SweepFolder]]:
     """The folder's conditions, and where each lies now."""
     if ablation := root.ablation():
         for condition in ablation.conditions:

@@ -15,7 +15,7 @@ def confirm_trials(spec: SweepSpec, records: Sequence[TrialRecord]) -> list[tupl
         return []
     search = [record for record in records if record.stage == "search"]
     ordered = [entry.best for entry in rank(search, spec.objective)]
-    # A cell whose trials all collapsed or were pruned is still owed its seeds.
+    # A cell whose trials all collapsed or were pruned still gets its confirm seeds.
     others = sorted(
         (record for record in search if record.history and record.status != "failed"),
         key=lambda record: (-record.epochs, -_score_ignoring_collapse(record, spec)),

@@ -45,7 +45,7 @@ from tune_constraints.trial.changes._changes import refuse_changes
 
 @dataclass(frozen=True, eq=False)
 class OpenSweep:
-    """A sweep that this driver holds.
+    """A sweep whose folder this driver has locked.
 
     Attributes:
         name: The condition's name, or "" for a plain sweep.
@@ -76,7 +76,7 @@ class OpenSweep:
         return self.search.planned - ended.count("search") or self.total - len(ended)
 
     def workload(self, cohorts: bool = True) -> Workload:
-        """What it has yet to train, with or without leave to form `cohorts`."""
+        """What it has yet to train, where `cohorts` says whether it may form any."""
         work = self.trial_queue.workload(self.most_to_confirm)
         return work if cohorts else replace(work, why_alone="a Tune callback follows each trial")
 
@@ -86,7 +86,9 @@ class OpenSweep:
 
 
 class SweepGroup(ExitStack):
-    """Holds the folders while it is entered, and shares the cluster's room among their sweeps.
+    """Locks the sweeps' folders while it is entered, and shares the cluster's workers among them.
+
+    `room`, here and elsewhere, is the number of workers that may be busy at once.
 
     Attributes:
         sweeps: The open sweeps, by name.
@@ -97,12 +99,12 @@ class SweepGroup(ExitStack):
     def __init__(self, folder: SweepFolder, allowed: Permissions | None = None) -> None:
         super().__init__()
         self._root, self._allowed = folder, allowed or Permissions()
-        self._driven: dict[str, tuple[SweepFolder, Ledger]] = {}
+        self._locked: dict[str, tuple[SweepFolder, Ledger]] = {}
         self.sweeps: dict[str, OpenSweep] = {}
         self.on_finish: Callable[[OpenSweep, TrialRecord], None] = lambda sweep, record: None
         self.triage = Triage(self._record_held, self._requeue_held)
         self._held: dict[str, tuple[OpenSweep, str]] = {}
-        self._left_room_unused = False
+        self._has_idle_workers = False
 
     def open(self, plans: Sequence[Plan], context: LoadContext) -> Iterator[tuple[OpenSweep, Data]]:
         """Open each sweep in turn, so that the caller need not hold all their data at once."""
@@ -133,29 +135,29 @@ class SweepGroup(ExitStack):
         Each search thus sees as many of its results as it can before it proposes again, and no
         more conditions' data is in use than there are trials under way.
         """
-        self.triage.recall_if_needed()
+        self.triage.readmit_if_needed()
         free = room - sum(sweep.trial_queue.busy for sweep in self.sweeps.values())
-        for sweep in sorted(self.sweeps.values(), key=lambda each: each.trial_queue.busy):
+        for sweep in sorted(self.sweeps.values(), key=lambda sweep: sweep.trial_queue.busy):
             if record := sweep.trial_queue.next_trial(sweep.trial_queue.busy + free):
                 self.triage.handed_out(sweep.name_of(record))
                 return sweep, record
-        if free > 0 and self.triage.refer_held():
+        if free > 0 and self.triage.retry_held():
             return self.next_trial(room)
-        self._left_room_unused = free > 0
+        self._has_idle_workers = free > 0
         return None
 
     def companions(
         self, sweep: OpenSweep, cohort: Sequence[TrialRecord], room: int
     ) -> list[TrialRecord]:
-        """`TrialQueue.companions`."""
-        found = sweep.trial_queue.companions(cohort, room)
-        for record in found:
+        """Hand out trials to join a running cohort, as `TrialQueue.companions` chooses them."""
+        joining = sweep.trial_queue.companions(cohort, room)
+        for record in joining:
             self.triage.handed_out(sweep.name_of(record))
-        return found
+        return joining
 
     def wants_beyond(self, room: int, concurrency: int | None) -> int:
         """How many more trials than `room` could be under way at once."""
-        if self._left_room_unused:
+        if self._has_idle_workers:
             return 0
         could_run = sum(sweep.left_in_stage for sweep in self.sweeps.values())
         return max(0, min(could_run, concurrency or could_run) - room)
@@ -183,7 +185,9 @@ class SweepGroup(ExitStack):
             for trial in reports:
                 sweep.trial_queue.hold(trial)
                 self._held[trial_name(name, trial)] = sweep, trial
-            self.triage.failed({trial_name(name, k): own for k, own in reports.items()}, place())
+            self.triage.failed(
+                {trial_name(name, k): report for k, report in reports.items()}, place()
+            )
             return list(reports)
         # Where some trials of a cohort go on, the hardware is not to blame for the others.
         with in_condition(sweep.values):
@@ -215,7 +219,7 @@ class SweepGroup(ExitStack):
         self._show_if_fit()
 
     def _show_if_fit(self) -> None:
-        """Let readers have the set-up that is being run, in all conditions at once."""
+        """Once it has enough results, make the running set-up the one that reports show."""
         ablation, sweeps = self._root.ablation(), self.sweeps.values()
         shown: dict[str, int | None] = {}
         if ablation is None:
@@ -231,13 +235,13 @@ class SweepGroup(ExitStack):
             for sweep in sweeps:
                 show_last_setup(sweep.folder)
 
-    def _record_held(self, whole_name: str, failure: Report) -> None:
-        sweep, trial = self._held.pop(whole_name)
+    def _record_held(self, full_name: str, failure: Report) -> None:
+        sweep, trial = self._held.pop(full_name)
         with in_condition(sweep.values):
             sweep.trial_queue.report(trial, failure)
 
-    def _requeue_held(self, whole_name: str) -> None:
-        sweep, trial = self._held.pop(whole_name)
+    def _requeue_held(self, full_name: str) -> None:
+        sweep, trial = self._held.pop(full_name)
         sweep.trial_queue.requeue(trial)
 
     def _open_conditions(
@@ -248,17 +252,17 @@ class SweepGroup(ExitStack):
         placement = place(plans, root, allowed)
         if placement.before:
             root.move_into_first_condition(placement.before)
-        found = []
+        changes = []
         if placement.replaced:
-            found = changes_since_replaced(placement.replaced, plans[0], root, context)
+            changes = changes_since_replaced(placement.replaced, plans[0], root, context)
         if not allowed.accept_changes:
-            refuse_changes(found, root.path)
+            refuse_changes(changes, root.path)
         # Old conditions come first, so that a refusal of theirs leaves no new folder behind.
         pairs = list(zip(plans, placement.conditions, strict=True))
         pairs.sort(key=lambda pair: not root.of(pair[1]).exists())
         # All are measured before any is written.
         measured = {
-            c.name: self._decide(p, c, context)[1]
+            c.name: self._load_and_check(p, c, context)[1]
             for p, c in pairs
             if allowed.rescore and root.of(c).exists()
         }
@@ -266,28 +270,28 @@ class SweepGroup(ExitStack):
             yield self._open(plan, condition, context, measured.get(condition.name))
         running = {name: sweep.folder.last_manifest().setup for name, sweep in self.sweeps.items()}
         is_new = not any(condition.setups for condition in placement.conditions)
-        joins_shown = not found if placement.replaced else is_new
+        joins_shown = not changes if placement.replaced else is_new
         ablation = with_setups(placement.ablation, running, joins_shown)
-        ablation.accepted = ablation.accepted + [change.text for change in found]
+        ablation.accepted = ablation.accepted + [change.text for change in changes]
         root.write_manifest(ablation)
 
-    def _decide(
+    def _load_and_check(
         self,
         plan: Plan,
         condition: Condition | None,
         context: LoadContext,
         chosen: Continuation | None = None,
     ) -> tuple[Loaded, Continuation]:
-        """Hold the sweep's folder, load its data, and find what the run is to the folder."""
+        """Lock the sweep's folder, load its data, and decide how the run continues the folder."""
         name, folder, allowed = "", self._root, self._allowed
         if condition:
             name, folder = condition.name, self._root.of(condition)
         with in_condition(condition.values if condition else {}):
-            if name not in self._driven:
-                self._driven[name] = folder, self.enter_context(folder.drive())
+            if name not in self._locked:
+                self._locked[name] = folder, self.enter_context(folder.drive())
             check_resumable(plan, folder, allowed)
             loaded = plan.load(context)
-            self._driven[name][1].check_in_place()
+            self._locked[name][1].check_in_place()
             adds_trials = partial(has_work, plan, loaded, allowed.retry_failed)
             return loaded, chosen or continuation(
                 plan, loaded, folder, context, allowed, adds_trials
@@ -300,9 +304,9 @@ class SweepGroup(ExitStack):
         context: LoadContext,
         chosen: Continuation | None = None,
     ) -> tuple[OpenSweep, Data]:
-        loaded, chosen = self._decide(plan, condition, context, chosen)
+        loaded, chosen = self._load_and_check(plan, condition, context, chosen)
         name, values = (condition.name, condition.values) if condition else ("", {})
-        folder, ledger = self._driven[name]
+        folder, ledger = self._locked[name]
         with in_condition(values):
             retry_failed = self._allowed.retry_failed
             search, store = open_sweep(plan, loaded, folder, ledger, chosen, retry_failed)

@@ -82,7 +82,9 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self._spec, self._space, self._cells = spec, space, cells
         self._is_new, self._to_study = is_new, to_study
         self._generator = np.random.default_rng(seed)
-        self._coordinates = Coordinates([params for own in self._candidates() for params in own])
+        self._coordinates = Coordinates(
+            [params for in_cell in self._candidates() for params in in_cell]
+        )
         self._kernels: dict[Shape, Any] = {}
         self._fitted_to = 0
         self._chosen: dict[str, Any] = {}
@@ -105,11 +107,11 @@ class GuidedSampler(optuna.samplers.BaseSampler):
 
     def _best(self, study: optuna.Study) -> list[Params]:
         trials = study.get_trials(deepcopy=False)
-        finished = [each.user_attrs[RECORD] for each in trials if RECORD in each.user_attrs]
+        finished = [trial.user_attrs[RECORD] for trial in trials if RECORD in trial.user_attrs]
         running = [
-            each.user_attrs[PARAMS]
-            for each in trials
-            if each.state == TrialState.RUNNING and PARAMS in each.user_attrs
+            trial.user_attrs[PARAMS]
+            for trial in trials
+            if trial.state == TrialState.RUNNING and PARAMS in trial.user_attrs
         ]
         ordered = self._in_order_of_merit(self._outcomes(finished), running)
         best: dict[Cell, Params] = {}
@@ -132,7 +134,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
         self, outcomes: Sequence[_Outcome], running: Sequence[Params]
     ) -> list[Params]:
         by_cell = self._candidates()
-        candidates = [params for own in by_cell for params in own]
+        candidates = [params for in_cell in by_cell for params in in_cell]
         measured = sum(outcome.final is not None for outcome in outcomes)
         if measured < MIN_OBSERVATIONS or not len(self._coordinates.lengths):
             return [candidates[at] for at in self._generator.permutation(len(candidates))]
@@ -213,7 +215,7 @@ class GuidedSampler(optuna.samplers.BaseSampler):
                     strata = self._generator.permutation(count)
                     quantiles[key] = (strata + self._generator.random(count)) / count
                 if (key, domain) not in values:
-                    values[key, domain] = [domain.at(each) for each in quantiles[key].tolist()]
+                    values[key, domain] = [domain.at(q) for q in quantiles[key].tolist()]
             rows = zip(*(values[option] for option in domains.items()), strict=True)
             candidates.append([fixed | dict(zip(domains, row, strict=True)) for row in rows])
         return candidates

@@ -74,7 +74,7 @@ def close_sweep(folder: SweepFolder, ledger: Ledger, store: CheckpointStore, pla
 
 
 def is_fit_to_show(ledger: Ledger, shown: int | None) -> bool:
-    """Whether the set-up that is being run may take over from the one that is `shown`."""
+    """Whether the running set-up has results enough to replace the one `shown` in reports."""
     trials = ledger.setups.get(shown or 0, {}).values()
     completed = [record.trial for record in trials if record.status == "completed"]
     if not any(record.status == "completed" for record in ledger.trials.values()):

@@ -8,9 +8,21 @@ from tune_constraints.core._records import TrialRecord
 from tune_constraints.store._progress import EpochProgress, Progress
 from tune_constraints.sweep._group import OpenSweep, SweepGroup
 
+_RECENT = 100
+"""How many of a sweep's latest trials set its pace, which changes as ASHA's rungs fill."""
+
+SLOW_SECONDS = 60
+"""No shorter epoch is called slow: a worker's first also loads libraries and data."""
+
+SLOW_FACTOR = 10
+"""Configurations differ in cost by nature, as a baseline does from one that samples."""
+
+_FEWEST_PEERS = 3
+_MOST_PEERS = 100
+
 
 class Observer:
-    """Hears how a sweep is going. The command line's display is one."""
+    """Receives a sweep's progress. The command line's display is one."""
 
     def progress(self, description: str, done: int, total: int) -> None:
         """Loading or encoding has advanced."""
@@ -26,10 +38,6 @@ class Observer:
 
     def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
         """A trial has ended."""
-
-
-_RECENT = 100
-"""How many of a sweep's latest trials set its pace, which changes as ASHA's rungs fill."""
 
 
 def seconds_left(
@@ -59,7 +67,7 @@ def _recent(sweep: OpenSweep) -> list[TrialRecord]:
 
 def _epoch_seconds(sweep: OpenSweep, live: Mapping[str, EpochProgress]) -> float | None:
     """The mean time of an epoch: of recorded ones, or else of those under way, projected."""
-    # An epoch of a shared first stage is recorded with no time.
+    # An epoch of a shared warm-up is recorded with no time.
     times = [s for r in _recent(sweep) for metrics in r.history if (s := metrics.get("seconds"))]
     if not times:
         begun = (live.get(sweep.name_of(r)) for r in sweep.trial_queue.running.values())
@@ -89,23 +97,13 @@ def _epochs_left(
     yield sweep.total - len(records) - to_search, full
 
 
-SLOW_SECONDS = 60
-"""No shorter epoch is called slow: a worker's first also loads libraries and data."""
-
-SLOW_FACTOR = 10
-"""Configurations differ in cost by nature, as a baseline does from one that samples."""
-
-_FEWEST_PEERS = 3
-_MOST_PEERS = 100
-
-
 def seconds_allowed(sweep: OpenSweep, record: TrialRecord) -> float | None:
     """What its recorded epochs have left of `search.trial_time_limit`; None without a limit."""
     limit = sweep.plan.spec.search.trial_time_limit
     return None if limit is None else limit - sum(_seconds_of_epochs(record))
 
 
-def usual_if_slow(sweep: OpenSweep, record: TrialRecord, seconds: float) -> float | None:
+def peer_seconds_if_slow(sweep: OpenSweep, record: TrialRecord, seconds: float) -> float | None:
     """If an epoch of `seconds` is far slower than the latest trials', the time that theirs take.
 
     Each peer counts with its longest epoch, as the last one also evaluates on test data.

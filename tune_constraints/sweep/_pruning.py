@@ -41,11 +41,11 @@ class Pruner:
 
     def replay(self, record: TrialRecord) -> bool:
         """Enter all of a trial's epochs in the rungs, and say whether it should end at the last."""
-        lags = False
+        stops = False
         if not record.rescored:  # Or new trials would be compared with scores of the old metric.
             for epoch in range(1, record.epochs + 1):
-                lags = self.should_stop(record, epoch, record.validation_after(epoch))
-        return lags
+                stops = self.should_stop(record, epoch, record.validation_after(epoch))
+        return stops
 
     def should_stop(self, record: TrialRecord, epoch: int, metrics: Metrics) -> bool:
         """Enter a trial's epoch in the rungs, and say whether it should end there.
@@ -53,8 +53,8 @@ class Pruner:
         `metrics` are those that stand for the trial now: with `select: best`, its best so far.
         """
         spec = self._spec
-        age = epoch - record.warmup_epochs(spec.train.warmup_epochs)
-        if spec.scheduler.name != "asha" or record.stage != "search" or age < 1:
+        since_warmup = epoch - record.warmup_epochs(spec.train.warmup_epochs)
+        if spec.scheduler.name != "asha" or record.stage != "search" or since_warmup < 1:
             return False
         if epoch >= spec.train.epochs:
             return False
@@ -63,18 +63,18 @@ class Pruner:
         if record.trial not in self._known:
             self._known.add(record.trial)
             self.asha.on_trial_add(None, trial)
-        decision = self.asha.on_trial_result(None, trial, {"epoch": age, "score": score})
-        spared = self._leads_an_axis_value(record, age, score)
+        decision = self.asha.on_trial_result(None, trial, {"epoch": since_warmup, "score": score})
+        spared = self._leads_an_axis_value(record, since_warmup, score)
         return decision == self.asha.STOP and not spared
 
-    def _leads_an_axis_value(self, record: TrialRecord, age: int, score: float) -> bool:
+    def _leads_an_axis_value(self, record: TrialRecord, since_warmup: int, score: float) -> bool:
         baseline = record.cell.is_baseline
         if baseline and self._spec.confirm:
             return True  # `confirm` compares with a baseline that was tuned at full length.
         leads = False
         if baseline or self._spec.scheduler.protect_axes:
             for axis, value in record.cell.values().items():
-                rivals = self._survivors[age, axis, value]
+                rivals = self._survivors[since_warmup, axis, value]
                 rivals[:] = [(s, r) for s, r in rivals if _may_be_ranked(r) and r is not record]
                 if all(score > other for other, _ in rivals):
                     rivals.append((score, record))

@@ -50,17 +50,17 @@ class TrialQueue:
         self._states = TrainingStates(store, recipe.spec.objective, records)
         self._waiting = deque(record for record in records if not record.finished)
         self._held: dict[str, TrialRecord] = {}
-        self._open_search = {r.trial for r in self._waiting if r.stage == "search"}
+        self._unfinished_search = {r.trial for r in self._waiting if r.stage == "search"}
         self._to_confirm: deque[tuple[Params, int]] | None = None
         self._worker_deaths: Counter[str] = Counter()
-        # A first stage is a warm-up that trials share, under a key. None stands for having none.
-        self._stages: dict[str, str | None] = {}
-        self._trained_stages: set[str | None] = {None}
+        # Trials with the same key share one warm-up. None stands for sharing none.
+        self._warmup_keys: dict[str, str | None] = {}
+        self._trained_warmups: set[str | None] = {None}
         self._searched = sum(record.stage == "search" for record in records)
         self._searched_at_once = 1
-        self._stage_checksums: dict[str, str] = {}
+        self._warmup_checksums: dict[str, str] = {}
         for record in records:
-            self._note_stages(record.checksums or {})
+            self._note_warmup_checksums(record.checksums or {})
         # The failures so far, or None once some trial has ended in another way.
         self._first_errors: list[TrialRecord] | None = []
         if any(record.finished and record.status != "failed" for record in records):
@@ -82,7 +82,7 @@ class TrialQueue:
 
     def total(self, most_to_confirm: int) -> int:
         """How many trials the sweep will have; at most, until the search has ended."""
-        if self._open_search or not self._search.exhausted:
+        if self._unfinished_search or not self._search.exhausted:
             to_come = self._search.planned - self._searched + most_to_confirm
         else:
             to_come = len(self._confirm_queue())
@@ -90,16 +90,16 @@ class TrialQueue:
 
     def workload(self, most_to_confirm: int) -> Workload:
         """The trials that have yet to end."""
-        to_search = len(self._open_search) + self._search.planned - self._searched
+        to_search = len(self._unfinished_search) + self._search.planned - self._searched
         ended = sum(record.finished for record in self._ledger.trials.values())
         return Workload.of(self._recipe, to_search, self.total(most_to_confirm) - ended - to_search)
 
     def allow_cohorts(self, sizes: CohortSizes) -> None:
-        """Let `companions` find some. A grid is then filled in a few cells at a time."""
+        """Let `companions` form cohorts. A grid is then run a few cells at a time."""
         self.cohorts.allow(sizes)
         if sizes.in_search:
             self._search.sort_grid(self.cohorts.keys.order)
-            self._waiting = deque(sorted(self._waiting, key=self._place_in_line))
+            self._waiting = deque(sorted(self._waiting, key=self._queue_order))
             self._searched_at_once = self.workload(0).searched_at_once
 
     def bundles(self, record: TrialRecord) -> dict[str, str]:
@@ -110,20 +110,24 @@ class TrialQueue:
     def checksums(self, record: TrialRecord) -> dict[str, str | None]:
         """What the ledger knows of the checkpoints from which a trial may go on."""
         known: dict[str, str | None] = {}
-        own = epoch_checkpoint(record.config, record.seed, record.epochs)
+        last_checkpoint = epoch_checkpoint(record.config, record.seed, record.epochs)
         if record.history and record.checksums is None:
-            known[own] = None
+            known[last_checkpoint] = None
         elif record.checksums:
-            known |= {k: v for k, v in record.checksums.items() if k in (own, weights_of(record))}
-        stage = self._stage(record)
-        if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
-            known[name] = self._stage_checksums[name]
+            known |= {
+                k: v
+                for k, v in record.checksums.items()
+                if k in (last_checkpoint, weights_of(record))
+            }
+        warmup = self._warmup_key(record)
+        if warmup and (name := stage_checkpoint(warmup)) in self._warmup_checksums:
+            known[name] = self._warmup_checksums[name]
         return known
 
     def next_trial(self, room: int) -> TrialRecord | None:
         """A trial to run now, interrupted ones first, while fewer than `room` workers are busy."""
         while self.busy < room:
-            record = next((r for r in self._waiting if not self._awaits_stage(r)), None)
+            record = next((r for r in self._waiting if not self._awaits_warmup(r)), None)
             if record is not None:
                 self._waiting.remove(record)
                 self.running[record.trial] = record
@@ -142,23 +146,23 @@ class TrialQueue:
             left = min(left, max(room, self._searched_at_once))
         size = self.cohorts.size_for(lead, left, room)
         wanted, passed_over = size - len(cohort), list[TrialRecord]()
-        found: list[TrialRecord] = []
+        joining: list[TrialRecord] = []
         with self._ledger.together():
-            while len(found) < wanted:
+            while len(joining) < wanted:
                 may_start = len(passed_over) < wanted and (sizes.mixes_streams or not lead.epochs)
                 if not self._waiting and not (may_start and self._start_for_a_cohort(lead, wanted)):
                     break
                 record = self._waiting.popleft()
-                if self.cohorts.fits(lead, record, size) and not self._awaits_stage(record):
+                if self.cohorts.fits(lead, record, size) and not self._awaits_warmup(record):
                     self.running[record.trial] = record
-                    found.append(record)
+                    joining.append(record)
                 else:
                     passed_over.append(record)
-        if len(cohort) + len(found) < sizes.smallest:
-            found, passed_over = [], [*(self.running.pop(r.trial) for r in found), *passed_over]
+        if len(cohort) + len(joining) < sizes.smallest:
+            joining, passed_over = [], [*(self.running.pop(r.trial) for r in joining), *passed_over]
         self._waiting.extendleft(reversed(passed_over))
-        self.cohorts.handed_out(found, beside=lead)
-        return found
+        self.cohorts.handed_out(joining, beside=lead)
+        return joining
 
     def report(self, trial: str, report: Report) -> bool:
         """Record a worker's report on one trial, and say whether the trial has ended."""
@@ -168,7 +172,7 @@ class TrialQueue:
     def report_all(self, reports: Mapping[str, Report]) -> None:
         """Record a worker's reports on some trials, with one write to the ledger."""
         with self._ledger.together():
-            records = [self._record(*each) for each in self._ledger.filed(reports).items()]
+            records = [self._record(*item) for item in self._ledger.filed(reports).items()]
         self._states.update(records)
         for record in records:
             if record.finished:
@@ -201,39 +205,39 @@ class TrialQueue:
         record = self.running[trial]
         if "metrics" in report:
             self._worker_deaths.pop(trial, None)
-            standing = report["metrics"]
+            selected_metrics = report["metrics"]
             if "selected_epoch" in report:
-                standing = record.history[report["selected_epoch"] - 1]
-            lags = self._pruner.should_stop(record, report["epoch"], standing)
-            if lags and "status" not in report:  # One that is out of patience has completed.
+                selected_metrics = record.history[report["selected_epoch"] - 1]
+            stops = self._pruner.should_stop(record, report["epoch"], selected_metrics)
+            if stops and "status" not in report:  # One that stopped early has completed.
                 report = {**report, "status": "pruned"}
         self._ledger.report(trial, **report)
-        self._note_stages(report.get("checksums", {}))
+        self._note_warmup_checksums(report.get("checksums", {}))
         if record.epochs >= record.warmup_epochs(self._recipe.spec.train.warmup_epochs):
-            self._trained_stages.add(self._stage(record))
+            self._trained_warmups.add(self._warmup_key(record))
         return record
 
     def _start_another(self, together: int = 1) -> bool:
         params = self._search.propose(together)
         if params is not None:
             self._start(params, self._recipe.spec.search.seed, "search")
-        elif not self._open_search and self._confirm_queue():
+        elif not self._unfinished_search and self._confirm_queue():
             self._start(*self._confirm_queue().popleft(), "confirm")
         else:
             return False
         return True
 
     def _start_for_a_cohort(self, lead: TrialRecord, together: int) -> bool:
-        is_full = lead.stage == "search" and len(self._open_search) >= self._searched_at_once
+        is_full = lead.stage == "search" and len(self._unfinished_search) >= self._searched_at_once
         return not is_full and self._start_another(together)
 
-    def _place_in_line(self, record: TrialRecord) -> tuple[object, ...]:
+    def _queue_order(self, record: TrialRecord) -> tuple[object, ...]:
         return record.seed, -record.epochs, self.cohorts.keys.order(record.params)
 
     def _start(self, params: Params, seed: int, stage: Stage) -> TrialRecord:
         record = self._ledger.start(params, seed, stage)
         if stage == "search":
-            self._open_search.add(record.trial)
+            self._unfinished_search.add(record.trial)
             self._searched += 1
         self._waiting.append(record)
         return record
@@ -244,25 +248,25 @@ class TrialQueue:
             self._to_confirm = deque(confirm_trials(self._recipe.spec, records))
         return self._to_confirm
 
-    def _stage(self, record: TrialRecord) -> str | None:
-        if record.trial not in self._stages:
-            self._stages[record.trial] = self._recipe.stage_key(record.params, record.seed)
-        return self._stages[record.trial]
+    def _warmup_key(self, record: TrialRecord) -> str | None:
+        if record.trial not in self._warmup_keys:
+            self._warmup_keys[record.trial] = self._recipe.warmup_key(record.params, record.seed)
+        return self._warmup_keys[record.trial]
 
-    def _note_stages(self, checksums: dict[str, str]) -> None:
+    def _note_warmup_checksums(self, checksums: dict[str, str]) -> None:
         suffix = stage_checkpoint("")
-        self._stage_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
+        self._warmup_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
 
-    def _awaits_stage(self, record: TrialRecord) -> bool:
-        """Whether another trial is training the first stage that this one can take over."""
-        stage = self._stage(record)
-        if stage in self._trained_stages:
+    def _awaits_warmup(self, record: TrialRecord) -> bool:
+        """Whether another trial is training the warm-up that this one can take over."""
+        warmup = self._warmup_key(record)
+        if warmup in self._trained_warmups:
             return False
-        return any(self._stage(other) == stage for other in self.running.values())
+        return any(self._warmup_key(other) == warmup for other in self.running.values())
 
     def _end(self, record: TrialRecord) -> None:
         del self.running[record.trial]
-        self._open_search.discard(record.trial)
+        self._unfinished_search.discard(record.trial)
         if record.stage == "search":
             self._search.learn(record)
         self.on_finish(record)

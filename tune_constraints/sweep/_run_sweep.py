@@ -44,35 +44,37 @@ def without_objects(spec: SpecSource) -> SpecSource:
 
         def copy(table: Any, key: str) -> str:
             content = _parquet(table, key)
-            path = Path(scratch.resolve(), hashlib.sha256(content).hexdigest()[:16], _name(key))
+            path = Path(
+                scratch.resolve(), hashlib.sha256(content).hexdigest()[:16], _file_name(key)
+            )
             with _storing(key, str(scratch.parent), "TMPDIR"):
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(content)
             copies.append(str(path))
             return str(path)
 
-        trial = _written(spec, "", copy)
+        with_copies = _replace_objects(spec, "", copy)
         if not copies:
-            return trial
-        read = _columns_read(trial, copies)
+            return with_copies
+        read = _columns_read(with_copies, copies)
 
     def store(table: Any, key: str) -> str:
         columns = read.get(copies.pop(0))
         if columns is not None and not columns:  # Every condition of `ablate` replaces it.
-            return _name(key)
+            return _file_name(key)
         if columns:
             table = _with_columns(table, columns)
         with _storing(key, str(cache_folder()), "TUNE_CONSTRAINTS_CACHE"):
-            return str(cache_table(_name(key), _parquet(table, key)))
+            return str(cache_table(_file_name(key), _parquet(table, key)))
 
-    return _written(spec, "", store)
+    return _replace_objects(spec, "", store)
 
 
-def _written(value: Any, key: str, store: Callable[[Any, str], str]) -> Any:
+def _replace_objects(value: Any, key: str, store: Callable[[Any, str], str]) -> Any:
     if isinstance(value, Mapping):
-        return {k: _written(v, f"{key}.{k}".lstrip("."), store) for k, v in value.items()}
+        return {k: _replace_objects(v, f"{key}.{k}".lstrip("."), store) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_written(inner, key, store) for inner in value]
+        return [_replace_objects(inner, key, store) for inner in value]
     if callable(value) and hasattr(value, "__qualname__"):  # A class or a function.
         return _reference(value, key)
     is_data_set = "datasets" in sys.modules and isinstance(value, sys.modules["datasets"].Dataset)
@@ -135,7 +137,7 @@ def _is_importable(file: Path) -> bool:
     return in_package or file.is_relative_to(sysconfig.get_path("purelib"))
 
 
-def _of_frame(frame: pd.DataFrame, key: str) -> pyarrow.Table:
+def _frame_to_arrow(frame: pd.DataFrame, key: str) -> pyarrow.Table:
     try:
         return pyarrow.Table.from_pandas(frame.rename(columns=str), preserve_index=False)
     except (pyarrow.ArrowException, ValueError) as error:
@@ -145,7 +147,7 @@ def _of_frame(frame: pd.DataFrame, key: str) -> pyarrow.Table:
         ) from None
 
 
-def _of_dataset(dataset: Any, key: str) -> pyarrow.Table:
+def _dataset_to_arrow(dataset: Any, key: str) -> pyarrow.Table:
     if dataset.format["type"] == "custom":
         raise InputError(
             f"{key}: the data set has a transform, which cannot be stored. Apply it with `map`, or "
@@ -163,7 +165,7 @@ def _with_columns(table: Any, columns: Collection[str]) -> Any:
 
 
 def _parquet(table: Any, key: str) -> bytes:
-    convert = _of_frame if isinstance(table, pd.DataFrame) else _of_dataset
+    convert = _frame_to_arrow if isinstance(table, pd.DataFrame) else _dataset_to_arrow
     sink = pyarrow.BufferOutputStream()
     try:
         pyarrow.parquet.write_table(convert(table, key), sink)
@@ -172,7 +174,7 @@ def _parquet(table: Any, key: str) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _name(key: str) -> str:
+def _file_name(key: str) -> str:
     return f"{key.rpartition('.')[2]}.parquet"
 
 

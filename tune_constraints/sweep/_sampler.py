@@ -144,13 +144,13 @@ class Sampler:
         given = self._space.defaults | params | Cell.of(params).values()
 
         def recall(key: str, name: str, domain: Domain) -> Any:
-            found: Any = given.get(key)
-            if found not in domain:
+            value: Any = given.get(key)
+            if value not in domain:
                 raise _OutsideSpace
             if not domain.is_fixed:
-                values[name] = found if domain.members() else domain.quantile(found)
+                values[name] = value if domain.members() else domain.quantile(value)
                 distributions[name] = _distribution(domain)
-            return found
+            return value
 
         self._walk(recall)
         return values, distributions

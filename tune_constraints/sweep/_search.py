@@ -21,6 +21,20 @@ logger = logging.getLogger(__name__)
 _DIMENSIONS = 64
 """More than a cell is likely to have options. Any further ones reuse the first dimensions."""
 
+MAX_GRID = 1_000_000
+
+# How many repeats to accept from the sampler, and then from random draws, for one proposal.
+_SAMPLER_TRIES = 3
+_RANDOM_TRIES = 200
+
+# An axis value may be judged on its one covering trial, so that trial avoids the ends of each
+# range: it draws from the quantiles 0.3 to 0.7.
+_COVER_LOW = 0.3
+_COVER_WIDTH = 0.4
+
+_BASELINE_EVERY = 12
+_MOST_BASELINES = 8
+
 
 class SpreadPoints:
     """Points of a scrambled Sobol sequence, which cover each range evenly however few are used.
@@ -68,8 +82,8 @@ def cover(cells: Iterable[Cell], tried: Iterable[Cell], seed: int, *, pairs: boo
     """
 
     def parts(cell: Cell) -> set[tuple[str | None, ...]]:
-        found: set[tuple[str | None, ...]] = set(cell.values().items())
-        return found | {("pair", cell.loss, cell.exploration)} if pairs else found
+        values: set[tuple[str | None, ...]] = set(cell.values().items())
+        return values | {("pair", cell.loss, cell.exploration)} if pairs else values
 
     candidates = list(cells)
     random.Random(seed).shuffle(candidates)
@@ -80,21 +94,6 @@ def cover(cells: Iterable[Cell], tried: Iterable[Cell], seed: int, *, pairs: boo
         chosen.append(max(candidates, key=lambda cell: len(missing & parts(cell))))
         missing -= parts(chosen[-1])
     return chosen
-
-
-MAX_GRID = 1_000_000
-
-# How many repeats to accept from the sampler, and then from random draws, for one proposal.
-_SAMPLER_TRIES = 3
-_RANDOM_TRIES = 200
-
-# An axis value may be judged on its one covering trial, so that trial avoids the ends of each
-# range: it draws from the quantiles 0.3 to 0.7.
-_COVER_LOW = 0.3
-_COVER_WIDTH = 0.4
-
-_BASELINE_EVERY = 12
-_MOST_BASELINES = 8
 
 
 class Search:
@@ -127,7 +126,7 @@ class Search:
             planned = [params for params in self._grid() if space.identity(params) not in given]
             self.planned = len(past) + len(first) + len(planned)
         else:
-            planned, self.planned = self._opening(past, first)
+            planned, self.planned = self._initial_design(past, first)
         self._first, self._planned = iter(first), deque(planned)
 
     @property
@@ -210,7 +209,7 @@ class Search:
         points = grid(self._space, search.per_cell, search.seed)
         return list({self._space.identity(p): p for p in points if self._is_new(p)}.values())
 
-    def _opening(
+    def _initial_design(
         self, past: Sequence[TrialRecord], first: Sequence[Params]
     ) -> tuple[list[Params], int]:
         """The configurations between `first` and the sampler's, and the total of trials."""
@@ -229,7 +228,7 @@ class Search:
             self._cells, tried, spec.search.seed, pairs=spec.search.algorithm == "optuna"
         )
         if not past and spec.search.algorithm != "random":
-            # A second cover shows each axis value in other company, before a sampler judges it.
+            # A second cover shows each axis value in other cells, before the sampler takes over.
             others = [cell for cell in self._cells if cell not in covering]
             covering += cover(others, (), spec.search.seed, pairs=False)
         constrained = [

@@ -1,11 +1,13 @@
 """Whether a failure is the trial's fault, or that of the hardware it ran on.
 
 A broken GPU fails trials in seconds, so it would be given, and would fail, most of a sweep. Where
-there is other hardware, a failure is therefore held back from the ledger until there is evidence:
+there is other hardware, a failure is therefore held back from the ledger until its cause is known:
 
-- If a later trial ends well in the same place, the failure stands, and nothing runs twice.
-- If failures pile up there, or nothing else is left to run, the place is benched and those trials
-  get a second opinion elsewhere. If they end well, it stays out. If they fail again, it returns.
+- If a later trial succeeds in the same place, the failure is recorded, and nothing runs twice.
+- If failures pile up there, or nothing else is left to run, the place is excluded and those trials
+  are retried elsewhere. If they succeed, it stays excluded. If they fail again, it is used again.
+
+A place is a GPU or a node. A trial succeeds, or "ends well", if it completes or is pruned.
 """
 
 import logging
@@ -21,13 +23,13 @@ from tune_constraints.core._records import Report
 logger = logging.getLogger(__name__)
 
 SPARE_FAILURES = 2
-"""A place is benched when it holds so many more first failures than it has workers.
+"""A place is excluded when it has this many more first failures than it has workers.
 
 A cohort whose trials all fail at once counts as one.
 """
 
-WITNESSES = 2
-"""How many of those must end well elsewhere for the place to stay out. One may be chance."""
+SUCCESSES_ELSEWHERE = 2
+"""How many of those must succeed elsewhere for the place to stay excluded. One may be chance."""
 
 MOST_PLACES = 4
 """In how many places a sweep's last trials are tried, if none of them is known to work."""
@@ -48,23 +50,23 @@ class Place(NamedTuple):
 
 
 @dataclass
-class _Case:
-    """What speaks for and against one place.
+class _PlaceHistory:
+    """The successes and failures in one place.
 
     Attributes:
-        worked: Whether it has ended a trial well, and has not been benched since.
+        worked: Whether it has ended a trial well, and has not been excluded since.
         last_success: When it last ended a trial well, by the triage's clock.
         held: The failures that are held back, by trial.
-        referred: The trials that failed there and await a second opinion, with their errors.
-        witnesses: The trials that failed there and ended well elsewhere, with their errors.
+        retrying: The trials that failed there and are being retried elsewhere, with their errors.
+        succeeded_elsewhere: The trials that failed only there, with their errors.
         cuda_errors: How many trials in a row have failed there with an error of the GPU's.
     """
 
     worked: bool = False
     last_success: int = -1
     held: dict[str, Report] = field(default_factory=dict)
-    referred: dict[str, str] = field(default_factory=dict)
-    witnesses: dict[str, str] = field(default_factory=dict)
+    retrying: dict[str, str] = field(default_factory=dict)
+    succeeded_elsewhere: dict[str, str] = field(default_factory=dict)
     cuda_errors: int = 0
 
 
@@ -78,7 +80,7 @@ class Triage:
         requeue: Lets a trial continue from its checkpoint.
 
     Attributes:
-        benched: The places that must be given no trial.
+        excluded: The places that must be given no trial.
         slots_without: How many workers the cluster could hold without the given places.
     """
 
@@ -86,12 +88,12 @@ class Triage:
         self, record: Callable[[str, Report], None], requeue: Callable[[str], None]
     ) -> None:
         self._record, self._requeue = record, requeue
-        self._cases: dict[Place, _Case] = defaultdict(_Case)
+        self._histories: dict[Place, _PlaceHistory] = defaultdict(_PlaceHistory)
         self._failed_in: dict[str, dict[Place, Report]] = defaultdict(dict)
         self._clock = count()
         self._last_event: dict[str, int] = {}  # When each trial was handed out or, if held, failed.
         self._broken: set[Place] = set()
-        self.benched: set[Place] = set()
+        self.excluded: set[Place] = set()
         self.slots_without: Callable[[Collection[Place]], int] = lambda places: 0
 
     def handed_out(self, trial: str) -> None:
@@ -102,116 +104,125 @@ class Triage:
         """A worker's trials have all failed or diverged. Each is recorded or requeued, in time."""
         if place is None:
             for trial, report in reports.items():
-                self._uphold(trial, report)
+                self._record_failure(trial, report)
             return
-        case, now = self._cases[place], next(self._clock)
+        history, now = self._histories[place], next(self._clock)
         for trial, report in reports.items():
-            self._failed_in[trial][place] = case.held[trial] = report
+            self._failed_in[trial][place] = history.held[trial] = report
             self._last_event[trial] = now
         alone = not self._can_spare(place)
         slots = self.slots_without(()) - self.slots_without({place})
-        if alone or place in self.benched or self._first_failures(case) >= slots + SPARE_FAILURES:
-            self._refer(place)
-        if alone and not (place in self.benched or place.gpu is None or self._suspects):
+        if (
+            alone
+            or place in self.excluded
+            or self._first_failures(history) >= slots + SPARE_FAILURES
+        ):
+            self._retry_elsewhere(place)
+        if alone and not (place in self.excluded or place.gpu is None or self._suspects):
             self._stop_if_only_gpu_is_broken(place, report.get("error", ""))
 
     def failed_by_itself(self, trial: str) -> None:
         """A trial's failure has been recorded, as the others of its cohort went on."""
-        self._close(trial, ended_well=False)
+        self._resolve_retries(trial, ended_well=False)
 
     def ended_well(self, trial: str, place: Place | None) -> None:
         """A trial has completed or been pruned."""
-        if place is not None and place not in self.benched:
-            case = self._cases[place]
-            case.worked, case.witnesses, case.cuda_errors = True, {}, 0
-            case.last_success = next(self._clock)
-            for other in list(case.held):
+        if place is not None and place not in self.excluded:
+            history = self._histories[place]
+            history.worked, history.succeeded_elsewhere, history.cuda_errors = True, {}, 0
+            history.last_success = next(self._clock)
+            for other in list(history.held):
                 # One that began before the failure may have been nearly done when the GPU broke.
                 if self._last_event[other] < self._last_event[trial]:
-                    self._uphold(other, case.held.pop(other))
-        self._close(trial, ended_well=True)
+                    self._record_failure(other, history.held.pop(other))
+        self._resolve_retries(trial, ended_well=True)
 
-    def rule_out(self, places: Collection[Place]) -> None:
-        """Bench places that are known to be broken, with no need of a failure."""
+    def exclude_broken(self, places: Collection[Place]) -> None:
+        """Exclude places that are known to be broken, with no need of a failure."""
         self._broken.update(places)
-        self.benched.update(places)
+        self.excluded.update(places)
 
-    def recall_if_needed(self) -> None:
-        """If the nodes that were to give a second opinion have gone, use the suspects again."""
-        if self.benched and not self.slots_without(self.benched):
-            self.benched.intersection_update(self._broken)
+    def readmit_if_needed(self) -> None:
+        """If no other node is left to retry trials on, use the suspect places again."""
+        if self.excluded and not self.slots_without(self.excluded):
+            self.excluded.intersection_update(self._broken)
 
-    def refer_held(self) -> bool:
-        """Stop waiting for evidence, as there is nothing else to run. Says if a trial moved on."""
+    def retry_held(self) -> bool:
+        """Retry or record held failures, as nothing else can run. Returns whether any was."""
         before = self._count_held()
-        places = [place for place, case in self._cases.items() if case.held]
+        places = [place for place, history in self._histories.items() if history.held]
         for place in places:
-            case = self._cases[place]
-            if not self._first_failures(case):  # Only trials that had already failed elsewhere.
-                for trial in list(case.held):
-                    if case.worked or len(self._failed_in[trial]) >= MOST_PLACES:
-                        self._uphold(trial, case.held.pop(trial))
-            if case.held:
-                self._refer(place)
+            history = self._histories[place]
+            if not self._first_failures(history):  # Only trials that had already failed elsewhere.
+                for trial in list(history.held):
+                    if history.worked or len(self._failed_in[trial]) >= MOST_PLACES:
+                        self._record_failure(trial, history.held.pop(trial))
+            if history.held:
+                self._retry_elsewhere(place)
         return self._count_held() < before
 
     @property
     def _suspects(self) -> set[Place]:
-        """The benched places that may yet return."""
-        return self.benched - self._broken
+        """The excluded places that are not yet known to be broken."""
+        return self.excluded - self._broken
 
     def _count_held(self) -> int:
-        return sum(len(case.held) for case in self._cases.values())
+        return sum(len(history.held) for history in self._histories.values())
 
-    def _first_failures(self, case: _Case) -> int:
-        return len({self._last_event[t] for t in case.held if len(self._failed_in[t]) == 1})
+    def _first_failures(self, history: _PlaceHistory) -> int:
+        return len({self._last_event[t] for t in history.held if len(self._failed_in[t]) == 1})
 
     def _can_spare(self, place: Place) -> bool:
-        return self.slots_without(self.benched | {place}) > 0
+        return self.slots_without(self.excluded | {place}) > 0
 
-    def _refer(self, place: Place) -> None:
-        """Bench the place and requeue its failures. With nowhere else to try them, they stand."""
-        case = self._cases[place]
-        if place not in self.benched and not self._can_spare(place):
-            for trial in list(case.held):
+    def _retry_elsewhere(self, place: Place) -> None:
+        """Exclude the place and requeue its failures, or record them if there is no other."""
+        history = self._histories[place]
+        if place not in self.excluded and not self._can_spare(place):
+            for trial in list(history.held):
                 # A first failure can wait for a suspect, which may be the one that works.
                 if len(self._failed_in[trial]) > 1 or not self._suspects:
-                    self._uphold(trial, case.held.pop(trial))
+                    self._record_failure(trial, history.held.pop(trial))
             return
-        held, case.held = case.held, {}
+        held, history.held = history.held, {}
         logger.info("Trying %s again elsewhere, in case %s is at fault", ", ".join(held), place)
-        self.benched.add(place)
-        case.worked = False
+        self.excluded.add(place)
+        history.worked = False
         for trial, report in held.items():
-            case.referred[trial] = report.get("error", "")
+            history.retrying[trial] = report.get("error", "")
             self._requeue(trial)
 
-    def _uphold(self, trial: str, report: Report) -> None:
-        """Record the failure. Of a trial's several, the one from the soundest place tells most."""
+    def _record_failure(self, trial: str, report: Report) -> None:
+        """Record the failure. If the trial has several, take that of the most reliable place."""
         failures = self._failed_in.get(trial, {})
         if len(failures) > 1:
-            report = failures[max(reversed(failures), key=lambda p: self._trust(p, failures[p]))]
+            report = failures[
+                max(reversed(failures), key=lambda p: self._reliability(p, failures[p]))
+            ]
         self._record(trial, report)
-        self._close(trial, ended_well=False)
+        self._resolve_retries(trial, ended_well=False)
 
-    def _trust(self, place: Place, report: Report) -> tuple[bool, int]:
-        return not _is_of_the_gpu(report.get("error", "")), self._cases[place].last_success
+    def _reliability(self, place: Place, report: Report) -> tuple[bool, int]:
+        return not _is_gpu_error(report.get("error", "")), self._histories[place].last_success
 
-    def _close(self, trial: str, ended_well: bool) -> None:
-        """Give the trial's outcome to the places that referred it."""
+    def _resolve_retries(self, trial: str, ended_well: bool) -> None:
+        """Update the places in which the trial failed earlier with its final outcome."""
         self._last_event.pop(trial, None)
         for place in self._failed_in.pop(trial, ()):
-            case = self._cases[place]
-            if trial in case.referred and place not in self._broken:
-                error = case.referred.pop(trial)
+            history = self._histories[place]
+            if trial in history.retrying and place not in self._broken:
+                error = history.retrying.pop(trial)
                 if ended_well:
-                    case.witnesses[trial] = error
-                self._judge(place)
+                    history.succeeded_elsewhere[trial] = error
+                self._update_exclusion(place)
 
-    def _judge(self, place: Place) -> None:
-        case = self._cases[place]
-        trials, errors = " and ".join(case.witnesses), list(case.witnesses.values())
-        if len(case.witnesses) >= WITNESSES:
+    def _update_exclusion(self, place: Place) -> None:
+        history = self._histories[place]
+        trials, errors = (
+            " and ".join(history.succeeded_elsewhere),
+            list(history.succeeded_elsewhere.values()),
+        )
+        if len(history.succeeded_elsewhere) >= SUCCESSES_ELSEWHERE:
             self._broken.add(place)
             logger.warning(
                 "This run no longer uses %s: %s failed there and ended well elsewhere. Have it "
@@ -220,8 +231,8 @@ class Triage:
                 trials,
                 errors[-1],
             )
-        elif not case.referred:
-            self.benched.discard(place)
+        elif not history.retrying:
+            self.excluded.discard(place)
             if errors:
                 logger.warning(
                     "%s failed on %s and ended well elsewhere. Its error was: %s",
@@ -231,16 +242,16 @@ class Triage:
                 )
 
     def _stop_if_only_gpu_is_broken(self, place: Place, error: str) -> None:
-        """With no second opinion to be had, only the error can tell."""
-        case = self._cases[place]
-        case.cuda_errors = case.cuda_errors + 1 if _is_of_the_gpu(error) else 0
-        if case.cuda_errors >= CUDA_ERRORS_IN_A_ROW:
+        """With no other GPU to retry on, only the error's text can show that the GPU is broken."""
+        history = self._histories[place]
+        history.cuda_errors = history.cuda_errors + 1 if _is_gpu_error(error) else 0
+        if history.cuda_errors >= CUDA_ERRORS_IN_A_ROW:
             raise SweepError(
-                f"{case.cuda_errors} trials in a row failed on {place} with a CUDA error, and "
+                f"{history.cuda_errors} trials in a row failed on {place} with a CUDA error, and "
                 "there is no other GPU to try, so the sweep has stopped. Have the GPU checked, "
                 f"and run the sweep again with --retry-failed.\n{error}"
             )
 
 
-def _is_of_the_gpu(error: str) -> bool:
+def _is_gpu_error(error: str) -> bool:
     return "CUDA error" in error and "device-side assert" not in error

@@ -15,7 +15,7 @@ from tune_constraints.trial._weights import pack, unpack
 
 
 class Finding(NamedTuple):
-    """What became of one device. `failed` is false for one that is only of no use to us."""
+    """The result of checking one device. `failed` is false for one that is merely unsupported."""
 
     device: str
     text: str
@@ -25,10 +25,10 @@ class Finding(NamedTuple):
 def check_up(gpus: int | None = None) -> Iterator[Finding]:
     """A finding for the CPU, and for each of the first `gpus` GPUs; by default for all."""
     yield _train_on("cpu", f"torch {torch.__version__}")
-    found = survey(gpus)
-    for gpu in found.gpus:
+    machine = survey(gpus)
+    for gpu in machine.gpus:
         device = f"cuda:{gpu.index}" if gpu.supported else "gpu"
-        if found.logical:
+        if machine.logical:
             yield Finding(device, "a logical GPU, whose trials run on the CPU")
         elif gpu.problem is not None:
             yield Finding(device, f"cannot be used: {gpu.problem}", failed=gpu.supported)

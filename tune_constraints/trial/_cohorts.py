@@ -1,4 +1,7 @@
-"""Which configurations may train as one model, and how large their cohorts should be."""
+"""Which configurations may train as one model, and how large their cohorts should be.
+
+A cohort is several trials that one worker trains together, with their weights stacked.
+"""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -13,11 +16,24 @@ from tune_constraints.trial._recipe import Recipe
 from tune_constraints.trial._timing import Timing
 
 FEWEST_FOR_AUTO = 32
-"""On a CPU, fewer gain seconds, which is not worth giving up figures that repeat bit for bit."""
+"""On a CPU, cohorts save only seconds on fewer trials: not worth losing bit-exact results."""
 
 _FEWEST_AT_ONCE = 8
 _ROUNDS = 3
 """A search that learns from its trials has at most a third of them under way."""
+
+MOST_TO_A_GPU = 8
+"""Processes take turns on a GPU: a few fill the gaps in one another's work, and more only wait."""
+
+_LEAST_GAIN = 1.1
+"""How much faster a larger cohort, or another process on a GPU, must be to be chosen."""
+
+_LEAST_GAIN_IN_A_SEARCH = 3
+"""The same for a search that learns from its trials, on a CPU. Replayed on the reference tables,
+cohorts of 8 took up to four times as many epochs as single trials to reach the best cell."""
+
+_USABLE_MEMORY = 0.6
+"""The part of a worker's GPU memory to plan on. The rest is for CUDA and for costlier cells."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +85,7 @@ class Workload:
 
 
 class CohortKeys:
-    """Tells one sweep's configurations apart, and remembers what it has worked out."""
+    """Gives the keys by which one sweep's configurations are grouped into cohorts, with a cache."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._built_in = recipe, built_in_values("integration")
@@ -106,20 +122,6 @@ class CohortKeys:
         needs_two = integration is not None and issubclass(integration, GradientIntegration)
         loss = cell.loss, cell.exploration or "", cell.samples or 0
         return str(self.key(params)), not cell.is_baseline, needs_two, loss
-
-
-MOST_TO_A_GPU = 8
-"""Processes take turns on a GPU: a few fill the gaps in one another's work, and more only wait."""
-
-_LEAST_GAIN = 1.1
-"""How much faster a larger cohort, or another process on a GPU, must be to be chosen."""
-
-_LEAST_GAIN_IN_A_SEARCH = 3
-"""The same for a search that learns from its trials, on a CPU. Replayed on the reference tables,
-cohorts of 8 took up to four times as many epochs as single trials to reach the best cell."""
-
-_USABLE_MEMORY = 0.6
-"""Of a worker's share of its GPU. The rest is for its CUDA context, and for costlier cells."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,9 @@ def allocate(sweeps: Sequence[tuple[Workload, Timing]], options: Sequence[Worker
     """The fastest of the `options`. A later one must be clearly faster than those before it."""
     best: Allocation | None = None
     for workers in options:
-        cohorts, seconds = zip(*(_plan(*sweep, workers) for sweep in sweeps), strict=True)
+        cohorts, seconds = zip(
+            *(_sizes_and_seconds(*sweep, workers) for sweep in sweeps), strict=True
+        )
         if best is None or _LEAST_GAIN * sum(seconds) < best.seconds:
             best = Allocation(list(cohorts), workers.per_gpu, sum(seconds))
     assert best is not None
@@ -195,9 +199,11 @@ def gpu_options(
     ]
 
 
-def _plan(work: Workload, timing: Timing, workers: Workers) -> tuple[CohortSizes, float]:
+def _sizes_and_seconds(
+    work: Workload, timing: Timing, workers: Workers
+) -> tuple[CohortSizes, float]:
     def seconds_each(size: int) -> float:
-        """Of a trial's epoch, on one worker."""
+        """The seconds of one trial's epoch, on one worker."""
         cost = timing.cost(size)
         return max(cost.seconds, workers.per_gpu * cost.gpu_seconds) / size
 

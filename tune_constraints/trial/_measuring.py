@@ -50,12 +50,13 @@ def alone(trainer: Trainer) -> Cohort:
 def _enforced(cohort: Cohort, split: Literal["validation", "test"]) -> list[Metrics | Any]:
     metric = cohort.trainers[0].task.objective_metric or "performance"
     names = ("performance", "violation", metric, TIME_LIMIT_REACHED)
-    found = (
-        {} if isinstance(own, CannotEnforce) else own
-        for own in cohort.evaluate(split, enforce=True)
+    results = (
+        {} if isinstance(result, CannotEnforce) else result
+        for result in cohort.evaluate(split, enforce=True)
     )
     return [
-        _first_error(own) or {f"enforced_{k}": own[k] for k in names if k in own} for own in found
+        _first_error(result) or {f"enforced_{k}": result[k] for k in names if k in result}
+        for result in results
     ]
 
 

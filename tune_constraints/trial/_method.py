@@ -80,7 +80,7 @@ def _method(
     labels = info.get("labels")
     are_names = isinstance(labels, list) and all(isinstance(label, str) for label in labels)
     task = recipe.task(params)
-    own, names = task.constraints(info), task.name_outputs(info)
+    task_constraints, names = task.constraints(info), task.name_outputs(info)
     if isinstance(names, HeadNames):
-        return Method(algorithm, own, train, heads=names.heads)
-    return Method(algorithm, own, train, labels if are_names else None)
+        return Method(algorithm, task_constraints, train, heads=names.heads)
+    return Method(algorithm, task_constraints, train, labels if are_names else None)

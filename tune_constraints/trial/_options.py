@@ -18,6 +18,19 @@ from tune_constraints.trial.user_code._loading import UserCode
 
 RANGES = ("log", "uniform", "int")
 
+AxisClasses = dict[str, dict[str, type[AxisValue]]]
+
+LATER_VALUES = {"primal_dual"}
+"""Built-in values that 0.1.0 lacked. Users' code may have taken their names and their options'."""
+
+_PARENTS = {"loss": Loss, "exploration": Exploration, "integration": Integration}
+
+GROUP_WEIGHTS = "group_weights"
+_SAME_FOR_ALL_TRIALS = ("epochs", "eval_batch_size", "select", "patience", "steps_per_epoch")
+TRAINER_KEYS = [key for key in TrainOptions.model_fields if key not in _SAME_FOR_ALL_TRIALS]
+# Keys of `space` and of a trial's Tune config. `Schema` checks the options that become columns.
+_RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -110,14 +123,6 @@ class Domain:
         return f"{self.values[0]:g} to {self.values[1]:g} ({self.kind})"
 
 
-AxisClasses = dict[str, dict[str, type[AxisValue]]]
-
-LATER_VALUES = {"primal_dual"}
-"""Built-in values that 0.1.0 lacked. Users' code may have taken their names and their options'."""
-
-_PARENTS = {"loss": Loss, "exploration": Exploration, "integration": Integration}
-
-
 def read_axes(space: Mapping[str, Any], code: UserCode) -> tuple[AxisClasses, bool]:
     """The classes that the space names on each axis, and whether it includes the baseline."""
     classes: AxisClasses = {}
@@ -167,25 +172,18 @@ def _check_declarations(cls: Any, reference: str, taken: set[str]) -> None:
         raise InputError(f"{reference}: Options must subclass tune_constraints.core.Settings")
 
 
-GROUP_WEIGHTS = "group_weights"
-_SAME_FOR_ALL_TRIALS = ("epochs", "eval_batch_size", "select", "patience", "steps_per_epoch")
-TRAINER_KEYS = [key for key in TrainOptions.model_fields if key not in _SAME_FOR_ALL_TRIALS]
-# Keys of `space` and of a trial's Tune config. `Schema` checks the options that become columns.
-_RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
-
-
 def trainer_keys(task: type[Task], classes: AxisClasses) -> list[str]:
     """The keys of `space` that set an option of `train`.
 
     A task or an axis value may have named an option `schedule`, say, before `train` had one. In
     `space` that name stays theirs.
     """
-    theirs = set(task.model_options)
+    declared = set(task.model_options)
     for axis in AXES:
         for cls in classes[axis].values():
-            theirs.update(cls.Options.model_fields)
-    ceded = theirs.intersection(TrainOptions.later_defaults())
-    return [key for key in TRAINER_KEYS if key not in ceded]
+            declared.update(cls.Options.model_fields)
+    taken = declared.intersection(TrainOptions.later_defaults())
+    return [key for key in TRAINER_KEYS if key not in taken]
 
 
 class _GroupWeight(Settings):

@@ -1,4 +1,7 @@
-"""A sweep file, checked and joined to its task, its data and its space."""
+"""A sweep file, checked and joined to its task, its data and its space.
+
+The checks include trying the task and the algorithms on a few rows, before any trial runs.
+"""
 
 import logging
 import warnings
@@ -295,10 +298,10 @@ class Plan:
 def _require_measured_violation(data: Data, groups: Sequence[Group]) -> None:
     splits = [split for name, split in data.splits.items() if name.endswith("validation")]
     if not any(split.has(group.name) for split in splits for group in groups):
-        found = [name for split in splits for name in split.groups or ()]
+        named = [name for split in splits for name in split.groups or ()]
         raise InputError(
             "no constraint applies to the validation data, so trials would have no violation to be "
-            f"ranked by. Its `groups` are {found}; give it or `unlabelled_validation` one of "
+            f"ranked by. Its `groups` are {named}; give it or `unlabelled_validation` one of "
             f"{[group.name for group in groups]}"
         )
 

@@ -117,8 +117,8 @@ class Recipe:
                 return "Task.build_optimizer may read options.epochs"
         return None
 
-    def stage_key(self, params: Mapping[str, Any], seed: int) -> str | None:
-        """Equal for trials whose first stages are identical; None if there is no such stage."""
+    def warmup_key(self, params: Mapping[str, Any], seed: int) -> str | None:
+        """Equal for trials that can share one warm-up; None if the trial shares none."""
         options = self.train_options(params)
         if options.warmup_lr is None or not options.warmup_epochs:
             return None

@@ -32,8 +32,8 @@ def outputs_from_weights(
     with user_errors(f"the model of trial {record.trial} could not run"):
         trainer = with_final_weights(recipe, data, folder.checkpoints(manifest), record)
         outputs = trainer.item_outputs()
-    for split, own in outputs.splits.items():
-        if not own.adds_up_to(figures_of(record, split)):
+    for split, split_outputs in outputs.splits.items():
+        if not split_outputs.adds_up_to(figures_of(record, split)):
             logger.warning(
                 "The outputs of trial %s do not quite add up to its %s figures. Another kind of "
                 "device, or another version of a library, may round differently.",

@@ -28,6 +28,8 @@ _IF_MOVED = (
     "trains nothing, and records where the data is."
 )
 
+_TEST = ("test", "unlabelled_test")
+
 
 def recipe_and_data(
     spec: dict[str, Any], manifest: Manifest, measured: Provenance, context: LoadContext
@@ -49,9 +51,6 @@ def recipe_and_data(
     return recipe, data
 
 
-_TEST = ("test", "unlabelled_test")
-
-
 class Refitted(NamedTuple):
     """The new model, on the CPU, with the number of its training examples and its test metrics.
 
@@ -71,7 +70,7 @@ def refitted(
     """Train with the trial's options and seed up to its selected epoch. Nothing is selected anew.
 
     Args:
-        objective: The one that the trial ran under, whose scores a plateau scheduler heard.
+        objective: The one that the trial ran under, whose scores a plateau scheduler saw.
     """
 
     def show(epochs_done: int, step: int, steps: int) -> None:

@@ -37,10 +37,10 @@ _OUT_OF_MEMORY = (
     "the GPU ran out of memory. Raise train.accumulate, lower train.eval_batch_size, or raise "
     "resources.gpus so that fewer trials share a GPU; then run again with --retry-failed."
 )
-_OF_ONE_TRIAL = Exception, SystemExit
+_TRIAL_ERRORS = Exception, SystemExit
 
 AfterStep = Callable[[int, int, int], None]
-"""Hears the epoch, the steps taken in it and their total, after each training step."""
+"""Called with the epoch, the steps taken in it and their total, after each training step."""
 
 Outcome = Report | BaseException
 
@@ -53,7 +53,7 @@ class Epochs:
     """
 
     def __init__(self, device: str | None = None) -> None:
-        self._cohort = Cohort([], device, catch=_OF_ONE_TRIAL)
+        self._cohort = Cohort([], device, catch=_TRIAL_ERRORS)
 
     @property
     def why_alone(self) -> str | None:
@@ -70,7 +70,7 @@ class Epochs:
         started = time.perf_counter()
         outcomes: dict[TrialRun, Outcome] = {}
 
-        def going_on(results: Mapping["TrialRun", Any]) -> dict["TrialRun", Any]:
+        def drop_errors(results: Mapping["TrialRun", Any]) -> dict["TrialRun", Any]:
             """The results that are no errors. The others end their trials."""
             for run, result in results.items():
                 if isinstance(result, BaseException):
@@ -78,32 +78,45 @@ class Epochs:
                     if is_too_large or isinstance(result, SweepError):
                         raise result
                     outcomes[run] = result
-            return {run: own for run, own in results.items() if not isinstance(own, BaseException)}
+            return {
+                run: value for run, value in results.items() if not isinstance(value, BaseException)
+            }
 
-        begun = going_on({run: _caught(run.begin_epoch) for run in runs})
+        begun = drop_errors({run: _result_or_error(run.begin_epoch) for run in runs})
         outcomes |= {run: report for run, report in begun.items() if report is not None}
         training = [run for run in begun if run not in outcomes]
         if not training:
             return [outcomes[run] for run in runs]
-        heard = after_step and partial(after_step, training[0].trainer.epoch + 1)
-        logs = going_on(self._each(training, partial(Cohort.train_epoch, after_step=heard)))
-        metrics = going_on(self._each(list(logs), Cohort.evaluate))
-        reports = going_on({run: _caught(run.record, metrics[run] | logs[run]) for run in metrics})
+        on_step = after_step and partial(after_step, training[0].trainer.epoch + 1)
+        logs = drop_errors(
+            self._run_as_cohort(training, partial(Cohort.train_epoch, after_step=on_step))
+        )
+        metrics = drop_errors(self._run_as_cohort(list(logs), Cohort.evaluate))
+        reports = drop_errors(
+            {run: _result_or_error(run.record, metrics[run] | logs[run]) for run in metrics}
+        )
         ending = [run for run in reports if run.is_complete]
         # Final states are kept for longer than the others, and so lie apart from them.
         for group in ([run for run in reports if not run.is_complete], ending):
-            _write(going_on({run: _caught(run.checkpoint, reports[run]) for run in group}), reports)
+            _write(
+                drop_errors({run: _result_or_error(run.checkpoint, reports[run]) for run in group}),
+                reports,
+            )
         ending = [run for run in ending if run not in outcomes]
-        ending = list(going_on({run: _caught(run.go_back_to_selected) for run in ending}))
-        figures = going_on(self._each(ending, final_figures))
-        kept = {run: _caught(run.complete, reports[run], *figures[run]) for run in figures}
-        _write(going_on(kept), reports)
+        ending = list(
+            drop_errors({run: _result_or_error(run.go_back_to_selected) for run in ending})
+        )
+        figures = drop_errors(self._run_as_cohort(ending, final_figures))
+        weight_files = {
+            run: _result_or_error(run.complete, reports[run], *figures[run]) for run in figures
+        }
+        _write(drop_errors(weight_files), reports)
         seconds = round((time.perf_counter() - started) / len(training), 4)
         for report in reports.values():
             report["metrics"]["seconds"] = seconds
         return [outcomes.get(run) or reports[run] for run in runs]
 
-    def _each(
+    def _run_as_cohort(
         self, runs: Sequence["TrialRun"], act: Callable[[Cohort], Sequence[Any]]
     ) -> dict["TrialRun", Any]:
         self._cohort.trainers = [run.trainer for run in runs]
@@ -130,10 +143,10 @@ def as_report(outcome: Outcome) -> Report:
     }
 
 
-def _caught(function: Callable[..., Any], *arguments: Any) -> Any:
+def _result_or_error(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except _OF_ONE_TRIAL as error:
+    except _TRIAL_ERRORS as error:
         return error
 
 
@@ -185,9 +198,9 @@ class TrialRun:
         self._resumable = resumable and store is not None
         self._config, self._checksums = digest(params), checksums or {}
         self._bundles = dict(bundles or {})
-        self._begun: TrialState | None = None
+        self._built_state: TrialState | None = None
         self._epochs: Epochs | None = None
-        self._own_files: set[str] = set(self._checksums) - set(self._bundles)
+        self._unbundled_files: set[str] = set(self._checksums) - set(self._bundles)
         self.is_complete = False
 
     @property
@@ -197,7 +210,7 @@ class TrialRun:
 
     @property
     def validation(self) -> Metrics:
-        """The metrics that stand for the trial, as far as it has been reported."""
+        """The metrics of the selected epoch, among those reported so far."""
         return self._state.history[self._state.selected_after(self._recorded) - 1]
 
     def step(self, after_step: AfterStep | None = None) -> Report:
@@ -219,29 +232,29 @@ class TrialRun:
 
     @property
     def trainer(self) -> Trainer:
-        """Built on first use, from the latest checkpoint that the ledger vouches for."""
+        """Built on first use, from the latest checkpoint that matches the ledger."""
         return self._state.trainer
 
     def snapshot(self) -> Packed | None:
         """The training state, with the metrics of its epochs; None before it has begun."""
-        return self._begun.packed() if self._begun else None
+        return self._built_state.packed() if self._built_state else None
 
     def resume(self, snapshot: bytes, recorded: int) -> None:
         """Continue from a `snapshot`, of which `recorded` epochs have been reported."""
         if self._state.load(snapshot):
             self._recorded = recorded
 
-    # The stages of an epoch, in the order in which `Epochs` calls them.
+    # The steps of an epoch, in the order in which `Epochs` calls them.
 
     def begin_epoch(self) -> Report | None:
-        """The epoch's report, if its checkpoint is ahead of the ledger, as a first stage is."""
+        """The epoch's report, if its checkpoint is ahead of the ledger, as after a warm-up."""
         history = self._state.history
         self._recorded = epoch = self._recorded + 1
         if epoch <= len(history):
             return self._report(history[epoch - 1] | {"seconds": 0.0})
         # The driver records an epoch before it asks for the next, so this one is spare.
         spare = epoch_checkpoint(self._config, self._seed, epoch - 2)
-        if self._store and spare in self._own_files:
+        if self._store and spare in self._unbundled_files:
             with suppress(OSError):
                 self._store.delete(spare)
         return None
@@ -266,8 +279,8 @@ class TrialRun:
                 return None
             if "selected_epoch" not in report:  # Weights that are kept anyway are written once.
                 weights = final_files(state.weights)[0]
-        elif self._recorded == options.warmup_epochs and (stage := self._stage):
-            name, content = stage_checkpoint(stage), state.packed(optimiser=False)
+        elif self._recorded == options.warmup_epochs and (warmup := self._warmup_key):
+            name, content = stage_checkpoint(warmup), state.packed(optimiser=False)
             self.write({name: content})  # Other trials look for it under this name.
             report["checksums"][name] = content.checksum
             return None
@@ -277,7 +290,7 @@ class TrialRun:
         return name, state.packed(weights_file=weights)
 
     def go_back_to_selected(self) -> None:
-        """Give the model of a complete trial the weights of the epoch that stands for it."""
+        """Give the model of a complete trial the weights of its selected epoch."""
         if self._state.selected_after(self._recorded) != self._recorded:
             self._state.go_back_to_selected(
                 partial(self._recipe.trainer, self._data, self._params, self._seed, "cpu")
@@ -305,10 +318,10 @@ class TrialRun:
         """`CheckpointStore.write_together`, for this trial's files and its companions'."""
         assert self._store is not None
         try:
-            if unless_there and all(self._store.size(k) == own.size for k, own in files.items()):
+            if unless_there and all(self._store.size(k) == file.size for k, file in files.items()):
                 return None
             if (bundle := self._store.write_together(files)) is None:
-                self._own_files.update(files)
+                self._unbundled_files.update(files)
             return bundle
         except OSError as error:
             raise SweepError(
@@ -316,21 +329,21 @@ class TrialRun:
             ) from error
 
     @property
-    def _stage(self) -> str | None:
+    def _warmup_key(self) -> str | None:
         if self.trainer.options.warmup_lr is None:
             return None
-        return self._recipe.stage_key(self._params, self._seed)
+        return self._recipe.warmup_key(self._params, self._seed)
 
     @property
     def _state(self) -> TrialState:
-        if self._begun is None:
-            self._begun = self._new_state()
-            own = epoch_checkpoint(self._config, self._seed, self._recorded)
-            restored = self._recorded > 0 and self._restore(own)
-            if not restored and (stage := self._stage):
-                self._restore(stage_checkpoint(stage))
-            self._recorded = min(self._recorded, self._begun.trainer.epoch)
-        return self._begun
+        if self._built_state is None:
+            self._built_state = self._new_state()
+            last_checkpoint = epoch_checkpoint(self._config, self._seed, self._recorded)
+            restored = self._recorded > 0 and self._restore(last_checkpoint)
+            if not restored and (warmup := self._warmup_key):
+                self._restore(stage_checkpoint(warmup))
+            self._recorded = min(self._recorded, self._built_state.trainer.epoch)
+        return self._built_state
 
     def _new_state(self) -> TrialState:
         trainer = self._recipe.trainer(self._data, self._params, self._seed, self._device)

@@ -9,13 +9,13 @@ from tune_constraints.training import Split
 
 def with_scores(metrics: Metrics, objective: Objective) -> Metrics:
     """Add `h_beta`, `score` and `violation_upper`, which are None if no constraint applies."""
-    own = Measured.of(metrics)
+    measured = Measured.of(metrics)
     scores: Metrics = dict.fromkeys(["h_beta", "score", "violation_upper"])
-    if own.items:
-        scores["h_beta"] = h_beta(own.performance, 1 - own.violation, objective.beta)
-        scores["score"] = objective.score(*own)
-        scores["violation_upper"] = objective.violation_bound(own.violation, own.items)
-    first: Metrics = {"performance": own.performance, "violation": own.violation}
+    if measured.items:
+        scores["h_beta"] = h_beta(measured.performance, 1 - measured.violation, objective.beta)
+        scores["score"] = objective.score(*measured)
+        scores["violation_upper"] = objective.violation_bound(measured.violation, measured.items)
+    first: Metrics = {"performance": measured.performance, "violation": measured.violation}
     return first | scores | metrics | {"objective_beta": objective.beta}
 
 

@@ -33,11 +33,11 @@ class TrialState:
         self._selected_weights: dict[str, Tensor] = {}
 
     def selected_after(self, epoch: int) -> int:
-        """The epoch that stood for the trial when it had trained for `epoch` of them."""
+        """The selected epoch among the first `epoch`."""
         return selected_epoch(self.history[:epoch], self.trainer.options, self._objective)
 
     def remember_if_best(self) -> None:
-        """Copy the weights, if a later epoch may have to give way to this one."""
+        """Copy the weights, if this epoch may still be the selected one at the end."""
         options, epoch = self.trainer.options, len(self.history)
         may_be_selected = options.select == "best" and epoch > options.warmup_epochs
         if may_be_selected and self.selected_after(epoch) == epoch:
@@ -51,11 +51,11 @@ class TrialState:
         Args:
             new_trainer: Builds the trial afresh, for a tensor that first changed after that epoch.
         """
-        kept = self._selected_weights
-        if since := self.weights.changed().keys() - kept.keys():
+        selected = self._selected_weights
+        if changed_later := self.weights.changed().keys() - selected.keys():
             initial = new_trainer().model.state_dict()
-            kept |= {name: initial[name] for name in since}
-        self.trainer.model.load_state_dict(self.weights.completed(kept))
+            selected |= {name: initial[name] for name in changed_later}
+        self.trainer.model.load_state_dict(self.weights.completed(selected))
         self.trainer.epoch = self.selected_after(len(self.history))
 
     def packed(self, optimiser: bool = True, weights_file: Packed | None = None) -> Packed:
@@ -68,12 +68,12 @@ class TrialState:
         live = self.trainer.state_dict(copy=False)
         state = {key: value for key, value in live.items() if not key.startswith(left_out)}
         if weights_file is None:
-            state |= _under(_MODEL, self.weights.changed())
+            state |= _add_prefix(_MODEL, self.weights.changed())
         else:
             state[_WEIGHTS_FILE] = _as_tensor(weights_file.checksum)
         state[_ORIGIN] = self._origin()
         if (selected := self.selected_after(len(self.history))) != len(self.history):
-            state |= _under(_SELECTED, self._selected_weights)
+            state |= _add_prefix(_SELECTED, self._selected_weights)
             state[_SELECTED_EPOCH] = torch.tensor(selected)
         return Packed(state, self.history)
 
@@ -94,10 +94,10 @@ class TrialState:
             weights = weights_file()
             if not weights or not torch.equal(state[_WEIGHTS_FILE], _as_tensor(checksum(weights))):
                 return False
-            state |= _under(_MODEL, unpack(weights)[0])
-        model = self.weights.completed(_within(_MODEL, state))
-        self.trainer.load_state_dict(state | _under(_MODEL, model))
-        self.history, self._selected_weights = history, _within(_SELECTED, state)
+            state |= _add_prefix(_MODEL, unpack(weights)[0])
+        model = self.weights.completed(_take_prefixed(_MODEL, state))
+        self.trainer.load_state_dict(state | _add_prefix(_MODEL, model))
+        self.history, self._selected_weights = history, _take_prefixed(_SELECTED, state)
         self.remember_if_best()
         return True
 
@@ -109,9 +109,9 @@ def _as_tensor(text: str) -> Tensor:
     return torch.tensor(list(text.encode()), dtype=torch.uint8)
 
 
-def _under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _add_prefix(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {prefix + key: value for key, value in state.items()}
 
 
-def _within(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _take_prefixed(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}

@@ -1,4 +1,8 @@
-"""What a trial costs in time and disk, alone and in cohorts, from a few timed steps."""
+"""What a trial costs in time, memory and disk, alone and in cohorts, from a few timed steps.
+
+`small_trial_bytes` and `time_cohorts` guide the choice of device and cohort size. `trial_cost`
+gives the estimate for one trial.
+"""
 
 import copy
 import math
@@ -23,11 +27,34 @@ from tune_constraints.trial._space import Space
 from tune_constraints.trial._state import TrialState
 from tune_constraints.trial._weights import final_files
 
-_SMALL_STEP = 256 * 2**20
+_SMALL_STEP = 256 * 2**20  # In bytes, as is the next.
 # A small step many times over, for its backward pass and for evaluation, and a CUDA context.
 _SMALL_TRIAL = 3 * 2**30
 # A weight, its gradient, the optimiser's two moments, and a projection's gradients and means.
 _COPIES_OF_A_WEIGHT = 8
+
+_COHORT_SIZES = (4, 16, 64, 256)
+_LEAST_GAIN = 1.15
+"""A size is tried only if the one before it was so much faster than the one before that."""
+
+_LONGEST_STEP = 0.1
+"""A step of so many seconds is mostly arithmetic, which a larger cohort would not save."""
+
+_UNTIMED_STEPS = {"cpu": 1, "cuda": 3}  # They fill caches, and on a GPU make the graph.
+_TIMED_STEPS = 3
+_TIMED_ALONE = 3  # Cells differ in cost, so several stand for a trial alone.
+
+_BUSY_WHEN_HOST_BOUND = 0.25
+"""The share of the time that a GPU works, if it keeps up with the host. On an H100, four such
+processes had 3.5 times the throughput of one."""
+
+# What follows a trial's steps on the host, on an AMD EPYC: copying, checksumming and writing its
+# state after each epoch, and recording its output on each held-out item once.
+_SECONDS_A_WEIGHT = 4e-8
+_SECONDS_AN_ITEM = 1e-5
+
+_MOST_TIMED_STEPS = 20
+_MOST_TIMED_SECONDS = 2.0
 
 
 class _TooLarge(Exception):
@@ -61,7 +88,9 @@ def _largest(space: Space) -> Iterator[Params]:
             for key, domain in space.domains[cell].items()
         }
         for turn in range(max(map(len, choices.values()), default=1)):
-            yield cell.params() | {key: each[turn % len(each)] for key, each in choices.items()}
+            yield cell.params() | {
+                key: values[turn % len(values)] for key, values in choices.items()
+            }
 
 
 def _are_numbers(values: tuple[object, ...]) -> bool:
@@ -69,7 +98,7 @@ def _are_numbers(values: tuple[object, ...]) -> bool:
 
 
 def take_a_small_step(trainer: Trainer) -> None:
-    """Raise `_TooLarge` as soon as the weights and what a step keeps for its gradient are."""
+    """Take one step. Raise `_TooLarge` once weights and saved activations pass `_SMALL_STEP`."""
     weights = {weight.data_ptr(): weight.nbytes for weight in trainer.model.parameters()}
     total, seen = _COPIES_OF_A_WEIGHT * sum(weights.values()), set(weights)
     # Evaluation keeps less of each example than training does, but may take many more at once.
@@ -90,27 +119,6 @@ def take_a_small_step(trainer: Trainer) -> None:
     trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss.
     with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved), suppress(_Stepped):
         trainer.train_epoch(stop)
-
-
-_SIZES = (4, 16, 64, 256)
-_LEAST_GAIN = 1.15
-"""A size is tried only if the one before it was so much faster than the one before that."""
-
-_LONGEST_STEP = 0.1
-"""A step of so many seconds is mostly arithmetic, which a larger cohort would not save."""
-
-_UNTIMED_STEPS = {"cpu": 1, "cuda": 3}  # They fill caches, and on a GPU make the graph.
-_TIMED_STEPS = 3
-_TIMED_ALONE = 3  # Cells differ in cost, so several stand for a trial alone.
-
-_BUSY_WHEN_HOST_BOUND = 0.25
-"""The share of the time that a GPU works, if it keeps up with the host. On an H100, four such
-processes had 3.5 times the throughput of one."""
-
-# What follows a trial's steps on the host, on an AMD EPYC: copying, checksumming and writing its
-# state after each epoch, and recording its output on each held-out item once.
-_SECONDS_A_WEIGHT = 4e-8
-_SECONDS_AN_ITEM = 1e-5
 
 
 class Cost(NamedTuple):
@@ -136,13 +144,13 @@ class Timing:
     mixes_streams: bool = False
 
     def cost(self, size: int) -> Cost:
-        """That of any size. Beyond the largest that was timed, it grows in proportion."""
+        """The cost of any size. Beyond the largest that was timed, it grows in proportion."""
         sizes, beyond = list(self.costs), max(1.0, size / max(self.costs))
         figures = zip(*self.costs.values(), strict=True)
-        return Cost(*(beyond * float(np.interp(size, sizes, each)) for each in figures))
+        return Cost(*(beyond * float(np.interp(size, sizes, values)) for values in figures))
 
     def scaled(self, factor: float) -> "Timing":
-        """That of the same model on `factor` times the data."""
+        """The timing of the same model on `factor` times the data."""
         costs = {
             size: Cost(factor * cost.seconds, factor * cost.gpu_seconds, cost.gpu_bytes)
             for size, cost in self.costs.items()
@@ -193,18 +201,20 @@ class _Timer:
             take_a_small_step(self._trainer(alone[0]))
         costs = [self._cost(Cohort([self._trainer(params)], self._device)) for params in alone]
         timing.costs[1] = Cost(*map(fmean, zip(*costs, strict=True)))
-        sizes = [size for size in _SIZES if size < largest] + [min(largest, _SIZES[-1])]
+        sizes = [size for size in _COHORT_SIZES if size < largest] + [
+            min(largest, _COHORT_SIZES[-1])
+        ]
         for size in sizes if largest > 1 else ():
-            cohort = Cohort(self._first(size), self._device)
+            cohort = Cohort(self._reset_trainers(size), self._device)
             try:
                 cost = self._cost(cohort)
             except torch.OutOfMemoryError:
                 break
             if cohort._why_all_alone:
                 return replace(timing, why_alone=cohort._why_all_alone)
-            before = min(own.seconds / count for count, own in timing.costs.items())
+            before = min(earlier.seconds / count for count, earlier in timing.costs.items())
             timing.costs[size], timing.mixes_streams = cost, cohort._mixes_streams
-            gains = size <= _SIZES[0] or before >= _LEAST_GAIN * cost.seconds / size
+            gains = size <= _COHORT_SIZES[0] or before >= _LEAST_GAIN * cost.seconds / size
             if not gains or self._step_seconds > _LONGEST_STEP:
                 break
         return timing
@@ -216,7 +226,7 @@ class _Timer:
         trainer.options = trainer.options.model_copy(update=brief | {"lr": 1e-12})
         return trainer
 
-    def _first(self, count: int) -> list[Trainer]:
+    def _reset_trainers(self, count: int) -> list[Trainer]:
         configurations = islice(cycle(self._sample.configurations), len(self._trainers), count)
         self._trainers += map(self._trainer, configurations)
         for trainer in self._trainers:
@@ -241,7 +251,7 @@ class _Timer:
 
         cohort.train_epoch(after_step)
         ending = self._now() - last
-        medians = [np.median(own, 0) for own in times.values()]
+        medians = [np.median(step_times, 0) for step_times in times.values()]
         self._step_seconds = sum(whole for _, whole in medians)
         gpu = sum(w if w > 1.2 * host else _BUSY_WHEN_HOST_BOUND * w for host, w in medians)
         for _ in range(2):  # The first fills the caches.
@@ -263,7 +273,7 @@ class _Timer:
             if wait:
                 torch.cuda.synchronize()
             return time.perf_counter()
-        # Workers are starting meanwhile, and would slow the clock on the wall.
+        # Workers are starting meanwhile, and would inflate wall-clock time.
         return time.thread_time() if torch.get_num_threads() == 1 else time.perf_counter()
 
 
@@ -271,13 +281,11 @@ def _with_few_held_out(data: Data, size: int) -> tuple[Data, float]:
     """The data with one batch to validate on, and that batch's share of the validation data."""
     whole = [split for name, split in data.splits.items() if name.endswith("validation")]
     few = copy.copy(data)
-    few.splits = {name: own for name, own in data.splits.items() if name in ("train", "unlabelled")}
+    few.splits = {
+        name: split for name, split in data.splits.items() if name in ("train", "unlabelled")
+    }
     few.splits["validation"] = data.splits["validation"].take(range(min(size, len(whole[0]))))
     return few, len(few.splits["validation"]) / sum(map(len, whole))
-
-
-_MOST_STEPS = 20
-_MOST_SECONDS = 2.0
 
 
 class TrialCost(NamedTuple):
@@ -305,12 +313,12 @@ def trial_cost(recipe: Recipe, data: Data, params: Params, device: str | None) -
     trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss to time.
     seconds = _validation_seconds(trainer) + _training_seconds(trainer)
     trainer.epoch = trainer.options.epochs  # So that the state includes the algorithm's.
-    own, frozen = final_files(state.weights)
+    trained, frozen = final_files(state.weights)
     state_bytes = state.packed().size
     if trainer.options.select == "best":
-        state_bytes += own.size
+        state_bytes += trained.size
     frozen_bytes = sum(shard.size for shard in frozen)
-    return TrialCost(seconds, own.size, state_bytes, trainer.device.type, frozen_bytes)
+    return TrialCost(seconds, trained.size, state_bytes, trainer.device.type, frozen_bytes)
 
 
 def _now(trainer: Trainer) -> float:
@@ -326,7 +334,7 @@ def _training_seconds(trainer: Trainer) -> float:
         nonlocal epoch_steps
         times.append(_now(trainer))
         epoch_steps = steps
-        if step > 1 and (step > _MOST_STEPS or times[-1] - times[1] > _MOST_SECONDS):
+        if step > 1 and (step > _MOST_TIMED_STEPS or times[-1] - times[1] > _MOST_TIMED_SECONDS):
             raise _Timed
 
     with suppress(_Timed, Diverged):
@@ -343,5 +351,5 @@ def _validation_seconds(trainer: Trainer) -> float:
     for _ in range(2):  # Only the second is timed, as with the steps.
         started = _now(trainer)
         predict(trainer.task, trainer.model, batch, data.info, shared=data.shared, batch_size=size)
-    examples = sum(len(each) for name, each in data.splits.items() if name.endswith("validation"))
+    examples = sum(len(part) for name, part in data.splits.items() if name.endswith("validation"))
     return (_now(trainer) - started) * examples / len(batch)

@@ -35,6 +35,12 @@ logger = logging.getLogger(__name__)
 _NOTES = "__notes__"
 _HEADER_LENGTH_BYTES = 8
 
+_FEWEST_BYTES_APART = 2**20
+"""Frozen weights that are smaller in all are not worth files of their own."""
+
+_SHARD_BYTES = 2**25
+"""Frozen weights go in files of this size, so that a layer drawn from the seed repeats only one."""
+
 
 class Packed:
     """A safetensors file that is made a tensor at a time, each time that it is iterated over.
@@ -75,7 +81,7 @@ class Packed:
 
     @property
     def checksum(self) -> str:
-        """That of the file as it was last given."""
+        """The checksum of the file, as it was last iterated over."""
         if self._checksum is None:
             for _ in self:
                 pass
@@ -107,13 +113,6 @@ def _type_name(dtype: torch.dtype) -> str:
     """The format's name for a type, as the library writes it."""
     empty = save({"empty": torch.empty(0, dtype=dtype)})
     return json.loads(empty[_HEADER_LENGTH_BYTES:])["empty"]["dtype"]
-
-
-_FEWEST_BYTES_APART = 2**20
-"""Frozen weights that are smaller in all are not worth files of their own."""
-
-_SHARD_BYTES = 2**25
-"""Frozen weights go in files of this size, so that a layer drawn from the seed repeats only one."""
 
 
 class Weights:

@@ -132,23 +132,25 @@ def test_divergence_in_a_cohort_benches_no_gpu(tmp_path, diverging):
     """Some of the first cohort's trials diverge, or all; the later cohorts end well."""
     gpus = [Place("id", "host", str(gpu)) for gpu in range(2)]
     with opened(tmp_path, grid(), largest=12) as (sweep_group, sweep, _):
-        sweep_group.triage.slots_without = lambda benched: len(gpus) - len(benched)
+        sweep_group.triage.slots_without = lambda excluded: len(gpus) - len(excluded)
         first = next_cohort(sweep_group)
         report(sweep_group, first, lambda r: DIVERGED if r in first[:diverging] else DONE, gpus[0])
         while cohort := next_cohort(sweep_group):
-            assert not sweep_group.triage.benched and not set(map(id, cohort)) & set(map(id, first))
+            assert not sweep_group.triage.excluded and not set(map(id, cohort)) & set(
+                map(id, first)
+            )
             report(sweep_group, cohort, lambda record: DONE, gpus[0])
         statuses = Counter(record.status for record in sweep.ledger.trials.values())
     assert statuses == {"diverged": diverging, "completed": 36 - diverging}
 
 
-def test_a_gpu_that_fails_cohort_after_cohort_is_benched(tmp_path):
+def test_a_gpu_that_fails_cohort_after_cohort_is_excluded(tmp_path):
     broken = Place("id", "host", "0")
     with opened(tmp_path, grid(), largest=6) as (sweep_group, _, _):
-        sweep_group.triage.slots_without = lambda benched: 2 - len(benched)
+        sweep_group.triage.slots_without = lambda excluded: 2 - len(excluded)
         for _ in range(3):
             report(sweep_group, next_cohort(sweep_group), lambda record: DIVERGED, broken)
-        assert sweep_group.triage.benched == {broken}
+        assert sweep_group.triage.excluded == {broken}
 
 
 def test_an_epoch_is_one_checkpoint_and_one_write_to_the_ledger(tmp_path, monkeypatch):

@@ -13,10 +13,10 @@ from tests.internals import (
     Place,
     SweepFolder,
     SweepGroup,
+    peer_seconds_if_slow,
     plan_conditions,
     read_spec,
     seconds_allowed,
-    usual_if_slow,
 )
 from tests.sweep.search.test_decisions import next_report
 from tests.sweeps import toy_spec
@@ -40,7 +40,7 @@ def opened(sweep_group, spec):
 
 
 def simulate(folder, spec, gpus, trouble, per_gpu=1):
-    """The records, how often each trial went wrong, and the GPUs that ended benched.
+    """The records, how often each trial went wrong, and the GPUs that ended excluded.
 
     `trouble` gives a trial's failure on a GPU at a time, or None. An epoch takes about 1, and a
     failure 0.01.
@@ -56,15 +56,15 @@ def simulate(folder, spec, gpus, trouble, per_gpu=1):
 
     with SweepGroup(SweepFolder(folder)) as sweep_group:
         sweeps = opened(sweep_group, spec)
-        sweep_group.triage.slots_without = lambda benched: (gpus - len(benched)) * per_gpu
+        sweep_group.triage.slots_without = lambda excluded: (gpus - len(excluded)) * per_gpu
         while not sweep_group.done:
             while found := sweep_group.next_trial(
-                sweep_group.triage.slots_without(sweep_group.triage.benched)
+                sweep_group.triage.slots_without(sweep_group.triage.excluded)
             ):
                 place = next(
-                    (place for place in free if place not in sweep_group.triage.benched), None
+                    (place for place in free if place not in sweep_group.triage.excluded), None
                 )
-                if place is None:  # It was benched just now, and its worker declines.
+                if place is None:  # It was excluded just now, and its worker declines.
                     found[0].trial_queue.requeue(found[1].trial)
                     break
                 free.remove(place)
@@ -80,7 +80,7 @@ def simulate(folder, spec, gpus, trouble, per_gpu=1):
                 begin_epoch(sweep, record, place)
         assert sweep_group.done
         records = [record for sweep in sweeps for record in sweep.ledger.trials.values()]
-        return records, wrong, {int(place.gpu) for place in sweep_group.triage.benched}
+        return records, wrong, {int(place.gpu) for place in sweep_group.triage.excluded}
 
 
 def gone_wrong(records):
@@ -97,10 +97,10 @@ def test_gpus_that_go_bad_cost_no_trial(tmp_path, caplog, bad, report, per_gpu):
     def trouble(record, gpu, now):
         return report if gpu in bad and now > 3 else None
 
-    records, _, benched = simulate(tmp_path, spec_of(96), 8, trouble, per_gpu)
+    records, _, excluded = simulate(tmp_path, spec_of(96), 8, trouble, per_gpu)
     assert len(records) == 96
     assert gone_wrong(records) == set()
-    assert benched == named(caplog) == bad
+    assert excluded == named(caplog) == bad
     assert report["error"] in caplog.text
 
 
@@ -110,9 +110,9 @@ def test_trials_that_fail_anywhere_cost_no_gpu(tmp_path, caplog, share, per_gpu)
     def trouble(record, gpu, now):
         return failure(record.trial) if random.Random(record.trial).random() < share else None
 
-    records, wrong, benched = simulate(tmp_path, spec_of(96), 4, trouble, per_gpu)
+    records, wrong, excluded = simulate(tmp_path, spec_of(96), 4, trouble, per_gpu)
     assert gone_wrong(records) == {record.trial for record in records if trouble(record, 0, 0)}
-    assert not benched
+    assert not excluded
     assert not [entry for entry in caplog.records if entry.levelno >= logging.WARNING]
     if share == 0.1:
         assert list(wrong.values()).count(1) > len(gone_wrong(records)) / 2  # Few ran twice.
@@ -124,15 +124,15 @@ def test_bad_trials_and_a_bad_gpu_are_told_apart_in_every_condition(tmp_path, ca
         return failure(ECC) if gpu == 0 else own
 
     spec = spec_of(20) | {"ablate": {"task.size": [32, 64]}}
-    records, _, benched = simulate(tmp_path, spec, 3, trouble)
+    records, _, excluded = simulate(tmp_path, spec, 3, trouble)
     errors = [record.error for record in records if record.status == "failed"]
     assert errors == ["t0000", "t0004", "t0008", "t0012", "t0016"] * 2
-    assert benched == named(caplog) == {0}
+    assert excluded == named(caplog) == {0}
 
 
 @pytest.mark.parametrize("per_gpu", [1, 2])
 def test_a_bad_gpu_costs_no_trial_while_the_only_good_one_is_under_suspicion(tmp_path, per_gpu):
-    """GPU 0 is benched for trials that fail anywhere, and GPU 1, the bad one, is then alone."""
+    """GPU 0 is excluded for trials that fail anywhere, and GPU 1, the bad one, is then alone."""
     hopeless = {f"t{number:04}" for number in range(3 * per_gpu + 2)}
 
     def trouble(record, gpu, now):
@@ -146,7 +146,7 @@ def test_a_trial_that_fails_twice_keeps_the_error_from_the_gpu_that_works(tmp_pa
     with SweepGroup(SweepFolder(tmp_path)) as sweep_group:
         opened(sweep_group, spec_of(2))
         good, bad = Place("id", "host", "0"), Place("id", "host", "1")
-        sweep_group.triage.slots_without = lambda benched: 2 - len(benched)
+        sweep_group.triage.slots_without = lambda excluded: 2 - len(excluded)
         _, first = sweep_group.next_trial(2)
         while not sweep_group.report("", first.trial, next_report(first, 4), lambda: good):
             pass
@@ -163,8 +163,8 @@ def test_a_single_failure_at_the_end_gets_a_second_opinion(tmp_path, caplog):
 
 
 def test_a_failing_trial_does_not_tour_a_large_cluster(tmp_path):
-    records, wrong, benched = simulate(tmp_path, spec_of(1), 64, lambda *_: failure("a bug"))
-    assert (gone_wrong(records), wrong, benched) == ({"t0000"}, {"t0000": 4}, set())
+    records, wrong, excluded = simulate(tmp_path, spec_of(1), 64, lambda *_: failure("a bug"))
+    assert (gone_wrong(records), wrong, excluded) == ({"t0000"}, {"t0000": 4}, set())
 
 
 def test_a_bug_in_every_trial_still_stops_the_sweep_and_blames_no_gpu(tmp_path, caplog):
@@ -186,15 +186,15 @@ def test_a_suspect_returns_when_no_other_node_is_left_and_a_broken_gpu_does_not(
     places = {suspect, other, broken}
     with SweepGroup(SweepFolder(tmp_path)) as sweep_group:
         opened(sweep_group, spec_of(1))
-        sweep_group.triage.slots_without = lambda benched: len(places - set(benched))
-        sweep_group.triage.rule_out({broken})
+        sweep_group.triage.slots_without = lambda excluded: len(places - set(excluded))
+        sweep_group.triage.exclude_broken({broken})
         _, record = sweep_group.next_trial(2)
         sweep_group.report("", record.trial, failure(ECC), lambda: suspect)
         assert sweep_group.next_trial(2)[1] is record
-        assert sweep_group.triage.benched == {suspect, broken}
+        assert sweep_group.triage.excluded == {suspect, broken}
         places.remove(other)
         sweep_group.next_trial(1)
-        assert sweep_group.triage.benched == {broken}
+        assert sweep_group.triage.excluded == {broken}
 
 
 def test_the_time_limit_counts_recorded_epochs_and_slowness_is_judged_by_peers(tmp_path):
@@ -209,10 +209,10 @@ def test_the_time_limit_counts_recorded_epochs_and_slowness_is_judged_by_peers(t
         (sweep,) = opened(sweep_group, spec_of(8, trial_time_limit="2m"))
         record = run_epoch(500)
         run_epoch(2), run_epoch(9)
-        assert usual_if_slow(sweep, record, 1000) is None  # Two peers are too few.
+        assert peer_seconds_if_slow(sweep, record, 1000) is None  # Two peers are too few.
         assert seconds_allowed(sweep, run_epoch(20)) == 100
-        assert usual_if_slow(sweep, record, 89) is None
-        assert usual_if_slow(sweep, record, 90) == 9
+        assert peer_seconds_if_slow(sweep, record, 89) is None
+        assert peer_seconds_if_slow(sweep, record, 90) == 9
         run_epoch(1), run_epoch(1)
-        assert usual_if_slow(sweep, record, 59) is None
-        assert usual_if_slow(sweep, record, 60) == 2
+        assert peer_seconds_if_slow(sweep, record, 59) is None
+        assert peer_seconds_if_slow(sweep, record, 60) == 2

@@ -1,9 +1,8 @@
-"""What the cluster can give each trial, and asking an autoscaler for more.
+"""The resources of each trial, waiting for a node that has them, and asking an autoscaler.
 
-Asking an autoscaler for nodes, and hearing what it does about that. Ray does not tell a driver
-which nodes an autoscaler may add. So we ask, with placement groups that do not fit, and read the
-answer where `ray status` does. Unlike `request_resources`, such a request ends with its driver, so
-one that is killed leaves no nodes running.
+Ray does not tell a driver which nodes an autoscaler may add. So we ask, with placement groups that
+do not fit, and read the answer where `ray status` does. Unlike `request_resources`, such a request
+ends with its driver, so one that is killed leaves no nodes running.
 """
 
 import logging
@@ -25,9 +24,17 @@ logger = logging.getLogger(__name__)
 
 
 MOST_REQUESTS = 64
-"""For how many more trials a sweep asks room at a time. Ray retries each request every second."""
+"""The most placement groups that a sweep has pending. Ray retries each of them every second."""
 
-_GIVE_WAY_SECONDS = 3.0
+_BACK_OFF_SECONDS = 3.0
+
+Offer = Mapping[str, float]
+"""The resources of one node, by Ray's names for them."""
+
+_ANNOUNCE_SECONDS = 30
+
+_ANSWER_SECONDS = 20
+"""An autoscaler looks every 5 s. One that has launched nothing after so long has no such node."""
 
 
 def _status() -> ClusterStatus:
@@ -54,18 +61,18 @@ class NodeLaunches:
     def under_way(self) -> bool:
         """Whether such a node is starting, or has failed to since the last call."""
         status = _status()
-        there = {node.ray_node_type_name for node in status.active_nodes + status.idle_nodes}
+        present = {node.ray_node_type_name for node in status.active_nodes + status.idle_nodes}
         coming = {launch.ray_node_type_name for launch in status.pending_launches}
         coming |= {node.ray_node_type_name for node in status.pending_nodes}
-        for launch in sorted(status.failed_launches, key=lambda each: each.failed_ts_s or 0):
+        for launch in sorted(status.failed_launches, key=lambda launch: launch.failed_ts_s or 0):
             if (launch.failed_ts_s or 0) > self._last_failed:
                 self._last_failed, self.failure = launch.failed_ts_s or 0, launch.details
                 coming.add(launch.ray_node_type_name)
-        return bool(coming - there)
+        return bool(coming - present)
 
 
 class Requests:
-    """Requests for room, each for one trial. It is a context manager, which withdraws them all."""
+    """Pending placement groups, each for one trial. Leaving the context removes them all."""
 
     def __init__(self, bundle: Mapping[str, float]) -> None:
         self._bundle = dict(bundle)
@@ -79,10 +86,10 @@ class Requests:
         self._withdraw_to(0)
 
     def keep(self, count: int) -> None:
-        """Have `count` requests standing. Call it often: one that is granted holds its room."""
+        """Keep `count` requests pending. Call it often: a granted one holds its resources."""
         if self._groups and ray.wait(list(self._groups), timeout=0)[0]:
-            # There is room. All step back for a moment, or they would take it before trials do.
-            self._quiet_until = time.monotonic() + _GIVE_WAY_SECONDS
+            # Resources are free. Withdraw for a moment, or requests would take them before trials.
+            self._quiet_until = time.monotonic() + _BACK_OFF_SECONDS
         count = min(count, MOST_REQUESTS) if time.monotonic() >= self._quiet_until else 0
         self._withdraw_to(max(0, count))
         while len(self._groups) < count:
@@ -92,15 +99,6 @@ class Requests:
     def _withdraw_to(self, count: int) -> None:
         while len(self._groups) > count:
             ray.util.remove_placement_group(self._groups.popitem()[1])
-
-
-Offer = Mapping[str, float]
-"""The resources of one node, by Ray's names for them."""
-
-_ANNOUNCE_SECONDS = 30
-
-_ANSWER_SECONDS = 20
-"""An autoscaler looks every 5 s. One that has launched nothing after so long has no such node."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,11 @@ def wait_for_room(resources: Resources) -> TrialResources:
         launches = NodeLaunches() if autoscaler else None
         if not _await_node(demand, resources.wait_for_nodes, launches):
             sizes = {f"{o.get('CPU', 0):g} CPU and {o.get('GPU', 0):g} GPU" for o in _offers()}
-            asked = f" No autoscaler added one when asked{_because(launches)}." if launches else ""
+            asked = (
+                f" No autoscaler added one when asked{_failure_suffix(launches)}."
+                if launches
+                else ""
+            )
             raise InputError(
                 f"resources: a trial needs {demand} on one node, and the nodes have "
                 f"{'; '.join(sorted(sizes))}.{asked} Ask for less, or set "
@@ -183,11 +185,11 @@ def _await_node(demand: TrialResources, seconds: float, launches: NodeLaunches |
             if now - announced >= _ANNOUNCE_SECONDS:
                 announced = now
                 whom = "the autoscaler to add a node" if launches else "a node"
-                waited, why = now - started, _because(launches)
+                waited, why = now - started, _failure_suffix(launches)
                 logger.info("Waiting for %s with %s (%.0f s so far)%s", whom, demand, waited, why)
             time.sleep(0.5)
     return True
 
 
-def _because(launches: NodeLaunches | None) -> str:
+def _failure_suffix(launches: NodeLaunches | None) -> str:
     return f"; a launch failed: {launches.failure}" if launches and launches.failure else ""

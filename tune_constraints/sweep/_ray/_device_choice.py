@@ -39,16 +39,18 @@ logger = logging.getLogger(__name__)
 _LAUNCH_SECONDS = 0.5
 """How long Tune is given to launch its workers, before the driver turns to timing."""
 
-_WORKERS_WHILE_IN_DOUBT = 16
+_WORKERS_BEFORE_GPU_TIMING = 16
 """The most CPU workers before the GPUs are timed, so that a large cluster starts few in vain."""
 
 _EPOCHS_UNDER_ASHA = 0.6
 """The share of its epochs that a search trains, at the default rungs."""
 
-_WHY = " Timed steps put the rest at {} on GPUs and {} on CPUs; resources.gpus overrules that."
+_TIMING_NOTE = (
+    " Timed steps put the rest at {} on GPUs and {} on CPUs; resources.gpus overrules that."
+)
 
 
-class Move(Exception):
+class SwitchDevice(Exception):
     """The sweep is to go on with other resources for each worker."""
 
 
@@ -56,8 +58,8 @@ class DeviceChooser:
     """Decides what a worker has, and tells each sweep the size of its cohorts.
 
     Args:
-        followed: Whether a Tune callback follows the run. It expects one run of Tune, each of whose
-            trials is one of ours.
+        has_callbacks: Whether the run has a Tune callback. A callback expects one run of Tune,
+            each of whose trials is one of ours.
 
     Attributes:
         demand: What a worker has for now.
@@ -69,65 +71,65 @@ class DeviceChooser:
         sweeps: Sequence[OpenSweep],
         worker_inputs: Mapping[str, WorkerInputs],
         gpus: GpuWatch,
-        followed: bool,
+        has_callbacks: bool,
     ) -> None:
-        self._sweeps, self._worker_inputs, self._gpus, self._followed = (
+        self._sweeps, self._worker_inputs, self._gpus, self._has_callbacks = (
             sweeps,
             worker_inputs,
             gpus,
-            followed,
+            has_callbacks,
         )
         self._spec = sweeps[0].plan.spec  # Only for the settings that all conditions share.
         # Conditions whose models have one shape are timed only once.
         self._timed = {_shape(sweep): sweep for sweep in reversed(sweeps)}
         self._cpus, self._began = TrialResources(self._spec.resources.cpus, 0.0), time.monotonic()
-        self._on_a_gpu: ray.ObjectRef | None = None
+        self._pending_gpu_timing: ray.ObjectRef | None = None
         self._first_poll: float | None = None
         self.is_ready = True
         if self._may_begin_on_cpus():
             task = ray.remote(num_cpus=0, num_gpus=1, max_calls=1, max_retries=0)(_time_on_a_gpu)
-            self._on_a_gpu = task.remote(self._samples(on_gpu=True, workers=1))
+            self._pending_gpu_timing = task.remote(self._samples(on_gpu=True, workers=1))
             self.demand, self.is_ready = self._cpus, False
             return
         self.demand = gpus.wait_for_room()
         if self.demand.gpus and gpus.real_gpus(self.demand):
             self._choose_among_gpus(None)
-        elif self._may_form(on_gpu=False):
+        elif self._may_form_cohorts(on_gpu=False):
             self.is_ready = False
         else:
-            self._settle(self.demand, None)
+            self._apply(self.demand, None)
 
     @property
     def most_workers(self) -> float:
         """The most that should run trials for now."""
-        return math.inf if self._on_a_gpu is None else _WORKERS_WHILE_IN_DOUBT
+        return math.inf if self._pending_gpu_timing is None else _WORKERS_BEFORE_GPU_TIMING
 
     def poll(self) -> None:
-        """Take in what has been timed.
+        """Apply the timings that have finished.
 
         Raises:
-            Move: If `demand` has changed.
+            SwitchDevice: If `demand` has changed.
         """
         self._first_poll = self._first_poll or time.monotonic()
         if not self.is_ready and time.monotonic() - self._first_poll > _LAUNCH_SECONDS:
             self.is_ready = True
-            self._settle(self.demand, self._on_cpus(self.demand))
-        if not self.is_ready or self._on_a_gpu is None or self._gpus.is_asking:
+            self._apply(self.demand, self._on_cpus(self.demand))
+        if not self.is_ready or self._pending_gpu_timing is None or self._gpus.is_asking:
             return
-        if ray.wait([self._on_a_gpu], timeout=0)[0]:
-            answer, self._on_a_gpu = self._on_a_gpu, None
+        if ray.wait([self._pending_gpu_timing], timeout=0)[0]:
+            answer, self._pending_gpu_timing = self._pending_gpu_timing, None
             if self._gpus.wait_for_room().gpus:
                 self._choose_among_gpus(answer)
             if self.demand.gpus:
-                raise Move
+                raise SwitchDevice
 
     def close(self) -> None:
-        """End a timing that the sweep has not lived to hear."""
-        if self._on_a_gpu is not None:
-            ray.cancel(self._on_a_gpu, force=True)
+        """Cancel a GPU timing that is still running."""
+        if self._pending_gpu_timing is not None:
+            ray.cancel(self._pending_gpu_timing, force=True)
 
     def _may_begin_on_cpus(self) -> bool:
-        if self._spec.resources.gpus is not None or self._followed or gpus_are_logical():
+        if self._spec.resources.gpus is not None or self._has_callbacks or gpus_are_logical():
             return False
         offers = [node["Resources"] for node in live_nodes() if gpu_count(node)]
         self._gpus.poll()
@@ -141,8 +143,8 @@ class DeviceChooser:
         demand, resources = self._gpus.wait_for_room(), self._spec.resources
         nodes, may_choose = self._gpus.real_gpus(demand), resources.gpus is None
         is_large = resources.cohort == "auto" and self._trial_bytes == math.inf
-        if not nodes or is_large or not (may_choose or self._may_form(on_gpu=True)):
-            self._settle(demand, None)
+        if not nodes or is_large or not (may_choose or self._may_form_cohorts(on_gpu=True)):
+            self._apply(demand, None)
             return
         options = gpu_options(nodes, self._trial_bytes, self._most_workers())
         if not may_choose:
@@ -157,21 +159,30 @@ class DeviceChooser:
                 # New workers take about as long to start as the one that timed the GPU took.
                 start = time.monotonic() - self._began if answer else 0
                 times = trained * on_gpu.seconds + start, trained * on_cpus.seconds
-                why = _WHY.format(*map(duration_text, times))
+                why = _TIMING_NOTE.format(*map(duration_text, times))
                 if times[1] <= times[0]:
                     demand, on_gpu = self._cpus, on_cpus
-        self._settle(demand, on_gpu or None, why)
+        self._apply(demand, on_gpu or None, why)
 
-    def _settle(self, demand: TrialResources, allocation: Allocation | None, why: str = "") -> None:
+    def _apply(self, demand: TrialResources, allocation: Allocation | None, why: str = "") -> None:
         self.demand = demand
-        sizes = allocation.cohorts if allocation else list(map(self._untimed, self._sweeps))
-        for sweep, own in zip(self._sweeps, sizes, strict=True):
-            sweep.trial_queue.allow_cohorts(own)
-        if self._on_a_gpu is not None:
+        sizes = (
+            allocation.cohorts
+            if allocation
+            else list(map(self._sizes_without_timing, self._sweeps))
+        )
+        for sweep, cohort_sizes in zip(self._sweeps, sizes, strict=True):
+            sweep.trial_queue.allow_cohorts(cohort_sizes)
+        if self._pending_gpu_timing is not None:
             why = " The GPUs are being timed meanwhile."
-        logger.info("Each worker has %s, and trains %s.%s", _of(demand), _at_once(sizes), why)
+        logger.info(
+            "Each worker has %s, and trains %s.%s",
+            _describe_resources(demand),
+            _describe_cohorts(sizes),
+            why,
+        )
 
-    def _untimed(self, sweep: OpenSweep) -> CohortSizes:
+    def _sizes_without_timing(self, sweep: OpenSweep) -> CohortSizes:
         work = self._work(sweep)
         if work.cohort == "auto" or work.why_alone:
             return CohortSizes()
@@ -211,7 +222,7 @@ class DeviceChooser:
     def _samples(self, on_gpu: bool, workers: int) -> list[tuple[Sample, ray.ObjectRef]]:
         samples = []
         for shape, sweep in self._timed.items():
-            alike = [self._work(each) for each in self._sweeps if _shape(each) == shape]
+            alike = [self._work(other) for other in self._sweeps if _shape(other) == shape]
             at_once = max(work.most_at_once(on_gpu) for work in alike)
             largest = math.ceil(at_once / workers) if alike[0].cohort == "auto" else min(at_once, 2)
             chosen = sample_of_a_cohort(sweep.search, sweep.trial_queue.cohorts.keys, largest)
@@ -225,11 +236,11 @@ class DeviceChooser:
             scaled.append((self._work(sweep), by_shape[_shape(sweep)].scaled(factor)))
         return allocate(scaled, options)
 
-    def _may_form(self, on_gpu: bool) -> bool:
+    def _may_form_cohorts(self, on_gpu: bool) -> bool:
         return any(self._work(sweep).may_form(on_gpu) for sweep in self._sweeps)
 
     def _work(self, sweep: OpenSweep) -> Workload:
-        return sweep.workload(cohorts=not self._followed)
+        return sweep.workload(cohorts=not self._has_callbacks)
 
     def _data(self, sweep: OpenSweep) -> ray.ObjectRef:
         return self._worker_inputs[sweep.name].data
@@ -253,17 +264,17 @@ def _shape(sweep: OpenSweep) -> str:
     return repr((task, spec.train.batch_size, spec.space))
 
 
-def _of(demand: TrialResources) -> str:
+def _describe_resources(demand: TrialResources) -> str:
     cpus = f"{demand.cpus} CPU" if demand.cpus == 1 else f"{demand.cpus} CPUs"
     if not demand.gpus:
         return f"{cpus} and no GPU"
     return f"{cpus} and a GPU" + f" that up to {demand.per_gpu} share" * (demand.per_gpu > 1)
 
 
-def _at_once(sizes: Sequence[CohortSizes]) -> str:
-    largest = max(own.largest for own in sizes)
+def _describe_cohorts(sizes: Sequence[CohortSizes]) -> str:
+    largest = max(size.largest for size in sizes)
     if largest == 1:
-        reason = next((own.why_alone for own in sizes if own.why_alone), None)
+        reason = next((size.why_alone for size in sizes if size.why_alone), None)
         return "one trial at a time" + (f", because {reason}" if reason else "")
-    stage = "" if any(own.in_search for own in sizes) else " in the confirm stage"
+    stage = "" if any(size.in_search for size in sizes) else " in the confirm stage"
     return f"up to {largest} trials as one model{stage}"

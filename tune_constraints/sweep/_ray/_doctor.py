@@ -28,14 +28,14 @@ def check_up_nodes(address: str) -> Iterator[tuple[str, list[Finding]]]:
 
 def _findings(answer: ray.ObjectRef, deadline: float) -> list[Finding]:
     try:
-        found = ray.get(answer, timeout=max(0.1, deadline - time.monotonic()))
+        result = ray.get(answer, timeout=max(0.1, deadline - time.monotonic()))
     except ray.exceptions.GetTimeoutError:
-        found = f"gave no answer within {_ANSWER_SECONDS} s"
+        result = f"gave no answer within {_ANSWER_SECONDS} s"
     except ray.exceptions.RayTaskError as error:
-        found = f"failed its check: {error.cause!r}"
+        result = f"failed its check: {error.cause!r}"
     except ray.exceptions.RayError as error:
-        found = f"was lost, or its check crashed ({type(error).__name__})"
-    return [Finding("node", found, failed=True)] if isinstance(found, str) else found
+        result = f"was lost, or its check crashed ({type(error).__name__})"
+    return [Finding("node", result, failed=True)] if isinstance(result, str) else result
 
 
 def _check_up() -> Callable[[int, str], Any]:
@@ -44,9 +44,9 @@ def _check_up() -> Callable[[int, str], Any]:
         from importlib import metadata
 
         try:
-            found = metadata.version("tune-constraints")
-            if found != version:
-                return f"has tune-constraints {found}, and this machine has {version}"
+            installed = metadata.version("tune-constraints")
+            if installed != version:
+                return f"has tune-constraints {installed}, and this machine has {version}"
             from tune_constraints.trial._checkup import check_up
         except ImportError as error:
             return f"cannot import tune-constraints ({error}); install version {version} there"

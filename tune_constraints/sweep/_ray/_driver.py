@@ -16,7 +16,7 @@ from tune_constraints.store._progress import Progress
 from tune_constraints.sweep._group import SweepGroup
 from tune_constraints.sweep._progress import Observer, seconds_left
 from tune_constraints.sweep._ray._cluster import Requests, may_have_autoscaler
-from tune_constraints.sweep._ray._device_choice import DeviceChooser, Move
+from tune_constraints.sweep._ray._device_choice import DeviceChooser, SwitchDevice
 from tune_constraints.sweep._ray._encoding import ClusterMap
 from tune_constraints.sweep._ray._gpus import GpuWatch
 from tune_constraints.sweep._ray._messages import (
@@ -77,7 +77,7 @@ def drive(
 
         sweeps = [sweep_group.sweeps[name] for name in worker_inputs]
         chooser = DeviceChooser(
-            sweeps, worker_inputs, gpus, followed=bool(callbacks or spec.tensorboard)
+            sweeps, worker_inputs, gpus, has_callbacks=bool(callbacks or spec.tensorboard)
         )
         run = _Run(
             plans, folder, sweep_group, worker_inputs, runtime, gpus, chooser, observer, check
@@ -86,7 +86,7 @@ def drive(
             with closing(chooser):
                 try:
                     run.on_workers(callbacks, interrupts)
-                except Move:
+                except SwitchDevice:
                     sweep_group.requeue_running()
                     run.on_workers(callbacks, interrupts)
         except _TimeIsUp:
@@ -125,15 +125,14 @@ class _Run:
 
             callbacks = [*callbacks, TensorBoard(self.folder.path / "tensorboard")]
         modules = list(dict.fromkeys(name for plan in self.plans for name in plan.code.installed))
-        store = next(
-            iter(self.worker_inputs.values())
-        ).store  # The conditions' stores lie side by side.
+        # The conditions' stores lie side by side.
+        store = next(iter(self.worker_inputs.values())).store
         nodes = NodeWatch(
             demand,
             store,
             modules,
             check=not self.runtime.is_embedded,
-            benched=sweep_group.triage.benched,
+            excluded=sweep_group.triage.excluded,
         )
         sweep_group.triage.slots_without = nodes.slots_without
         requests = Requests(demand.bundle())
@@ -145,12 +144,12 @@ class _Run:
 
         def keep_off_broken_gpus() -> None:
             if demand.gpus:
-                sweep_group.triage.rule_out(self.gpus.broken)
+                sweep_group.triage.exclude_broken(self.gpus.broken)
 
-        looked = time.monotonic()
+        last_update = time.monotonic()
 
         def tick() -> None:
-            nonlocal looked
+            nonlocal last_update
             self.check()
             sweep_group.check_in_place()
             nodes.poll()
@@ -158,7 +157,7 @@ class _Run:
             keep_off_broken_gpus()
             self.chooser.poll()
             self.observer.running(sweep_group)
-            if time.monotonic() - looked >= EVERY_SECONDS:
+            if time.monotonic() - last_update >= EVERY_SECONDS:
                 self.runtime.check()
                 if may_grow and self.chooser.most_workers == math.inf:
                     requests.keep(sweep_group.wants_beyond(room(), spec.search.concurrency))
@@ -167,10 +166,10 @@ class _Run:
                 progress = Progress(seconds_left=left, epochs=live)
                 self.folder.write_progress(progress)
                 self.observer.outlook(progress)
-                looked = time.monotonic()
+                last_update = time.monotonic()
 
         keep_off_broken_gpus()
-        bridge = TuneState(
+        tune_state = TuneState(
             sweep_group,
             Workers(sweep_group, worker_status),
             room,
@@ -180,7 +179,7 @@ class _Run:
         with nodes, requests, interrupts.deferred():
             if not may_grow:
                 nodes.check_room()
-            run_tuner(trainable, bridge, callbacks, logs)
+            run_tuner(trainable, tune_state, callbacks, logs)
 
 
 def _open(

@@ -1,4 +1,4 @@
-"""Trying the GPUs that Ray offers."""
+"""Checking that torch can use the GPUs that Ray offers."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ _SEEING_ALL_GPUS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
 
 def name_of(node: Node) -> str:
-    """As the results name it."""
+    """The node's name, as the results give it."""
     return f"{node['NodeManagerHostname']}/{node['NodeID'][:8]}"
 
 
@@ -47,7 +47,7 @@ def start_check(node: Node, check: Callable[..., Any], *arguments: Any) -> ray.O
 
 
 class GpuWatch:
-    """Tries each node's GPUs once, and says what it finds.
+    """Checks each node's GPUs once, and logs the result.
 
     Attributes:
         surveys: What was found, by node id.
@@ -100,10 +100,12 @@ class GpuWatch:
         """
         nodes = [node for node in live_nodes() if demand.slots([node["Resources"]])]
         surveys = [self.surveys.get(node["NodeID"]) for node in nodes]
-        if None in surveys or not any(own and own.usable and not own.logical for own in surveys):
+        if None in surveys or not any(
+            gpus and gpus.usable and not gpus.logical for gpus in surveys
+        ):
             return []
         cpus = (int(node["Resources"]["CPU"] // demand.cpus) for node in nodes)
-        return [(own, count) for own, count in zip(surveys, cpus, strict=True) if own]
+        return [(gpus, count) for gpus, count in zip(surveys, cpus, strict=True) if gpus]
 
     def poll(self) -> None:
         """Try the GPUs of nodes that have joined, without waiting for the answer."""
@@ -122,9 +124,9 @@ class GpuWatch:
     def _fall_back_to_the_cpu(self) -> None:
         if self._resources.gpus:
             problems = [
-                f"{name_of(self._nodes[node])}, {found.problem_text()}"
-                for node, found in self.surveys.items()
-                if found.problem_text()
+                f"{name_of(self._nodes[node])}, {node_survey.problem_text()}"
+                for node, node_survey in self.surveys.items()
+                if node_survey.problem_text()
             ]
             raise InputError(
                 f"resources.gpus is {self._resources.gpus:g}, but torch can use no GPU. On "
@@ -150,19 +152,21 @@ class GpuWatch:
         answered = []
         for answer in ready:
             node = self._asked.pop(answer)
-            if (found := _survey_in(answer, node)) is None:
+            if (node_survey := _survey_in(answer, node)) is None:
                 continue
-            self.surveys[node["NodeID"]] = found
+            self.surveys[node["NodeID"]] = node_survey
             self.broken.update(
-                Place(node["NodeID"], name_of(node), found.id_of(gpu))
-                for gpu in found.gpus
+                Place(node["NodeID"], name_of(node), node_survey.id_of(gpu))
+                for gpu in node_survey.gpus
                 if gpu.problem is not None
             )
             answered.append(node)
-            if found.usable:
-                logger.info("The node %s has %s", name_of(node), found.usable_text())
-            if found.problem_text():
-                logger.warning("The node %s cannot use %s", name_of(node), found.problem_text())
+            if node_survey.usable:
+                logger.info("The node %s has %s", name_of(node), node_survey.usable_text())
+            if node_survey.problem_text():
+                logger.warning(
+                    "The node %s cannot use %s", name_of(node), node_survey.problem_text()
+                )
         return answered
 
 

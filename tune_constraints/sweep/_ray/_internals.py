@@ -55,7 +55,7 @@ def without_monitors() -> Iterator[None]:
 
 
 def without_cluster_messages() -> AbstractContextManager[object]:
-    """Drop Ray's news of dead workers and nodes, which it prints to standard output regardless."""
+    """Drop Ray's logs of dead workers and nodes, which it prints to standard output regardless."""
     return patch("ray._private.worker.print_to_stdstream", lambda *arguments, **options: None)
 
 
@@ -81,8 +81,8 @@ def delete_note(key: str) -> None:
 def read_notes(prefix: str) -> dict[str, str]:
     """The texts whose keys begin with `prefix`."""
     keys = internal_kv._internal_kv_list(prefix, namespace=_NOTES)
-    found = {key: internal_kv._internal_kv_get(key, namespace=_NOTES) for key in keys}
-    return {key.decode(): text.decode() for key, text in found.items() if text}
+    notes = {key: internal_kv._internal_kv_get(key, namespace=_NOTES) for key in keys}
+    return {key.decode(): text.decode() for key, text in notes.items() if text}
 
 
 def kill_actor_of(trial: Any) -> None:

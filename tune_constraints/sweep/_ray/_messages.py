@@ -20,6 +20,15 @@ from tune_constraints.sweep._triage import Place
 from tune_constraints.training import Data
 from tune_constraints.trial._recipe import Recipe
 
+JOB = "ledger_job"
+"""The key of a Tune trial's config that holds its `Job`. Only a sweep's driver gives one."""
+
+RESULT = "ledger_report"
+"""The key of one of Tune's results that holds a `Result`."""
+
+EVERY_SECONDS = 2.0
+"""How often a worker posts progress and the driver reads it. A shorter epoch posts nothing."""
+
 
 def node_name() -> str:
     """The host and the start of Ray's id for the node, since one host may run several."""
@@ -40,13 +49,6 @@ def device_name(device: str) -> str:
     return f"cuda:{ray.get_gpu_ids()[0]} ({check_gpu(0).name})"
 
 
-JOB = "ledger_job"
-"""The key of a Tune trial's config that holds its `Job`. Only a sweep's driver gives one."""
-
-RESULT = "ledger_report"
-"""The key of one of Tune's results that holds a `Result`."""
-
-
 class Assignment(NamedTuple):
     """A trial to run, with what the ledger has of its epochs and its checkpoints."""
 
@@ -62,20 +64,20 @@ class Job(NamedTuple):
     """One trial or a cohort, of the sweep or of one of its conditions.
 
     Attributes:
-        benched: Where it must not run.
-        seconds: For how long it may; None is for ever.
+        excluded: The GPUs and nodes on which it must not run.
+        seconds: Its time limit, if any.
     """
 
     condition: str
     trials: list[Assignment]
-    benched: list[Place]
+    excluded: list[Place]
     seconds: float | None
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Job":
-        condition, trials, benched, seconds = json.loads(config[JOB])
-        trials = [Assignment(*each) for each in trials]
-        return cls(condition, trials, [Place(*each) for each in benched], seconds)
+        condition, trials, excluded, seconds = json.loads(config[JOB])
+        trials = [Assignment(*fields) for fields in trials]
+        return cls(condition, trials, [Place(*fields) for fields in excluded], seconds)
 
 
 class Changes(NamedTuple):
@@ -87,7 +89,7 @@ class Changes(NamedTuple):
     @classmethod
     def of(cls, text: str) -> "Changes":
         leaving, joining = json.loads(text)
-        return cls(leaving, [Assignment(*each) for each in joining])
+        return cls(leaving, [Assignment(*fields) for fields in joining])
 
 
 class Result(NamedTuple):
@@ -95,9 +97,9 @@ class Result(NamedTuple):
 
     Attributes:
         reports: On each trial, by its id. There are none if the epoch did not take place.
-        notes: What the engine said of a slower way that it had to take.
+        notes: The training engine's log messages about falling back to a slower path.
         halt: Why the sweep must stop, such as a full disk.
-        declined: The benched place in which the worker found itself.
+        declined: The worker's place, if it refused the job because that place is excluded.
         too_large: Whether the cohort ran out of the GPU's memory.
         unstackable: Whether the cohort's trials all had to take their steps alone.
     """
@@ -111,18 +113,14 @@ class Result(NamedTuple):
 
     @classmethod
     def of(cls, result: dict[str, Any]) -> "Result":
-        found = cls(*json.loads(result[RESULT]))
-        return found._replace(declined=found.declined and Place(*found.declined))
+        parsed = cls(*json.loads(result[RESULT]))
+        return parsed._replace(declined=parsed.declined and Place(*parsed.declined))
 
     @property
     def report(self) -> Report:
-        """That of a job of one trial."""
+        """The only report, for a job of one trial."""
         (report,) = self.reports.values()
         return report
-
-
-EVERY_SECONDS = 2.0
-"""How often a worker posts and the driver looks. A shorter epoch posts nothing."""
 
 
 class TrialLocation(NamedTuple):
@@ -134,17 +132,20 @@ class TrialLocation(NamedTuple):
 
 
 class WorkerStatus:
-    """One run's notes in the cluster's key-value store. It is sent to the workers."""
+    """Workers' locations, progress and cohort changes, in the cluster's key-value store.
+
+    There is one for each run, and it is sent to the workers.
+    """
 
     def __init__(self) -> None:
         self._prefix = f"{uuid.uuid4().hex}/"
 
-    def check_in(self, tune_id: str, whereabouts: TrialLocation) -> None:
+    def check_in(self, tune_id: str, location: TrialLocation) -> None:
         """Say where a trial of Tune's runs, before anything there can kill its worker."""
         with suppress(ray.exceptions.RayError):
-            put_note(f"at/{self._prefix}{tune_id}", json.dumps(whereabouts))
+            put_note(f"at/{self._prefix}{tune_id}", json.dumps(location))
 
-    def whereabouts(self, tune_id: str) -> TrialLocation | None:
+    def location(self, tune_id: str) -> TrialLocation | None:
         """None if its worker has not checked in."""
         note = get_note(f"at/{self._prefix}{tune_id}")
         if note is None:
@@ -152,11 +153,11 @@ class WorkerStatus:
         place, device, stack_file = json.loads(note)
         return TrialLocation(Place(*place), device, stack_file)
 
-    def take_whereabouts(self, tune_id: str) -> TrialLocation | None:
-        """Like `whereabouts`, for a trial that is over: the note is removed."""
-        found = self.whereabouts(tune_id)
+    def pop_location(self, tune_id: str) -> TrialLocation | None:
+        """Like `location`, for a trial that is over: the note is removed."""
+        location = self.location(tune_id)
         delete_note(f"at/{self._prefix}{tune_id}")
-        return found
+        return location
 
     def change(self, tune_id: str, changes: Changes) -> None:
         """Tell a cohort's worker which trials leave and which join. Tune can only stop them all."""

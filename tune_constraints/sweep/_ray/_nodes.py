@@ -1,4 +1,4 @@
-"""Watching the cluster's nodes: checking each before it gets a trial, and counting their room."""
+"""Watching the cluster's nodes: checking each before it gets a trial, and counting their slots."""
 
 import logging
 import math
@@ -25,12 +25,12 @@ _ANSWER_SECONDS = 60.0
 class NodeWatch:
     """Checks each new node, and counts how many trials the nodes can hold.
 
-    It is a context manager, within which `store` has a mark for the nodes to find.
+    It is a context manager, within which `store` has a marker file for the nodes to find.
 
     Args:
         modules: The installed modules that the sweep file names.
         check: Whether to check nodes at all. An embedded Ray's one node is the driver's own.
-        benched: The places that hold no trials. It may change.
+        excluded: The places that hold no trials. It may change.
     """
 
     def __init__(
@@ -39,13 +39,13 @@ class NodeWatch:
         store: CheckpointStore,
         modules: list[str],
         check: bool,
-        benched: Collection[Place] = (),
+        excluded: Collection[Place] = (),
     ) -> None:
         self._demand, self._store, self._modules, self._check = demand, store, modules, check
         self._mark = f"{uuid.uuid4().hex}.mark"
         self._seen: set[str] = set()
         self._asked: dict[Any, tuple[str, float]] = {}
-        self._benched, self._polled, self._had_slots = benched, -_POLL_SECONDS, False
+        self._excluded, self._polled, self._had_slots = excluded, -_POLL_SECONDS, False
         self._slots: dict[str, int] = {}
 
     def __enter__(self) -> "NodeWatch":
@@ -66,7 +66,7 @@ class NodeWatch:
     @property
     def slots(self) -> int:
         """How many trials fit on the nodes that there are."""
-        return self.slots_without(self._benched)
+        return self.slots_without(self._excluded)
 
     def slots_without(self, places: Collection[Place]) -> int:
         """How many trials would fit if these GPUs and nodes held none."""
@@ -80,7 +80,7 @@ class NodeWatch:
     def check_room(self) -> None:
         """Raise `InputError` if the workers that occupy broken GPUs would leave room for none."""
         if self.slots_without(()) and not self.slots:
-            broken = ", ".join(sorted(map(str, self._benched)))
+            broken = ", ".join(sorted(map(str, self._excluded)))
             raise InputError(
                 f"resources: keeping trials of {self._demand} off {broken} would take all the "
                 "CPUs. Hide what is broken with CUDA_VISIBLE_DEVICES, or ask for fewer CPUs or a "
@@ -150,11 +150,13 @@ def _inspection() -> Callable[..., str | None]:
         try:
             from tune_constraints.store._checkpoints import CheckpointStore, check_storage
 
-            found = metadata.version("tune-constraints")
+            installed = metadata.version("tune-constraints")
         except ImportError as error:
             return f"cannot import tune-constraints ({error}). Install version {version} there."
-        if found != version:
-            return f"has tune-constraints {found}, and the driver has {version}. Make them equal."
+        if installed != version:
+            return (
+                f"has tune-constraints {installed}, and the driver has {version}. Make them equal."
+            )
         for module in ("torch", *modules):
             if util.find_spec(module.partition(".")[0]) is None:
                 return f"lacks the module {module}. Install it there."

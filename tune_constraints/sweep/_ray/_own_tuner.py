@@ -100,7 +100,7 @@ class _StockTrialActor(TrialActor):
 
 
 class LedgerCallback(tune.Callback):
-    """Is the folder's driver from Tune's `setup` to the end of the experiment.
+    """Locks the folder and writes its ledger, from Tune's `setup` to the end of the experiment.
 
     Args:
         texts: `Data.held_out_texts`.
@@ -139,10 +139,10 @@ class LedgerCallback(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        heard = Result.of(result)
-        if heard.halt:
-            raise SweepError(heard.halt)
-        self._ledger.report(self._ids[trial.trial_id], **heard.report)
+        parsed = Result.of(result)
+        if parsed.halt:
+            raise SweepError(parsed.halt)
+        self._ledger.report(self._ids[trial.trial_id], **parsed.report)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._end(trial, {"status": "pruned"})
@@ -163,9 +163,9 @@ class LedgerCallback(tune.Callback):
                 show_last_setup(self._folder)
 
     def _end(self, trial: Any, report: Report) -> None:
-        ours = self._ids.get(trial.trial_id)
-        if ours and not self._ledger.trials[ours].finished:
-            self._ledger.report(ours, **report)
+        ledger_id = self._ids.get(trial.trial_id)
+        if ledger_id and not self._ledger.trials[ledger_id].finished:
+            self._ledger.report(ledger_id, **report)
 
 
 class TunePieces:

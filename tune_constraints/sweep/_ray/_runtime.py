@@ -49,8 +49,8 @@ class Runtime(ExitStack):
         self._folder = folder
         self.callback(remove_scratch)  # Last of all: what this run's workers and earlier runs left.
         self.address = address or os.environ.get("RAY_ADDRESS") or None
-        self._borrowed = ray.is_initialized()
-        self.is_embedded = not self._borrowed and self.address in (None, "local")
+        self._is_callers_ray = ray.is_initialized()
+        self.is_embedded = not self._is_callers_ray and self.address in (None, "local")
         self._connected = False
         if self.address and self.address.startswith("ray://"):
             raise InputError(
@@ -65,18 +65,18 @@ class Runtime(ExitStack):
         self.enter_context(_quiet_ray())
         lost = "Ray has lost its head node, or this process was killed, perhaps for lack of memory."
         self.enter_context(message_if_killed(f"error: {lost}\n{self._how_to_resume()}"))
-        self.enter_context(self._explaining())
+        self.enter_context(self._explaining_ray_errors())
         with keeping_sigterm_handler(), _stdout_to_stderr():
             if self.is_embedded:
                 self._start_embedded()
-            elif not self._borrowed:
+            elif not self._is_callers_ray:
                 self._join_cluster()
         self._connected = True
 
     def check(self) -> None:
         """Raise `SweepError` if the driver's own node has died: no trial could start again."""
-        own = ray.get_runtime_context().get_node_id()
-        if any(node["NodeID"] == own and not node["Alive"] for node in ray.nodes()):
+        driver_node = ray.get_runtime_context().get_node_id()
+        if any(node["NodeID"] == driver_node and not node["Alive"] for node in ray.nodes()):
             raise SweepError(self._ray_failed("Ray has died on the driver's own node."))
 
     def _start_embedded(self) -> None:
@@ -92,9 +92,9 @@ class Runtime(ExitStack):
             raise
         except Exception as error:  # Ray has no common base for its failures to start.
             raise SweepError(self._ray_failed(f"Ray could not start: {error}")) from error
-        self.enter_context(watching_own_ray(self._end_with_ray))
+        self.enter_context(watching_own_ray(self._exit_after_ray_died))
 
-    def _end_with_ray(self, process: str) -> None:
+    def _exit_after_ray_died(self, process: str) -> None:
         cause = (
             f"Ray has died: its {process} was killed or has crashed. Its logs are in "
             f"{logs_folder()} until the next run."
@@ -102,7 +102,7 @@ class Runtime(ExitStack):
         end_process(f"error: {self._ray_failed(cause)}", 1, keep_scratch=True)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining_ray_errors(self) -> Iterator[None]:
         try:
             yield
         except ray.exceptions.RayError as error:

@@ -17,6 +17,15 @@ from tune_constraints.core._files import remove_scratch
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+_STDERR = 2
+_SHOW_CURSOR = "\x1b[?25h"
+_VITAL_PROCESSES = ("gcs_server", "raylet")
+_POLL_SECONDS = 1.0
+_GRACE_SECONDS = 2.0
+"""A signal to the whole job kills Ray too. Its handler gets this long to end the process."""
+
+_exit_reporters: set[subprocess.Popen[bytes]] = set()
+
 
 class Interrupts:
     """A context manager. A signal raises at once, except the first within `deferred`."""
@@ -58,16 +67,6 @@ class Interrupts:
             raise KeyboardInterrupt
 
 
-_STDERR = 2
-_SHOW_CURSOR = "\x1b[?25h"
-_VITAL = ("gcs_server", "raylet")
-_LOOK_SECONDS = 1.0
-_GRACE_SECONDS = 2.0
-"""A signal to the whole job kills Ray too. Its handler gets this long to end the process."""
-
-_witnesses: set[subprocess.Popen[bytes]] = set()
-
-
 @contextmanager
 def message_if_killed(message: str) -> Iterator[None]:
     """If this process vanishes within the block, `message` appears on its standard error.
@@ -76,13 +75,13 @@ def message_if_killed(message: str) -> Iterator[None]:
     """
     script = 'read -r _; printf "%s" "$1" >&2'
     command = ["/bin/sh", "-c", script, "tune-constraints", _for_terminal(message)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as witness:
-        _witnesses.add(witness)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reporter:
+        _exit_reporters.add(reporter)
         try:
             yield
         finally:
-            _witnesses.discard(witness)
-            witness.kill()
+            _exit_reporters.discard(reporter)
+            reporter.kill()
 
 
 @contextmanager
@@ -94,13 +93,13 @@ def watching_own_ray(on_death: Callable[[str], None]) -> Iterator[None]:
     vital = {}
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            if child.name() in _VITAL and _lives(child):
+            if child.name() in _VITAL_PROCESSES and _is_alive(child):
                 vital[child.name()] = child
     ended = threading.Event()
 
     def watch() -> None:
-        while not ended.wait(_LOOK_SECONDS):
-            dead = [name for name, process in vital.items() if not _lives(process)]
+        while not ended.wait(_POLL_SECONDS):
+            dead = [name for name, process in vital.items() if not _is_alive(process)]
             if dead and not ended.wait(_GRACE_SECONDS):
                 on_death(dead[0])
 
@@ -117,8 +116,8 @@ def end_process(message: str, status: int, keep_scratch: bool = False) -> NoRetu
     The ledger is whole at every moment, so nothing is lost.
     """
     try:
-        for witness in list(_witnesses):
-            witness.kill()
+        for reporter in list(_exit_reporters):
+            reporter.kill()
         with suppress(OSError):
             os.write(_STDERR, _for_terminal(message).encode(errors="replace"))
         if not keep_scratch:
@@ -132,7 +131,7 @@ def end_process(message: str, status: int, keep_scratch: bool = False) -> NoRetu
         os._exit(status)
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     try:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:

@@ -43,8 +43,8 @@ def fetch_stacks(node_id: str, path: str) -> str | None:
 
 def fatal_signal(stacks: str) -> str | None:
     """The signal that the stacks were written for, such as `segmentation fault`."""
-    found = re.search(r"^Fatal Python error: (.+)", stacks, re.MULTILINE)
-    return found[1].lower() if found else None
+    match = re.search(r"^Fatal Python error: (.+)", stacks, re.MULTILINE)
+    return match[1].lower() if match else None
 
 
 def _reader() -> Callable[[str], str]:

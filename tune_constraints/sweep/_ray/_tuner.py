@@ -92,29 +92,33 @@ class TuneState:
 
 
 class _Searcher(Searcher):
-    def __init__(self, bridge: TuneState) -> None:
+    def __init__(self, tune_state: TuneState) -> None:
         super().__init__(metric="score", mode="max")
-        self._bridge, self._started_empty = bridge, 0
+        self._tune_state, self._started_empty = tune_state, 0
 
     def suggest(self, trial_id: str) -> Any:
-        bridge = self._bridge
-        if not bridge.is_ready() and not bridge.error:
-            trials = sum(sweep.left_in_stage for sweep in bridge.sweep_group.sweeps.values())
-            if self._started_empty >= min(bridge.room(), trials):
+        tune_state = self._tune_state
+        if not tune_state.is_ready() and not tune_state.error:
+            trials = sum(sweep.left_in_stage for sweep in tune_state.sweep_group.sweeps.values())
+            if self._started_empty >= min(tune_state.room(), trials):
                 return None
             self._started_empty += 1
-            return bridge.workers.empty_config()
-        found = bridge.guarded(self._next_trials)
-        if found is None:
+            return tune_state.workers.empty_config()
+        job = tune_state.guarded(self._next_trials)
+        if job is None:
             # While any trial runs, it may yet be lost and need a new start.
-            return Searcher.FINISHED if bridge.error or not bridge.sweep_group.running else None
-        return bridge.workers.config_for(*found)
+            return (
+                Searcher.FINISHED
+                if tune_state.error or not tune_state.sweep_group.running
+                else None
+            )
+        return tune_state.workers.config_for(*job)
 
     def _next_trials(self) -> tuple[OpenSweep, list[TrialRecord]] | None:
-        sweep_group, room = self._bridge.sweep_group, self._bridge.room()
-        if (found := sweep_group.next_trial(room)) is None:
+        sweep_group, room = self._tune_state.sweep_group, self._tune_state.room()
+        if (handed_out := sweep_group.next_trial(room)) is None:
             return None
-        sweep, lead = found
+        sweep, lead = handed_out
         return sweep, [lead, *sweep_group.companions(sweep, [lead], room)]
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -128,71 +132,73 @@ class _Searcher(Searcher):
 
 
 class _Scheduler(FIFOScheduler):
-    def __init__(self, bridge: TuneState) -> None:
+    def __init__(self, tune_state: TuneState) -> None:
         super().__init__()
-        self._bridge = bridge
+        self._tune_state = tune_state
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
-        self._bridge.workers.added(trial)
+        self._tune_state.workers.on_trial_added(trial)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
-        parked = self._bridge.workers.is_parked(trial.trial_id)
-        return TrialScheduler.NOOP if parked else TrialScheduler.CONTINUE
+        is_idle = self._tune_state.workers.is_placeholder(trial.trial_id)
+        return TrialScheduler.NOOP if is_idle else TrialScheduler.CONTINUE
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        for trial in self._bridge.workers.unpark():
+        for trial in self._tune_state.workers.release_placeholders():
             tune_controller.stop_trial(trial)
         # The newest trial takes a freed actor. Giving it to an older one, as Tune does, would
         # cancel the actor that is starting for that one, and short trials would never spread out.
         return next(
-            (t for t in reversed(self._bridge.workers.trials) if t.status == "PENDING"), None
+            (t for t in reversed(self._tune_state.workers.trials) if t.status == "PENDING"), None
         )
 
 
 class _Recorder(tune.Callback):
-    def __init__(self, bridge: TuneState) -> None:
-        self._bridge = bridge
+    def __init__(self, tune_state: TuneState) -> None:
+        self._tune_state = tune_state
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        self._bridge.guarded(self._bridge.tick)
-        self._bridge.guarded(self._bridge.workers.look)
+        self._tune_state.guarded(self._tune_state.tick)
+        self._tune_state.guarded(self._tune_state.workers.check_time_limits)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        bridge = self._bridge
-        bridge.guarded(bridge.tick)  # A signal that killed the worker is no fault of the trial.
-        bridge.guarded(bridge.workers.died, trial)
+        tune_state = self._tune_state
+        tune_state.guarded(
+            tune_state.tick
+        )  # A signal that killed the worker is no fault of the trial.
+        tune_state.guarded(tune_state.workers.on_worker_died, trial)
 
 
 class _Stopper(tune.Stopper):
     """Records each result, because Tune shows results to its stopper before anything else."""
 
-    def __init__(self, bridge: TuneState) -> None:
-        self._bridge = bridge
+    def __init__(self, tune_state: TuneState) -> None:
+        self._tune_state = tune_state
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        ended = self._bridge.guarded(self._record, trial_id, result)
-        return bool(ended or self._bridge.error)
+        ended = self._tune_state.guarded(self._record, trial_id, result)
+        return bool(ended or self._tune_state.error)
 
     def _record(self, trial_id: str, result: dict[str, Any]) -> bool:
-        heard = Result.of(result)
-        if heard.halt:
-            self._bridge.tick()  # If the folder is gone, that is the cause to give.
+        parsed = Result.of(result)
+        if parsed.halt:
+            self._tune_state.tick()  # If the folder is gone, that is the cause to give.
             raise SweepError(
-                f"{heard.halt}. Everything recorded so far is kept; mend that and run the same "
+                f"{parsed.halt}. Everything recorded so far is kept; mend that and run the same "
                 "command again."
             )
-        return self._bridge.workers.heard(trial_id, heard, self._bridge.room())
+        return self._tune_state.workers.on_result(trial_id, parsed, self._tune_state.room())
 
     def stop_all(self) -> bool:
-        if self._bridge.error is None:
+        if self._tune_state.error is None:
             return False
-        for trial in self._bridge.workers.trials:
+        for trial in self._tune_state.workers.trials:
             kill_actor_of(trial)  # Tune would wait for its epoch to end.
         return True
 
 
 def run_tuner(
-    trainable: Any, bridge: TuneState, callbacks: Sequence[Any], logs: Path | None
+    trainable: Any, tune_state: TuneState, callbacks: Sequence[Any], logs: Path | None
 ) -> None:
     """Run until the group has nothing left. Tune's own files go to `logs`, or are dropped."""
     with ExitStack() as stack:
@@ -200,8 +206,8 @@ def run_tuner(
         tuner = tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(bridge),
-                scheduler=_Scheduler(bridge),
+                search_alg=_Searcher(tune_state),
+                scheduler=_Scheduler(tune_state),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=_name,
@@ -209,8 +215,8 @@ def run_tuner(
             ),
             run_config=tune.RunConfig(
                 storage_path=str(folder),
-                callbacks=[_Recorder(bridge), *callbacks],
-                stop=_Stopper(bridge),
+                callbacks=[_Recorder(tune_state), *callbacks],
+                stop=_Stopper(tune_state),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
@@ -218,13 +224,13 @@ def run_tuner(
         try:
             tuner.fit()
         except Exception as error:
-            if bridge.error is None:
+            if tune_state.error is None:
                 raise SweepError(
                     f"Ray Tune stopped with {type(error).__name__}: {error}. Everything recorded "
                     "so far is kept; run the same command again to continue."
                 ) from error
-    if bridge.error is not None:
-        raise bridge.error
+    if tune_state.error is not None:
+        raise tune_state.error
 
 
 def _name(trial: Any) -> str:

@@ -48,15 +48,15 @@ class WorkerInputs(NamedTuple):
     store: CheckpointStore
 
 
-class _Notes(logging.Handler):
-    """Keeps what the engine says, since nobody reads a worker's log."""
+class _MessageCollector(logging.Handler):
+    """Keeps the training engine's log messages, since nobody reads a worker's log."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: list[str] = []
+        self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.said.append(record.getMessage())
+        self.messages.append(record.getMessage())
 
 
 class TrialActor(tune.Trainable):
@@ -72,8 +72,8 @@ class TrialActor(tune.Trainable):
         torch.set_num_threads(shared["cpus"])
         # On a GPU that torch cannot use, a trial fails. It does not run on one CPU thread instead.
         self._device = "cuda" if ray.get_gpu_ids() and not gpus_are_logical() else "cpu"
-        self._held: tuple[ray.ObjectRef, Data] | None = None
-        self._notes = _Notes()
+        self._cached_data: tuple[ray.ObjectRef, Data] | None = None
+        self._notes = _MessageCollector()
         engine_log.addHandler(self._notes)
         engine_log.setLevel(logging.INFO)
         self._take_job(config)
@@ -85,7 +85,9 @@ class TrialActor(tune.Trainable):
         if self._gpu_is_broken:
             os._exit(1)  # The driver takes it for a lost worker, and starts the trial on a new one.
         if self._device != "cuda":
-            self._held = None  # A user's task may change its data, and the next must not see that.
+            self._cached_data = (
+                None  # A user's task may change its data, and the next must not see that.
+            )
         self._take_job(new_config)
         if self._device == "cuda":
             gc.collect()
@@ -99,9 +101,9 @@ class TrialActor(tune.Trainable):
             result = Result(halt=str(error))
         except torch.OutOfMemoryError:
             result = Result(too_large=True)
-        result, self._notes.said = result._replace(notes=self._notes.said), []
+        result, self._notes.messages = result._replace(notes=self._notes.messages), []
         reports = result.reports.values()
-        if self._device == "cuda" and any(each.get("status") == "failed" for each in reports):
+        if self._device == "cuda" and any(report.get("status") == "failed" for report in reports):
             self._gpu_is_broken = not _gpu_works()
         for_tune = {RESULT: json.dumps(result), "score": 0.0, "done": self._is_done(result)}
         if len(reports) == 1 and "metrics" in result.report:
@@ -135,25 +137,25 @@ class TrialActor(tune.Trainable):
         self._stack_file.begin_trial(self._job.seconds)
         place = this_place()
         device = f"cuda:{place.gpu}" if self._device == "cuda" else self._device
-        whereabouts = TrialLocation(place, device, str(self._stack_file.path))
-        self._shared["worker_status"].check_in(self.trial_id, whereabouts)
+        location = TrialLocation(place, device, str(self._stack_file.path))
+        self._shared["worker_status"].check_in(self.trial_id, location)
         self._add(self._job.trials)
 
     def _add(self, trials: Iterable[Assignment]) -> None:
         recipe, stored, store = self._shared["worker_inputs"][self._job.condition]
         # The last job's data is kept on a GPU, for the features' copy there.
-        if self._held is None or self._held[0] != stored:
-            self._held = stored, ray.get(stored)
-        for each in trials:
-            self._runs[each.trial] = TrialRun(
+        if self._cached_data is None or self._cached_data[0] != stored:
+            self._cached_data = stored, ray.get(stored)
+        for assignment in trials:
+            self._runs[assignment.trial] = TrialRun(
                 recipe,
-                self._held[1],
-                each.params,
-                each.seed,
+                self._cached_data[1],
+                assignment.params,
+                assignment.seed,
                 store=store,
-                recorded=each.recorded,
-                checksums=each.checksums,
-                bundles=each.bundles,
+                recorded=assignment.recorded,
+                checksums=assignment.checksums,
+                bundles=assignment.bundles,
                 # A cohort's own state stays on the host, where its checkpoint needs it.
                 device=self._device if len(self._job.trials) == 1 else "cpu",
             )
@@ -161,7 +163,7 @@ class TrialActor(tune.Trainable):
     def _next_result(self) -> Result:
         if not self._runs:
             return Result()
-        if (place := this_place() if self._job.benched else None) in self._job.benched:
+        if (place := this_place() if self._job.excluded else None) in self._job.excluded:
             return Result(declined=place)
         worker_status: WorkerStatus = self._shared["worker_status"]
         if len(self._job.trials) > 1:
@@ -173,9 +175,11 @@ class TrialActor(tune.Trainable):
             return self._epoch(post)
 
     def _epoch(self, after_step: AfterStep | None) -> Result:
-        where = self._where
+        where = self._node_and_device
         outcomes = self._epochs.run(list(self._runs.values()), after_step)
-        reports = {k: as_report(own) | where for k, own in zip(self._runs, outcomes, strict=True)}
+        reports = {
+            k: as_report(outcome) | where for k, outcome in zip(self._runs, outcomes, strict=True)
+        }
         if len(reports) > 1:
             for report in reports.values():
                 report["cohort"] = len(reports)
@@ -183,11 +187,11 @@ class TrialActor(tune.Trainable):
 
     def _is_done(self, result: Result) -> bool:
         """The driver stops a job itself. A worker that has declined one stays, and is idle."""
-        return not result.declined and all("status" in each for each in result.reports.values())
+        return not result.declined and all("status" in report for report in result.reports.values())
 
     @cached_property
-    def _where(self) -> Report:
-        """Not found in `setup`: a bad GPU may hang here, and only a step has a time limit."""
+    def _node_and_device(self) -> Report:
+        """Not computed in `setup`: a bad GPU may hang here, and only a step has a time limit."""
         return {"node": node_name(), "device": device_name(self._device)}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tune_constraints.core._records import Report, TrialRecord
 from tune_constraints.sweep._group import OpenSweep, SweepGroup
-from tune_constraints.sweep._progress import seconds_allowed, usual_if_slow
+from tune_constraints.sweep._progress import peer_seconds_if_slow, seconds_allowed
 from tune_constraints.sweep._ray._cluster import live_nodes
 from tune_constraints.sweep._ray._internals import kill_actor_of
 from tune_constraints.sweep._ray._messages import (
@@ -29,14 +29,14 @@ from tune_constraints.trial._run import MAX_TRACEBACK
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 
 _FREE_ROWS = 0.25
 """The share of a cohort's rows that must be free for new trials to join. Each joining costs a new
 graph, and batches of its own in every step."""
 
 _LONGEST_GAP = 5.0
-"""The most that a gap between two looks counts for. In a longer one the driver stood still."""
+"""The most seconds counted between two checks. In a longer gap the driver itself was stalled."""
 
 
 @dataclass
@@ -60,31 +60,31 @@ class _Attempt:
 
 
 class Workers:
-    """Turns what happens to Tune's trials into news for the group of sweeps.
+    """Reports what happens to Tune's trials to the group of sweeps.
 
-    Ray cannot be told to avoid one GPU. So a worker that finds itself in a benched place declines
-    its trial and is parked: it stays there, idle, and the trial goes to another.
+    Ray cannot be told to avoid one GPU. So a worker that starts in an excluded place declines its
+    job and stays there, idle, as a placeholder. The job goes to another worker.
     """
 
     def __init__(self, sweep_group: SweepGroup, worker_status: WorkerStatus) -> None:
         self._sweep_group, self._worker_status = sweep_group, worker_status
         self._attempts: dict[str, _Attempt] = {}
         self._starting: dict[str, Any] = {}
-        self._parked: dict[str, tuple[Any, Place]] = {}
+        self._placeholders: dict[str, tuple[Any, Place]] = {}
         self._lost_nodes: set[str] = set()
-        self._noted: set[str] = set()
-        self._looked = time.monotonic()
+        self._logged: set[str] = set()
+        self._last_check = time.monotonic()
 
     @property
     def trials(self) -> list[Any]:
         """Tune's trials that have ours to run or a worker to start, oldest first."""
-        return [*self._starting.values(), *(each.trial for each in self._attempts.values())]
+        return [*self._starting.values(), *(attempt.trial for attempt in self._attempts.values())]
 
     def config_for(self, sweep: OpenSweep, records: Sequence[TrialRecord]) -> dict[str, Any]:
         """A `TrialActor`'s config: its job, and for Tune's callbacks the first trial's settings."""
         lead, trials = records[0], [_assignment(sweep, record) for record in records]
-        benched = list(self._sweep_group.triage.benched)
-        job = Job(sweep.name, trials, benched, _seconds_allowed(sweep, records))
+        excluded = list(self._sweep_group.triage.excluded)
+        job = Job(sweep.name, trials, excluded, _seconds_allowed(sweep, records))
         shown = {"trial": lead.trial, "seed": lead.seed, "first_epoch": lead.epochs + 1}
         return lead.params | shown | {JOB: json.dumps(job)}
 
@@ -92,16 +92,16 @@ class Workers:
         """That of a worker that is only to start."""
         return {"trial": "start", JOB: json.dumps(Job("", [], [], None))}
 
-    def added(self, trial: Any) -> None:
+    def on_trial_added(self, trial: Any) -> None:
         job = Job.of(trial.config)
         if not job.trials:
             self._starting[trial.trial_id] = trial
             return
         sweep = self._sweep_group.sweeps[job.condition]
-        records = [sweep.ledger.trials[each.trial] for each in job.trials]
+        records = [sweep.ledger.trials[assignment.trial] for assignment in job.trials]
         self._attempts[trial.trial_id] = _Attempt(trial, sweep, records, len(records))
 
-    def heard(self, trial_id: str, result: Result, room: int) -> bool:
+    def on_result(self, trial_id: str, result: Result, room: int) -> bool:
         """Record a result, and say whether its worker is free for another job."""
         if self._starting.pop(trial_id, None):
             return True
@@ -109,29 +109,29 @@ class Workers:
         sweep, cohorts = attempt.sweep, attempt.sweep.trial_queue.cohorts
         attempt.waited = 0.0
         for note in result.notes:
-            self._note(note)
+            self._log_once(note)
         if result.declined:
-            self._parked[trial_id] = attempt.trial, result.declined
-            self._give_back(attempt)
+            self._placeholders[trial_id] = attempt.trial, result.declined
+            self._release(attempt)
             return False
         if result.too_large:
             half = len(attempt.records) // 2
-            self._note(f"A cohort ran out of GPU memory, and will have at most {half} trials")
+            self._log_once(f"A cohort ran out of GPU memory, and will have at most {half} trials")
             cohorts.limit(attempt.records[0], half)
-            self._give_back(attempt)
+            self._release(attempt)
             return True
 
         @cache
         def place() -> Place | None:
-            found = self._worker_status.whereabouts(trial_id)
-            return found.place if found else None
+            location = self._worker_status.location(trial_id)
+            return location.place if location else None
 
         if result.unstackable:
             cohorts.limit(attempt.records[0], 1)
         ended = self._sweep_group.report_all(sweep.name, result.reports, place)
         attempt.records = [record for record in attempt.records if record.trial not in ended]
         if not attempt.records or result.unstackable:
-            self._give_back(attempt)
+            self._release(attempt)
             return True
         if attempt.rows > 1:
             self._refill(attempt, ended, room)
@@ -148,20 +148,20 @@ class Workers:
             changes = Changes(ended, [_assignment(sweep, record) for record in joining])
             self._worker_status.change(attempt.trial.trial_id, changes)
 
-    def _note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
+    def _log_once(self, text: str) -> None:
+        if text not in self._logged:
+            self._logged.add(text)
             logger.info("%s", text)
 
-    def _give_back(self, attempt: _Attempt) -> None:
+    def _release(self, attempt: _Attempt) -> None:
         """Forget the attempt, and let any trials that it still has continue elsewhere."""
         self._attempts.pop(attempt.trial.trial_id, None)
-        self._worker_status.take_whereabouts(attempt.trial.trial_id)
+        self._worker_status.pop_location(attempt.trial.trial_id)
         for record in reversed(attempt.records):
             attempt.sweep.trial_queue.requeue(record.trial)
 
-    def died(self, trial: Any) -> None:
-        """Tune has lost the trial's worker, perhaps because `look` killed it."""
+    def on_worker_died(self, trial: Any) -> None:
+        """Tune has lost the trial's worker, perhaps because `check_time_limits` killed it."""
         self._starting.pop(trial.trial_id, None)
         attempt = self._attempts.pop(trial.trial_id, None)
         if attempt is None:
@@ -173,11 +173,11 @@ class Workers:
                 "The cohort of %s and %d more %s, and goes on in halves", first, others, cause
             )
             attempt.sweep.trial_queue.cohorts.halve(attempt.records)
-            self._give_back(attempt)
+            self._release(attempt)
             return
         sweep, record = attempt.sweep, attempt.records[0]
-        found = self._worker_status.take_whereabouts(trial.trial_id)
-        cause, details = _cause_of_death(found)
+        location = self._worker_status.pop_location(trial.trial_id)
+        cause, details = _cause_of_death(location)
         failure: Report | None
         if attempt.overdue:
             limit = sweep.plan.spec.search.trial_time_limit
@@ -186,35 +186,37 @@ class Workers:
         else:
             failure = sweep.trial_queue.worker_died(record.trial, cause, details or error_of(trial))
         if failure:
-            if found:
-                failure |= {"node": found.place.node, "device": found.device}
+            if location:
+                failure |= {"node": location.place.node, "device": location.device}
             self._sweep_group.report(
-                sweep.name, record.trial, failure, lambda: found and found.place
+                sweep.name, record.trial, failure, lambda: location and location.place
             )
 
-    def is_parked(self, trial_id: str) -> bool:
-        return trial_id in self._parked
+    def is_placeholder(self, trial_id: str) -> bool:
+        return trial_id in self._placeholders
 
-    def unpark(self) -> list[Any]:
+    def release_placeholders(self) -> list[Any]:
         """Placeholder trials whose GPU is no longer excluded, for Tune to stop."""
-        if not self._parked:
+        if not self._placeholders:
             return []
-        benched = set() if self._sweep_group.done else self._sweep_group.triage.benched
+        excluded = set() if self._sweep_group.done else self._sweep_group.triage.excluded
         free = [
             trial_id
-            for trial_id, (_, place) in self._parked.items()
-            if place not in benched or place.node_id in self._lost_nodes
+            for trial_id, (_, place) in self._placeholders.items()
+            if place not in excluded or place.node_id in self._lost_nodes
         ]
-        return [self._parked.pop(trial_id)[0] for trial_id in free]
+        return [self._placeholders.pop(trial_id)[0] for trial_id in free]
 
-    def look(self) -> None:
+    def check_time_limits(self) -> None:
         """End the trials that have passed their time limit, and warn of slow ones."""
-        gap = time.monotonic() - self._looked
-        if gap < _LOOK_SECONDS:
+        gap = time.monotonic() - self._last_check
+        if gap < _CHECK_SECONDS:
             return
-        self._looked += gap
-        if self._parked:  # Ray would move a lost node's reservations to good GPUs.
-            self._lost_nodes = {place.node_id for _, place in self._parked.values()} - _alive()
+        self._last_check += gap
+        if self._placeholders:  # Ray would move a lost node's reservations to good GPUs.
+            self._lost_nodes = {
+                place.node_id for _, place in self._placeholders.values()
+            } - _live_node_ids()
         for attempt in self._attempts.values():
             if attempt.trial.status == "RUNNING" and not attempt.overdue:
                 self._check_pace(attempt)
@@ -223,18 +225,20 @@ class Workers:
     def _check_pace(self, attempt: _Attempt) -> None:
         sweep, record = attempt.sweep, attempt.records[0]
         allowed, share = _seconds_allowed(sweep, attempt.records), 1 / len(attempt.records)
-        if allowed is not None and attempt.waited > allowed + _LOOK_SECONDS:
+        if allowed is not None and attempt.waited > allowed + _CHECK_SECONDS:
             attempt.overdue = True
             kill_actor_of(attempt.trial)
-        elif not attempt.warned and (usual := usual_if_slow(sweep, record, share * attempt.waited)):
+        elif not attempt.warned and (
+            usual := peer_seconds_if_slow(sweep, record, share * attempt.waited)
+        ):
             attempt.warned = True
-            found = self._worker_status.whereabouts(attempt.trial.trial_id)
+            location = self._worker_status.location(attempt.trial.trial_id)
             logger.warning(
                 "Trial %s has been in epoch %d for %.0f s%s, where its peers take %.1f s.%s",
                 sweep.name_of(record),
                 record.epochs + 1,
                 attempt.waited,
-                f" on {found.place}" if found else "",
+                f" on {location.place}" if location else "",
                 usual,
                 " If it hangs, search.trial_time_limit would end it." if allowed is None else "",
             )
@@ -247,21 +251,21 @@ def _assignment(sweep: OpenSweep, record: TrialRecord) -> Assignment:
 
 def _seconds_allowed(sweep: OpenSweep, records: Sequence[TrialRecord]) -> float | None:
     """A cohort's time is shared out evenly among its trials."""
-    each = [own for record in records if (own := seconds_allowed(sweep, record)) is not None]
-    return len(each) * min(each) if each else None
+    limits = [limit for record in records if (limit := seconds_allowed(sweep, record)) is not None]
+    return len(limits) * min(limits) if limits else None
 
 
-def _alive() -> set[str]:
+def _live_node_ids() -> set[str]:
     return {node["NodeID"] for node in live_nodes()}
 
 
-def _cause_of_death(found: TrialLocation | None) -> tuple[str, str]:
+def _cause_of_death(location: TrialLocation | None) -> tuple[str, str]:
     """The cause in a few words, and the worker's stacks if it left any."""
-    if found is None:
+    if location is None:
         return "before the trial began", ""
-    stacks = fetch_stacks(found.place.node_id, found.stack_file)
+    stacks = fetch_stacks(location.place.node_id, location.stack_file)
     if stacks is None:
-        alive = found.place.node_id in _alive()
+        alive = location.place.node_id in _live_node_ids()
         return "its node did not say why" if alive else "its node was lost", ""
     cause = fatal_signal(stacks) or "killed, perhaps for lack of memory"
     return cause, stacks[-MAX_TRACEBACK:]

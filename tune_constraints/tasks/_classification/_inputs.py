@@ -27,6 +27,11 @@ TEXT_FIELDS = InputFields(
     optional=("text_pair",),
 )
 
+_MOST_SHOWN = 5
+_LEAST_ROWS_FOR_IDS = 20
+# Features are clipped here, so that an outlier in new data cannot overflow single precision.
+_MOST_DEVIATIONS = 1e6
+
 
 def texts_of(records: Records) -> list[Text]:
     if any(records.has(at, "text_pair") for at in range(len(records))):
@@ -57,12 +62,6 @@ def require_alike(texts: Sequence[Text], pairs: bool, setting: str) -> None:
         )
 
 
-_MOST_SHOWN = 5
-_LEAST_ROWS_FOR_IDS = 20
-# In deviations. It keeps a wild value in new data from overflowing single precision in the model.
-_FURTHEST = 1e6
-
-
 class Scaling(TypedDict):
     """Each feature's mean and standard deviation. The latter is 0 for one that is ignored."""
 
@@ -82,7 +81,7 @@ def find_feature_columns(options: ClassificationOptions) -> list[str] | None:
             "number, so that it is not taken for a feature"
         )
     others = columns_besides(source, label_fields(options), setting="task.data.train")
-    found: list[str] = []
+    expanded: list[str] = []
     for entry in entries:
         matching = [name for name in others if _matches(entry, name)] if "*" in entry else [entry]
         if not matching:
@@ -90,8 +89,8 @@ def find_feature_columns(options: ClassificationOptions) -> list[str] | None:
                 f"task.feature_columns: no column matches {entry!r}. Besides its labels, the "
                 f"training data has {_listed(others)}"
             )
-        found += matching
-    columns = list(dict.fromkeys(found))
+        expanded += matching
+    columns = list(dict.fromkeys(expanded))
     if "label" in columns and not options.label_columns:
         raise InputError("task.feature_columns: a feature cannot be named 'label'; rename it")
     logger.info("task.feature_columns: the %d features are %s", len(columns), _listed(columns))
@@ -187,8 +186,10 @@ def _scaled(features: np.ndarray, scaling: Scaling) -> np.ndarray:
     """Standardised features in single precision. One that is missing or ignored becomes 0."""
     scale = np.array(scaling["scale"])
     usable = (scale > 0) & ~np.isnan(features)
-    found = np.divide(features - scaling["mean"], scale, out=np.zeros_like(features), where=usable)
-    return found.clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+    standardised = np.divide(
+        features - scaling["mean"], scale, out=np.zeros_like(features), where=usable
+    )
+    return standardised.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).astype(np.float32)
 
 
 def _matches(pattern: str, name: str) -> bool:

@@ -22,19 +22,19 @@ def has_collapsed(predicted: Tensor, gold: Tensor, probabilities: Callable[[], T
 
     A main label has at least 10% of the gold's yeses, and is dropped if it gets under 1% of the
     model's. With sparse labels an honest model seldom passes 0.5, so there a lack of yeses counts
-    only if its `probabilities` of yes, which are read only then, do not vouch for it.
+    only if its `probabilities` of yes, which are read only then, also look collapsed.
     """
-    ours, theirs = predicted.sum(0), gold.sum(0)
-    yes, gold_yes, total = int(ours.sum()), int(theirs.sum()), gold.numel()
+    predicted_counts, gold_counts = predicted.sum(0), gold.sum(0)
+    yes, gold_yes, total = int(predicted_counts.sum()), int(gold_counts.sum()), gold.numel()
     if total - yes < 0.1 * (total - gold_yes):
         return True
-    main = (theirs > 0) & (theirs >= 0.1 * gold_yes)
-    if yes >= 0.1 * gold_yes and not (ours[main] < 0.01 * yes).any():
+    main = (gold_counts > 0) & (gold_counts >= 0.1 * gold_yes)
+    if yes >= 0.1 * gold_yes and not (predicted_counts[main] < 0.01 * yes).any():
         return False
     if gold_yes >= _SPARSE_BELOW * total:
         return True
     chances = probabilities()
-    return not (_expects_enough(chances, gold, main) and _follows_the_gold(chances, gold))
+    return not (_expects_enough(chances, gold, main) and _correlates_with_gold(chances, gold))
 
 
 def _expects_enough(chances: Tensor, gold: Tensor, main: Tensor) -> bool:
@@ -46,13 +46,13 @@ def _expects_enough(chances: Tensor, gold: Tensor, main: Tensor) -> bool:
     return bool(surplus.sum() >= 0 and (surplus[main] >= 0).all())
 
 
-def _follows_the_gold(chances: Tensor, gold: Tensor) -> bool:
+def _correlates_with_gold(chances: Tensor, gold: Tensor) -> bool:
     """Whether labels are likelier where they apply than where they do not, beyond chance.
 
     They are not if the model has learnt only how common each label is.
     """
     applies = gold.float()
-    # Less one row, a constant is exactly 0. Less its rounded mean, it is not.
+    # Subtracting a row makes a constant column exactly 0. Subtracting its rounded mean does not.
     varying = chances - chances[0]
     agreement = ((varying - varying.mean(0)) * (applies - applies.mean(0))).sum(1).double()
     return bool(agreement.sum() > _STANDARD_ERRORS * agreement.norm())
@@ -62,8 +62,8 @@ def scored(values: Tensor, info: Info) -> Tensor:
     """The columns of `values` [n, labels], less those of the labels that are `unscored`."""
     if not (unscored := set(info.get("unscored", ()))):
         return values
-    kept = [at for at, name in enumerate(info["labels"]) if name not in unscored]
-    return values.index_select(1, torch.tensor(kept))
+    columns = [at for at, name in enumerate(info["labels"]) if name not in unscored]
+    return values.index_select(1, torch.tensor(columns))
 
 
 def decisions(predictions: Predictions) -> tuple[Tensor, Tensor]:
@@ -136,5 +136,5 @@ def _mean_over_labels(measure: Callable[..., float], predictions: Predictions) -
         if scores.shape[1] == 2:
             scores, gold = scores[:, 1:], gold[:, 1:]
     columns = zip(gold.T.numpy(), scores.T.numpy(), strict=True)
-    found = [measure(applies, score) for applies, score in columns if 0 < applies.mean() < 1]
-    return fmean(found) if found else math.nan
+    per_label = [measure(applies, score) for applies, score in columns if 0 < applies.mean() < 1]
+    return fmean(per_label) if per_label else math.nan

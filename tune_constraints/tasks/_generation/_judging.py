@@ -25,19 +25,19 @@ from tune_constraints.tasks._generation.text._rules import TextRule
 logger = logging.getLogger(__name__)
 
 
-_REMEMBERED = 2**14
+_CACHE_SIZE = 2**14
 _ROWS_CHECKED = 1024
 
 
 def as_programs(rules: Sequence[TextRule], decode: Callable[[Sequence[int]], str]) -> list[Program]:
     """A loss asks whether a draw violates and then how far, so each verdict is remembered."""
-    text_of = lru_cache(_REMEMBERED)(decode)
+    text_of = lru_cache(_CACHE_SIZE)(decode)
 
-    @lru_cache(_REMEMBERED)
+    @lru_cache(_CACHE_SIZE)
     def degree(rule: TextRule, example: str, ids: tuple[int, ...]) -> float:
         return rule.degree(Example.unpack(example).row, text_of(ids))
 
-    return [Program(own.name, partial(_degrees, degree, own), group=own.group) for own in rules]
+    return [Program(rule.name, partial(_degrees, degree, rule), group=rule.group) for rule in rules]
 
 
 def _degrees(degree: Callable[..., float], rule: TextRule, batch: Batch, labels: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ def _degrees(degree: Callable[..., float], rule: TextRule, batch: Batch, labels:
         )
     degrees = [
         [
-            degree(rule, example, tuple(each for each in ids if each != PADDING))
+            degree(rule, example, tuple(token for token in ids if token != PADDING))
             for example, ids in zip(batch["example"], draw, strict=True)
         ]
         for draw in labels.tolist()
@@ -60,7 +60,7 @@ def _degrees(degree: Callable[..., float], rule: TextRule, batch: Batch, labels:
 def check_further_references(rules: Sequence[TextRule], examples: Sequence[Example]) -> None:
     """Warn of rules that training's later references break. Each row's first is its gold."""
     spread = examples[:: 1 + len(examples) // _ROWS_CHECKED]
-    pairs = [(each.row, reference) for each in spread for reference in each.references[1:]]
+    pairs = [(example.row, reference) for example in spread for reference in example.references[1:]]
     for rule in rules:
         if broken := sum(rule.degree(*pair) > 0 for pair in pairs):
             message = "Of the training references after each row's first, %d of %d violate %r"
@@ -79,16 +79,16 @@ class Enforcement:
         self.grammar: Callable[[int], Any] | None = None
         self.problems = uncovered(rules)
         self._names, self._covered = [rule.name for rule in rules], list[str]()
-        if (found := grammar_of(rules)) is None:
+        if (grammar := grammar_of(rules)) is None:
             return
         size = (info["config"].get("text_config") or info["config"])["vocab_size"]
-        start = partial(found.start, tokenizer, vocabulary_size=size, end_ids=info["end_ids"])
+        start = partial(grammar.start, tokenizer, vocabulary_size=size, end_ids=info["end_ids"])
         try:
             start(1)
         except InputError as error:
-            self.problems |= dict.fromkeys(found.rules, str(error))
+            self.problems |= dict.fromkeys(grammar.rules, str(error))
         else:
-            self.grammar, self._covered = start, list(found.rules)
+            self.grammar, self._covered = start, list(grammar.rules)
 
     def describe(self, best_of: int) -> str:
         parts = []
@@ -107,6 +107,8 @@ class Enforcement:
 
 @dataclass(frozen=True)
 class Written:
+    """The texts that a model generated, with the examples that prompted them."""
+
     texts: list[str]
     examples: list[Example]
 
@@ -129,7 +131,7 @@ class Written:
         return torch.from_numpy(item_tallies(metric, self.texts, self._references))
 
     def why_collapsed(self, template: Template) -> str | None:
-        sources = [" ".join(template.texts_of(each.row).values()) for each in self.examples]
+        sources = [" ".join(template.texts_of(example.row).values()) for example in self.examples]
         return collapse_reason(self.texts, sources, self._references)
 
     @property

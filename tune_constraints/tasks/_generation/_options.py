@@ -15,7 +15,11 @@ from tune_constraints.tasks._generation.text._options import RuleOptions
 from tune_constraints.tasks._no_code._options import Splits
 
 # Only a name in braces is a column, so that a prompt can show JSON with no escapes.
-_PLACE = re.compile(r"\{\{([^\W\d][\w -]*)\}\}|\{([^\W\d][\w -]*)\}")
+_PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w -]*)\}\}|\{([^\W\d][\w -]*)\}")
+
+TARGET = "target"
+USUAL_NEW_TOKENS = 64
+"""`max_new_tokens`, unless it is set or the references need more."""
 
 
 class Template:
@@ -27,14 +31,14 @@ class Template:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.columns = list(dict.fromkeys(name for _, name in _PLACE.findall(text) if name))
+        self.columns = list(dict.fromkeys(name for _, name in _PLACEHOLDER.findall(text) if name))
 
     def texts_of(self, row: Mapping[str, Any]) -> dict[str, str]:
         """The text of each of its columns in a row."""
         return {column: as_text(row[column]) for column in self.columns}
 
     def fill(self, texts: Mapping[str, str]) -> str:
-        return _PLACE.sub(lambda m: texts[m[2]] if m[2] else f"{{{m[1]}}}", self._text)
+        return _PLACEHOLDER.sub(lambda m: texts[m[2]] if m[2] else f"{{{m[1]}}}", self._text)
 
 
 def as_text(cell: Any) -> str:
@@ -46,11 +50,6 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():  # An empty cell makes integers floats.
         return str(int(cell))
     return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-
-
-TARGET = "target"
-USUAL_NEW_TOKENS = 64
-"""`max_new_tokens`, unless it is set or the references need more."""
 
 
 class GenerationOptions(Settings):

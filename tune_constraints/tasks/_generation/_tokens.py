@@ -33,6 +33,9 @@ _CUT = "\ufdd0"
 _TEMPLATE_DATE = date(2025, 1, 1)  # Some chat templates print today's, and prompts must repeat.
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
+_LONGEST_GOLD = 1024
+"""The tokens of a reference that `y` keeps, unless the model may write more."""
+
 
 class Codec:
     """A model's tokenizer, with the task's prompt and the model's chat template.
@@ -79,9 +82,9 @@ class Codec:
         ]
 
     def decode(self, ids: Sequence[int]) -> str:
-        own = [each for each in ids if each != PADDING and each not in self._end_ids]
+        text_ids = [token for token in ids if token != PADDING and token not in self._end_ids]
         text = self.tokenizer.decode(
-            own, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            text_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
         return text.strip()
 
@@ -107,7 +110,7 @@ class Codec:
         return options.max_length or room
 
     def _whole_prompt(self, texts: Mapping[str, str]) -> list[int]:
-        prompt = self._template.fill({name: self._as_plain(own) for name, own in texts.items()})
+        prompt = self._template.fill({name: self._as_plain(text) for name, text in texts.items()})
         if self.is_chat:
             return self._ids(self._chat(prompt))
         before, after = self._around_prompt
@@ -117,7 +120,9 @@ class Codec:
     def _chat(self, prompt: str, answer: str | None = None) -> str:
         turns = {"system": self._options.system, "user": prompt, "assistant": answer}
         messages = [
-            {"role": role, "content": own} for role, own in turns.items() if own is not None
+            {"role": role, "content": content}
+            for role, content in turns.items()
+            if content is not None
         ]
         try:
             return self.tokenizer.apply_chat_template(
@@ -135,12 +140,12 @@ class Codec:
 
     def _ids(self, text: str) -> list[int]:
         parts = self.tokenizer(text.split(_CUT), add_special_tokens=False, verbose=False)
-        return [each for part in parts["input_ids"] for each in part]
+        return [token for part in parts["input_ids"] for token in part]
 
     def _around(self, argument: str) -> tuple[list[int], list[int]]:
         """The special tokens that the tokenizer puts before and after a text."""
-        found = self.tokenizer(**{argument: "a"}, return_special_tokens_mask=True)
-        ids, is_added = found["input_ids"], found["special_tokens_mask"]
+        encoded = self.tokenizer(**{argument: "a"}, return_special_tokens_mask=True)
+        ids, is_added = encoded["input_ids"], encoded["special_tokens_mask"]
         first, last = is_added.index(0), len(ids) - is_added[::-1].index(0)
         return ids[:first], ids[last:]
 
@@ -160,7 +165,7 @@ class Codec:
 
     @cached_property
     def _space(self) -> str:
-        """What parts a plain prompt from its continuation, unless the tokenizer adds it."""
+        """What separates a plain prompt from its continuation, unless the tokenizer adds it."""
         if self._is_seq2seq or self.is_chat or self._options.prompt[-1].isspace():
             return ""
         return "" if self.decode(self._ids("a") * 2) == "a a" else " "
@@ -169,11 +174,7 @@ class Codec:
     def _end(self) -> int:
         """The token with which the chat template closes an answer, or else the end of text."""
         closing = self._ids(self._chat("a", _CUT).partition(_CUT)[2]) if self.is_chat else []
-        return next((each for each in closing if each in self._end_ids), self._end_ids[0])
-
-
-_LONGEST_GOLD = 1024
-"""The tokens of a reference that `y` keeps, unless the model may write more."""
+        return next((token for token in closing if token in self._end_ids), self._end_ids[0])
 
 
 class TextData(Data):
@@ -206,9 +207,9 @@ def as_split(
     if shortened:
         message = "%s: %d of %d prompts are over %d tokens, and their longest column was cut short"
         logger.warning(message, setting, shortened, len(examples), codec.longest_prompt)
-    columns: dict[str, Any] = {"x": prompts, "example": [each.packed() for each in examples]}
+    columns: dict[str, Any] = {"x": prompts, "example": [example.packed() for example in examples]}
     if examples[0].references:
-        columns["y"] = _gold([each.references[0] for each in examples], codec, setting)
+        columns["y"] = _gold([example.references[0] for example in examples], codec, setting)
     return Split(columns, ragged=["x"])
 
 

@@ -39,6 +39,19 @@ logger = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
+# At unit variance the siamese head's 4 x width inputs, and the heavy tails of u * v above all, make
+# it overfit within an epoch or two. Chosen on SNLI's validation data.
+_SIAMESE_SCALE = 0.25
+
+# Encoder-decoders that give their decoder the text too. The head reads that decoder's states.
+_BART_FAMILY = ("bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart")
+
+_UNKNOWN, _SEPARATOR, _FIRST_WORD = range(3)
+_MAX_LENGTH = 512
+_MAX_VOCABULARY = 50_000
+_WORD = re.compile(r"\w+|\S")
+_KEYS = ("words", "owners", "gaps", "places")
+
 
 class Encoding(ABC):
     """A way from a table of distinct inputs to logits.
@@ -118,12 +131,12 @@ class SiameseHead(nn.Module):
         )
         self.bias = whole.bias
         self.output = nn.Sequential(*rest)
-        self._plans: dict[tuple[Slots, torch.device], tuple[slice, slice, bool, Tensor]] = {}
+        self._layouts: dict[tuple[Slots, torch.device], tuple[slice, slice, bool, Tensor]] = {}
 
     def forward(self, vectors: Tensor, slots: Slots) -> Tensor:
-        if (slots, vectors.device) not in self._plans:
-            self._plans[slots, vectors.device] = _plan(slots, vectors.device)
-        firsts, seconds, reflexive, sums = self._plans[slots, vectors.device]
+        if (slots, vectors.device) not in self._layouts:
+            self._layouts[slots, vectors.device] = _block_layout(slots, vectors.device)
+        firsts, seconds, reflexive, sums = self._layouts[slots, vectors.device]
         vectors = vectors * self._scale
         # Each unordered pair of sentences, once: (0, 1), and for triples (1, 2) and (2, 0).
         u, v = vectors.split(1) if len(vectors) == 2 else (vectors, vectors.roll(-1, 0))
@@ -139,7 +152,7 @@ class SiameseHead(nn.Module):
         return self.output((sums @ blocks.flatten(1)).unflatten(1, blocks.shape[1:]))
 
 
-def _plan(slots: Slots, device: torch.device) -> tuple[slice, slice, bool, Tensor]:
+def _block_layout(slots: Slots, device: torch.device) -> tuple[slice, slice, bool, Tensor]:
     """Which sentences come first and second, and which blocks each slot sums: [slots, blocks]."""
     firsts, seconds = (range(min(side), max(side) + 1) for side in zip(*slots, strict=True))
     pairs = [{0, 1}, {1, 2}, {2, 0}] if 2 in seconds else [{0, 1}]
@@ -157,11 +170,6 @@ def _plan(slots: Slots, device: torch.device) -> tuple[slice, slice, bool, Tenso
         reflexive,
         torch.tensor(sums, dtype=torch.float32).to(device),
     )
-
-
-# At unit variance the siamese head's 4 x width inputs, and the heavy tails of u * v above all, make
-# it overfit within an epoch or two. Chosen on SNLI's validation data.
-_SIAMESE_SCALE = 0.25
 
 
 class Frozen(Encoding):
@@ -196,10 +204,6 @@ class Frozen(Encoding):
             pooling=options.pooling,
             max_length=options.max_length,
         )
-
-
-# Encoder-decoders that give their decoder the text too. The head reads that decoder's states.
-_BART_FAMILY = ("bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plbart")
 
 
 class FineTuned(Encoding):
@@ -290,7 +294,7 @@ class FineTunedSiamese(FineTuned):
 
     def logits(self, model: Any, batch: Batch, slots: Slots) -> Tensor:
         inputs = self._inputs(batch, slots)
-        states = _reader(model.encoder)(**inputs)[0]
+        states = _text_encoder(model.encoder)(**inputs)[0]
         mask = inputs["attention_mask"].unsqueeze(-1)
         is_mean = self.options.pooling == "mean"
         pooled = (states * mask).sum(1) / mask.sum(1) if is_mean else states[:, 0]
@@ -301,19 +305,12 @@ class FineTunedSiamese(FineTuned):
         self._backbone.export(model.encoder, info, folder)
 
 
-def _reader(model: Any) -> Any:
+def _text_encoder(model: Any) -> Any:
     """The part of a model that can run on a text alone."""
     config = model.config
     if getattr(config, "is_encoder_decoder", False) and config.model_type not in _BART_FAMILY:
         return model.get_encoder()
     return model
-
-
-_UNKNOWN, _SEPARATOR, _FIRST_WORD = range(3)
-_MAX_LENGTH = 512
-_MAX_VOCABULARY = 50_000
-_WORD = re.compile(r"\w+|\S")
-_KEYS = ("words", "owners", "gaps", "places")
 
 
 class Recurrent(Encoding):

@@ -45,10 +45,10 @@ def fixed_names(options: NoCodeOptions, head: Any | None) -> list[str] | None:
 
 
 def choose_labels(
-    options: NoCodeOptions, head: Any | None, found: Mapping[str, Iterable[str]]
+    options: NoCodeOptions, head: Any | None, names_by_split: Mapping[str, Iterable[str]]
 ) -> Labels:
-    """Match the names `found` in each split to the fixed labels, or else sort them."""
-    used = {split: sorted(set(names)) for split, names in found.items()}
+    """Match the names in each split to the fixed labels, or else sort them."""
+    used = {split: sorted(set(names)) for split, names in names_by_split.items()}
     names = fixed_names(options, head) or sorted(set[str]().union(*used.values()))
     index = _index(names, set[str]().union(*used.values()))
     for split, split_names in used.items():

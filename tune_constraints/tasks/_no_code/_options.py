@@ -18,7 +18,7 @@ from tune_constraints.core import ModelName, Settings
 from tune_constraints.data import Source, Sources, keep_apart
 
 _ENCODER_ONLY = ("layer", "pooling", "hidden", "dropout", "head")
-_PLACES = ("path", "hub")
+_SOURCE_KEYS = ("path", "hub")
 
 
 def _fit_for_a_column(name: str | None) -> str | None:
@@ -79,7 +79,7 @@ class RuleEntry(Settings):
         """A mapping lists each label's tags, unless it names a file or a data set."""
         if value is None:
             return None
-        if isinstance(value, dict) and not any(isinstance(value.get(k), str) for k in _PLACES):
+        if isinstance(value, dict) and not any(isinstance(value.get(k), str) for k in _SOURCE_KEYS):
             for label, tags in value.items():
                 if not isinstance(tags, list) or not all(
                     isinstance(x, str) for x in [label, *tags]
@@ -148,7 +148,9 @@ class NoCodeOptions(Settings):
     def sources(self, label_fields: Collection[str]) -> dict[str, list[Source]]:
         """Each split's sources, as they are to be read."""
         splits = self.data.with_columns(self.columns, label_fields)
-        return keep_apart({name: list(map(self._completed, own)) for name, own in splits.items()})
+        return keep_apart(
+            {name: list(map(self._completed, split)) for name, split in splits.items()}
+        )
 
     def input_columns(self, fields: Collection[str]) -> dict[str, str | int]:
         """The columns in which the training data has these fields, where the sweep file says."""

@@ -38,7 +38,7 @@ _FIELDS = {"parent": ("parent",), "child": ("child",)}
 
 
 def read_hierarchies(entries: Sequence[RuleEntry]) -> dict[int, Parents]:
-    """For each entry that is a hierarchy, each label's parents, with every label after its own."""
+    """For each entry that is a hierarchy, each label's parents, with parents listed first."""
     hierarchies: dict[int, Parents] = {}
     for at, entry in enumerate(entries):
         if entry.hierarchy is None:
@@ -60,8 +60,8 @@ def edges_among(parents: Parents, known: Labels, setting: str) -> list[tuple[str
     """The (parent, child) edges between labels, passing through names that are not labels."""
     labels, nearest = known.index, Parents()
     for name, above in parents.items():
-        found = ([parent] if parent in labels else nearest[parent] for parent in above)
-        nearest[name] = list(dict.fromkeys(label for part in found for label in part))
+        per_parent = ([parent] if parent in labels else nearest[parent] for parent in above)
+        nearest[name] = list(dict.fromkeys(label for part in per_parent for label in part))
     edges = [(parent, child) for child in parents if child in labels for parent in nearest[child]]
     if not edges:
         raise InputError(
@@ -147,7 +147,9 @@ def _allowed_rule(entry: RuleEntry, heads: Heads | None, allowed: Any) -> Rule:
             "`columns: {label: intent}`"
         )
     tags = heads["tags"].labels
-    pairs = [(label, tag) for label, own in allowed.items() for tag in tags if tag not in own]
+    pairs = [
+        (label, tag) for label, permitted in allowed.items() for tag in tags if tag not in permitted
+    ]
     if not pairs:
         raise InputError("`allowed` allows every tag with every label, so it has nothing to demand")
     labels, forbidden = zip(*pairs, strict=True)

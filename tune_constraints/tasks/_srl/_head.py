@@ -1,8 +1,8 @@
-"""The tagger on top of the frozen word features.
+"""The tagger on top of the frozen word features, with a faster training pass for a CPU.
 
-The `mlp` head's training pass on a CPU, with a backward pass that skips words with no gradient.
 Under most constraint losses, only the words of a violation have a gradient. That is all there is on
-unlabelled data, and in a projection's second backward pass. Finding them would make a GPU wait.
+unlabelled data, and in a projection's second backward pass. So on a CPU the `mlp` head's backward
+pass skips the other words. Finding them would make a GPU wait.
 
 Shapes: W words, B predicates, D features, H hidden units, C tags.
 """
@@ -20,6 +20,9 @@ from tune_constraints.tasks._srl._frames import MAX_DISTANCE
 # Above this share of the words, picking them out costs more than it saves.
 _MOST_PICKED = 0.8
 
+# Unscaled, the one-hot distance is outweighed by hundreds of word features, and learns more slowly.
+_DISTANCE_SCALE = 3.0
+
 
 class MlpPass(torch.autograd.Function):
     """`Tagger`'s two layers. It gives the logits [W, C], and the states between the layers."""
@@ -29,7 +32,7 @@ class MlpPass(torch.autograd.Function):
         features: Tensor,  # [W, D], with no gradient
         owners: Tensor,  # [W], rows of `of_predicate`
         distances: Tensor,  # [W], rows of `of_distance`
-        kept: Tensor,  # [W, H], dropout's factors
+        dropout_mask: Tensor,  # [W, H], dropout's factors
         of_predicate: Tensor,  # [B, H]
         of_distance: Tensor,  # [distances, H]
         word_weight: Tensor,
@@ -40,13 +43,15 @@ class MlpPass(torch.autograd.Function):
         states = linear(features, word_weight, word_bias)
         states += of_predicate.index_select(0, owners)
         states += of_distance.index_select(0, distances)
-        states.relu_().mul_(kept)
+        states.relu_().mul_(dropout_mask)
         return linear(states, output_weight, output_bias), states
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
-        features, owners, distances, kept, of_predicate, of_distance, _, _, weight, _ = inputs
-        ctx.save_for_backward(weight, features, owners, distances, kept, output[1])
+        features, owners, distances, dropout_mask, of_predicate, of_distance, _, _, weight, _ = (
+            inputs
+        )
+        ctx.save_for_backward(weight, features, owners, distances, dropout_mask, output[1])
         ctx.shapes = of_predicate.shape, of_distance.shape
         ctx.set_materialize_grads(False)
 
@@ -59,12 +64,16 @@ class MlpPass(torch.autograd.Function):
         if d_states is None and not torch.is_grad_enabled():
             words = d_logits.any(1).nonzero()[:, 0]
             if len(words) <= _MOST_PICKED * len(d_logits):
-                d_logits, *by_word = (own.index_select(0, words) for own in (d_logits, *by_word))
-        features, owners, distances, kept, states = by_word
+                d_logits, *by_word = (
+                    tensor.index_select(0, words) for tensor in (d_logits, *by_word)
+                )
+        features, owners, distances, dropout_mask, states = by_word
         d_hidden = d_logits @ output_weight
         if d_states is not None:
             d_hidden += d_states
-        d_hidden = torch.ops.aten.threshold_backward(d_hidden.mul_(kept), states, 0)  # ReLU's.
+        d_hidden = torch.ops.aten.threshold_backward(
+            d_hidden.mul_(dropout_mask), states, 0
+        )  # ReLU's.
         d_predicate, d_distance = map(d_hidden.new_zeros, ctx.shapes)
         return (
             None,
@@ -82,16 +91,12 @@ class MlpPass(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Tensor) -> tuple[Any, Any]:
         """Batched models take turns, which keeps their states in the processor's cache."""
-        each = [
-            [own] * info.batch_size if dim is None else own.unbind(dim)
-            for own, dim in zip(inputs, in_dims, strict=True)
+        per_model = [
+            [tensor] * info.batch_size if dim is None else tensor.unbind(dim)
+            for tensor, dim in zip(inputs, in_dims, strict=True)
         ]
-        logits = [MlpPass.apply(*own)[0] for own in zip(*each, strict=True)]
+        logits = [MlpPass.apply(*arguments)[0] for arguments in zip(*per_model, strict=True)]
         return (torch.stack(logits), None), (0, None)
-
-
-# Unscaled, the one-hot distance is outweighed by hundreds of word features, and learns more slowly.
-_DISTANCE_SCALE = 3.0
 
 
 class Tagger(WordHead):

@@ -1,8 +1,8 @@
 """STE's sequence-to-sequence LSTM, and its distribution over targets.
 
-STE's distribution on a CPU, where whatever repeats in a batch is computed once. Sources repeat, and
-a trained model's draws mostly coincide. Finding the repeats reads values, for which a GPU would
-have to wait.
+On a CPU, `DistinctTranslations` computes once whatever repeats in a batch: sources repeat, and a
+trained model's draws mostly coincide. Finding the repeats reads values, for which a GPU would have
+to wait.
 """
 
 from collections.abc import Callable, Iterator
@@ -164,10 +164,10 @@ class DistinctTranslations(Translations):
         """`log_probs` for the draws that are `needed` [K, B], and 0 for the others."""
         draw, example = needed.nonzero(as_tuple=True)
         if not len(draw):  # Each parameter still gets a gradient, of zeros.
-            nothing = torch.cat([own.flatten()[:0] for own in self._model.parameters()])
+            nothing = torch.cat([weight.flatten()[:0] for weight in self._model.parameters()])
             return nothing.sum().expand(labels.shape)
-        found = self._score_once(self._source_of[example], labels[draw, example])
-        return found.new_zeros(labels.shape).index_put((draw, example), found)
+        log_probs = self._score_once(self._source_of[example], labels[draw, example])
+        return log_probs.new_zeros(labels.shape).index_put((draw, example), log_probs)
 
     def _score_once(self, sources: Tensor, targets: Tensor) -> Tensor:
         """Token log-probabilities of `targets` [R, T], for the distinct `sources` [R] by number."""

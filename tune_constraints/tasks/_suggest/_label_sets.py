@@ -1,4 +1,7 @@
-"""Suggestions for multi-label data: implications and exclusions."""
+"""Suggestions for multi-label data: implications and exclusions.
+
+A set of examples or of labels is often held as the bits of an int.
+"""
 
 import math
 from collections import defaultdict
@@ -23,6 +26,11 @@ from tune_constraints.tasks._suggest._suggestion import (
     short_lists,
     spelled,
 )
+
+_MOST_GUESSES = 200  # After so many, a rule is taken not to follow.
+
+Edge = tuple[int, int]
+Labels = tuple[int, ...]
 
 
 class LabelCounts:
@@ -59,8 +67,8 @@ class LabelCounts:
 
     def commoner_and_always_with(self, label: int, among: set[int]) -> list[int]:
         """Those of `among` that come with the label always, and also without it."""
-        own = self.counts[label]
-        return [x for x in self.always_with[label] if x in among and self.counts[x] > own]
+        count = self.counts[label]
+        return [x for x in self.always_with[label] if x in among and self.counts[x] > count]
 
 
 def examples_of(gold: np.ndarray, columns: Iterable[int]) -> list[int]:
@@ -73,9 +81,6 @@ def union(sets: Iterable[int]) -> int:
 
 def _as_bits(flags: np.ndarray) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
-
-
-_MOST_GUESSES = 200  # After so many, a rule is taken not to follow.
 
 
 class IfThen(NamedTuple):
@@ -106,8 +111,8 @@ class Known:
         # By each label of `given`, or None if it has none.
         self._clauses: dict[int | None, list[IfThen]] = defaultdict(list)
         for literals in clauses_of(rules):
-            given = {number[each.position] for each in literals if not each.has}
-            then = {number[each.position] for each in literals if each.has}
+            given = {number[literal.position] for literal in literals if not literal.has}
+            then = {number[literal.position] for literal in literals if literal.has}
             if len(given) == 2 and not then:
                 self.add_exclusive(tuple(given))
             else:
@@ -135,14 +140,14 @@ class Known:
 
     def implied_by(self, labels: Iterable[int]) -> set[int]:
         """These labels, and those that they force one step after another."""
-        found = set(labels)
-        waiting: list[int | None] = [None, *found]
+        implied = set(labels)
+        waiting: list[int | None] = [None, *implied]
         while waiting:
             for given, then in self._clauses[waiting.pop()]:
-                if len(then) == 1 and given <= found and not then <= found:
-                    found |= then
+                if len(then) == 1 and given <= implied and not then <= implied:
+                    implied |= then
                     waiting += then
-        return found
+        return implied
 
     def follows(self, clause: IfThen) -> bool:
         """Whether the rules leave no set of labels that breaks the clause."""
@@ -167,7 +172,7 @@ class Known:
         return all(self.follows(IfThen.of(pair, ())) for pair in combinations(labels, 2))
 
     def _clash(self, labels: set[int]) -> bool:
-        sets = [id(each) for label in labels for each in self._sets_of[label]]
+        sets = [id(group) for label in labels for group in self._sets_of[label]]
         return len(set(sets)) < len(sets)
 
     def _unmet(self, labels: set[int]) -> list[frozenset[int]]:
@@ -214,7 +219,7 @@ def find_exclusions(train: LabelCounts, known: Known) -> Iterator[tuple[int, ...
     implied = [known.implied_by([label]) for label in range(train.seen)]
     search = _Search(train, implied)
     for labels in known.exclusive:
-        search.settle(labels)
+        search.mark_exclusive(labels)
     children: dict[int, list[int]] = defaultdict(list)
     for label in range(train.seen):
         parent = max(train.commoner_and_always_with(label, implied[label]), default=-1)
@@ -226,9 +231,9 @@ def find_exclusions(train: LabelCounts, known: Known) -> Iterator[tuple[int, ...
     if len(scopes) > 1:
         scopes.append((range(train.seen), train.total))
     for scope, among in scopes:
-        for found in search.sets(scope, among):
-            known.add_exclusive(found)
-            yield found
+        for exclusive in search.sets(scope, among):
+            known.add_exclusive(exclusive)
+            yield exclusive
 
 
 class _Search:
@@ -242,7 +247,7 @@ class _Search:
             for other in above:
                 self._below[other].append(label)
 
-    def settle(self, labels: Sequence[int]) -> None:
+    def mark_exclusive(self, labels: Sequence[int]) -> None:
         """Note that a rule keeps these labels apart, and so also the labels that imply them."""
         branches = [_bits(self._below[label]) for label in labels]
         everything = union(branches)
@@ -253,13 +258,13 @@ class _Search:
     def sets(self, scope: Sequence[int], among: int) -> Iterator[tuple[int, ...]]:
         """Sets of the labels in `scope`, all of whose examples are among so many."""
         counts = self._train.counts[scope]
-        hopeful = self._stands_out(log_all_within(counts, counts, among))
+        hopeful = self._is_significant(log_all_within(counts, counts, among))
         seeds = np.array(scope)[hopeful].tolist()
         choices = _bits(seeds)
         for seed in seeds:
-            while found := self._beyond_chance(self._grown(seed, choices), among):
-                self.settle(found)
-                yield found
+            while exclusive := self._significant_subset(self._grown(seed, choices), among):
+                self.mark_exclusive(exclusive)
+                yield exclusive
 
     def _grown(self, seed: int, choices: int) -> list[int]:
         labels = [seed]
@@ -268,31 +273,27 @@ class _Search:
             labels.append(commonest)
         return labels
 
-    def _beyond_chance(self, grown: list[int], among: int) -> tuple[int, ...]:
+    def _significant_subset(self, grown: list[int], among: int) -> tuple[int, ...]:
         """The largest part of which neither the whole nor any one member could be chance."""
         labels = np.sort(grown)
         while len(labels) > 1:
             counts = self._train.counts[labels]
             avoids_the_rest = log_all_within(counts, among - counts.sum() + counts, among)
-            kept = self._stands_out(avoids_the_rest)
-            if kept.all():
+            significant = self._is_significant(avoids_the_rest)
+            if significant.all():
                 avoids_the_earlier = log_all_within(counts, among - counts.cumsum() + counts, among)
                 if beats_chance(avoids_the_earlier.sum(), log_sets(self._train.seen, len(labels))):
                     return tuple(labels.tolist())
-                kept[-1] = False
-            labels = labels[kept]
+                significant[-1] = False
+            labels = labels[significant]
         return ()
 
-    def _stands_out(self, log_p: np.ndarray) -> np.ndarray:
+    def _is_significant(self, log_p: np.ndarray) -> np.ndarray:
         return beats_chance(log_p, 2 * math.log(self._train.seen))
 
 
 def _bits(labels: Sequence[int]) -> int:
     return union(1 << label for label in labels)
-
-
-Edge = tuple[int, int]
-Labels = tuple[int, ...]
 
 
 def suggest_for_label_sets(
@@ -306,7 +307,7 @@ def suggest_for_label_sets(
     complete = [labels for labels in sets if counts.counts[list(labels)].sum() == counts.total]
     for labels in complete:
         known.add(IfThen.of((), labels))
-    # Later finds may imply earlier ones. Exclusions go first, so that a hierarchy stays whole.
+    # Later rules may imply earlier ones. Exclusions go first, so that a hierarchy stays whole.
     complete = [labels for labels in complete if _is_needed(IfThen.of((), labels), known)]
     sets = [labels for labels in sets if labels in complete or _excludes_more(labels, known)]
     edges = [(a, b) for a, b in reversed(edges) if _is_needed(IfThen.of([a], [b]), known)]
@@ -316,10 +317,10 @@ def suggest_for_label_sets(
         examples_of(validation, counts.order),
         len(validation),
     )
-    found = list(writer.implications(edges))
+    suggestions = list(writer.implications(edges))
     for labels in sets:
-        found += writer.exclusions(labels, exactly=labels in complete)
-    return found
+        suggestions += writer.exclusions(labels, exactly=labels in complete)
+    return suggestions
 
 
 def _is_needed(clause: IfThen, known: Known) -> bool:
@@ -332,7 +333,7 @@ def _is_needed(clause: IfThen, known: Known) -> bool:
 
 
 def _excludes_more(labels: Labels, known: Known) -> bool:
-    """The same for a set of exclusive labels."""
+    """If the rest of `known` implies that the labels are exclusive, their set is removed."""
     known.remove_exclusive(labels)
     if known.are_exclusive(labels):
         return False
@@ -361,9 +362,11 @@ class _Writer:
                 yield simple
             else:
                 children[parent][child] = simple
-        for parent, own in children.items():
-            for run in short_lists(own, self._names):
-                yield replace(self._implication(run, parent), parts=[own[child] for child in run])
+        for parent, by_child in children.items():
+            for run in short_lists(by_child, self._names):
+                yield replace(
+                    self._implication(run, parent), parts=[by_child[child] for child in run]
+                )
 
     def exclusions(self, labels: Labels, exactly: bool) -> Iterator[Suggestion]:
         """A set too long for one rule takes one for each two of its runs, and is never exact."""

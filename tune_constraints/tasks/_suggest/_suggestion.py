@@ -28,6 +28,13 @@ from tune_constraints.constraints import (
 LEVEL = 0.01
 """For each form of rule, the chance that unrelated labels give any suggestion at all."""
 
+Kind = Literal["implication", "exclusion", "allowed", "order"]
+
+_LONGEST_LIST = 9000  # Characters. Two such lists still fit in one rule.
+_WORD = re.compile(r"(?!(not|and|or)$)[\w.:/+#@-]+")
+
+_MOST_CLAUSES = 20_000  # From one disjunction.
+
 
 def log_choose(n: ArrayLike, k: ArrayLike) -> Any:
     """log C(n, k), for 0 <= k <= n."""
@@ -56,12 +63,6 @@ def log_sets(labels: int, size: int) -> float:
 def beats_chance(log_p: Any, log_candidates: float) -> Any:
     """Whether a chance this small is unlikely to occur among so many candidates."""
     return log_p + log_candidates < math.log(LEVEL)
-
-
-Kind = Literal["implication", "exclusion", "allowed", "order"]
-
-_LONGEST_LIST = 9000  # Characters. Two such lists still fit in one rule.
-_WORD = re.compile(r"(?!(not|and|or)$)[\w.:/+#@-]+")
 
 
 @dataclass(frozen=True)
@@ -101,16 +102,13 @@ def short_lists(labels: Iterable[int], names: Sequence[str]) -> Iterator[list[in
     run: list[int] = []
     length = 0
     for label in labels:
-        own = len(names[label]) + len(" or ")
-        if run and length + own > _LONGEST_LIST:
+        added = len(names[label]) + len(" or ")
+        if run and length + added > _LONGEST_LIST:
             yield run
             run, length = [], 0
         run.append(label)
-        length += own
+        length += added
     yield run
-
-
-_MOST_CLAUSES = 20_000  # From one disjunction.
 
 
 class SignedLabel(NamedTuple):
@@ -171,7 +169,7 @@ def _clauses(formula: Formula, index: int, holds: bool) -> list[Clause]:
     if isinstance(formula, And | Or):
         members = [_clauses(part, index, holds) for part in parts]
     elif isinstance(formula, ForAll | Exists) and formula.over == "index":
-        members = [_clauses(parts[0], each, holds) for each in range(parts[0].length)]
+        members = [_clauses(parts[0], grounding, holds) for grounding in range(parts[0].length)]
     else:
         return []
     if isinstance(formula, And | ForAll) == holds:

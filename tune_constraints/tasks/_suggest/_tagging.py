@@ -31,6 +31,14 @@ from tune_constraints.training import Data, Info, Task, iterate_batches
 
 _BATCH = 512
 
+_PREFIXES = ("B-", "I-", "M-", "E-", "S-", "L-", "U-")
+
+_MOST_NEIGHBOURS = 3
+"""A longer list of a tag's neighbours is only usual, and more data soon breaks it."""
+
+_LEAST_OF_A_NEIGHBOUR = 2
+"""If one neighbour occurs only once, more data would probably show others."""
+
 
 @dataclass(frozen=True)
 class Sentences:
@@ -87,18 +95,18 @@ class Sentences:
         return np.bincount(sentence[forbidden[first, second]], minlength=len(self.labels)) > 0
 
 
-_PREFIXES = ("B-", "I-", "M-", "E-", "S-", "L-", "U-")
-
-
 def forbidden_with_labels(clauses: Iterable[Clause], labels: int, tags: int) -> np.ndarray:
     """[labels, tags]: the pairs that some clause about one word and the label rules out."""
     forbidden = np.zeros((labels, tags), bool)
     for clause in clauses:
-        if all(each.offset == 0 or (each.offset, each.position) == (None, 0) for each in clause):
+        if all(
+            literal.offset == 0 or (literal.offset, literal.position) == (None, 0)
+            for literal in clause
+        ):
             label_fails, tag_fails = np.ones(labels, bool), np.ones(tags, bool)
-            for each in clause:
-                fails = label_fails if each.offset is None else tag_fails
-                fails &= (np.arange(len(fails)) == each.label) != each.has
+            for literal in clause:
+                fails = label_fails if literal.offset is None else tag_fails
+                fails &= (np.arange(len(fails)) == literal.label) != literal.has
             forbidden |= np.outer(label_fails, tag_fails)
     return forbidden
 
@@ -119,11 +127,13 @@ def suggest_allowed(
     if not types:
         return []
     labelled = train.labels != PADDING
-    own = train.labels[labelled]
+    gold_labels = train.labels[labelled]
     has = np.stack([train.having(members)[labelled] > 0 for members in types.values()], 1)
-    sizes = np.bincount(own, minlength=len(labels))
+    sizes = np.bincount(gold_labels, minlength=len(labels))
     seen = int(np.count_nonzero(sizes))
-    counts = np.stack([np.bincount(own[column], minlength=len(labels)) for column in has.T], 1)
+    counts = np.stack(
+        [np.bincount(gold_labels[column], minlength=len(labels)) for column in has.T], 1
+    )
     known = np.stack([forbidden[:, members].all(1) for members in types.values()], 1) & (
         counts == 0
     )
@@ -135,7 +145,7 @@ def suggest_allowed(
         new[:, at] &= beats_chance(log_p, math.log(len(types)) + lists)
     for label in np.flatnonzero(new.any(1)).tolist():
         inside = np.count_nonzero(~has[:, new[label]].any(1))
-        log_p = log_all_within(sizes[label], inside, len(own))
+        log_p = log_all_within(sizes[label], inside, len(gold_labels))
         new[label] &= beats_chance(log_p, math.log(seen * len(types)))
     listed = np.flatnonzero(new.any(1)).tolist()
     if not listed:
@@ -160,20 +170,13 @@ def _types(tags: Sequence[str], train: Sentences) -> dict[str, list[int]]:
         if tag != "O":
             types[tag[2:] if tag.startswith(_PREFIXES) else tag].append(at)
     seen = set(np.unique(train.tags).tolist())
-    return {name: own for name, own in sorted(types.items()) if seen.intersection(own)}
+    return {name: members for name, members in sorted(types.items()) if seen.intersection(members)}
 
 
 def _breaking(sentences: Sentences, forbidden: np.ndarray) -> np.ndarray:
     labels, tags = sentences.labels[sentences.owners], sentences.tags
     wrong = (labels != PADDING) & (tags != PADDING) & forbidden[labels, tags]
     return np.bincount(sentences.owners[wrong], minlength=len(sentences.labels)) > 0
-
-
-_MOST_NEIGHBOURS = 3
-"""A longer list of a tag's neighbours is a habit of the language, and soon meets an exception."""
-
-_LEAST_OF_A_NEIGHBOUR = 2
-"""If one neighbour occurs only once, more data would probably show others."""
 
 
 class OrderRule(NamedTuple):
@@ -190,11 +193,11 @@ def forbidden_neighbours(clauses: Iterable[Clause], tags: int) -> np.ndarray:
     forbidden = np.zeros((tags + 1, tags + 1), bool)
     for clause in clauses:
         for first in (-1, 0):
-            if all(each.offset in (first, first + 1) for each in clause):
+            if all(literal.offset in (first, first + 1) for literal in clause):
                 # A rule holds at each word, so only the word's neighbour can be the edge.
                 fails = {offset: every < tags + abs(offset) for offset in (first, first + 1)}
-                for each in clause:
-                    fails[each.offset or 0] &= (every == each.label) != each.has
+                for literal in clause:
+                    fails[literal.offset or 0] &= (every == literal.label) != literal.has
                 forbidden[np.ix_(fails[first], fails[first + 1])] = True
     return forbidden
 
@@ -214,13 +217,13 @@ def find_order_rules(
     given = (forbidden & (counts == 0)) | ~np.outer(seen, seen)
     given[-1, -1] = True  # No sentence is empty.
     search = _Search(names, counts, given.copy())
-    found = [] if bio is None else list(search.scheme(bio))
-    found += [*search.neighbours("prev"), *search.neighbours("next")]
+    rules = [] if bio is None else list(search.scheme(bio))
+    rules += [*search.neighbours("prev"), *search.neighbours("next")]
     search.forbid_returns(once)
-    found += search.never_after()
-    forbidding = given + sum((rule.forbidden for rule in found), np.zeros_like(counts))
+    rules += search.never_after()
+    forbidding = given + sum((rule.forbidden for rule in rules), np.zeros_like(counts))
     needed = []
-    for rule in reversed(found):
+    for rule in reversed(rules):
         if (forbidding[rule.forbidden] == 1).any():
             needed.append(rule)
         else:
@@ -252,16 +255,20 @@ class _Search:
         counts = _facing(side, self._counts)
         totals = counts.sum(0)
         for tag in self._tags:
-            own = np.flatnonzero(counts[tag])
-            if not 0 < len(own) <= _MOST_NEIGHBOURS or self._edge in own:
+            adjacent = np.flatnonzero(counts[tag])
+            if not 0 < len(adjacent) <= _MOST_NEIGHBOURS or self._edge in adjacent:
                 continue
             among = totals[~_facing(side, self._closed)[tag]].sum()
-            log_p = log_all_within(counts[tag].sum(), totals[own].sum(), among)
-            candidates = math.log(2 * len(self._tags)) + log_sets(len(self._tags) + 1, len(own))
-            if counts[tag, own].min() >= _LEAST_OF_A_NEIGHBOUR and beats_chance(log_p, candidates):
+            log_p = log_all_within(counts[tag].sum(), totals[adjacent].sum(), among)
+            candidates = math.log(2 * len(self._tags)) + log_sets(
+                len(self._tags) + 1, len(adjacent)
+            )
+            if counts[tag, adjacent].min() >= _LEAST_OF_A_NEIGHBOUR and beats_chance(
+                log_p, candidates
+            ):
                 forbidden = np.zeros_like(self._closed)
                 _facing(side, forbidden)[tag] = counts[tag] == 0
-                text = f"{self._names[tag]} -> {side}({self._listed(own)})"
+                text = f"{self._names[tag]} -> {side}({self._listed(adjacent)})"
                 yield self._accept(text, [tag], forbidden)
 
     def never_after(self) -> Iterator[OrderRule]:
@@ -291,10 +298,10 @@ class _Search:
             absent = np.flatnonzero((is_open & (self._counts[:, tag] == 0))[:-1])
             among = totals[is_open].sum()
             log_p = log_all_within(drawn, among - totals[absent], among)
-            found = absent[beats_chance(log_p, 2 * math.log(len(self._tags)))]
-            if not len(found):
+            ruled_out = absent[beats_chance(log_p, 2 * math.log(len(self._tags)))]
+            if not len(ruled_out):
                 return np.flatnonzero(was_open & ~is_open).tolist()
-            is_open[found] = False
+            is_open[ruled_out] = False
 
     def _accept(self, text: str, tags: list[int], forbidden: np.ndarray) -> OrderRule:
         self._closed |= forbidden
@@ -317,29 +324,31 @@ def suggest_for_tags(
     names = [spelled(_unambiguous(tag, labels)) for tag in tags]
     clauses = list(clauses_of(rules))
     forbidden = forbidden_neighbours(clauses, len(tags))
-    found = []
+    suggestions = []
     if (train.labels != PADDING).any():
         with_labels = forbidden_with_labels(clauses, len(labels), len(tags))
-        found += suggest_allowed(labels, tags, train, validation, with_labels)
+        suggestions += suggest_allowed(labels, tags, train, validation, with_labels)
         if with_labels.any():
             forbidden[:-1, :-1] |= _share_no_label(train, with_labels)
 
-    def suggestion(kind: Kind, text: str, own: list[int], broken: np.ndarray) -> Suggestion:
-        support, tested = (split.having(own) > 0 for split in (train, validation))
+    def suggestion(kind: Kind, text: str, rule_tags: list[int], broken: np.ndarray) -> Suggestion:
+        support, tested = (split.having(rule_tags) > 0 for split in (train, validation))
         holds = tested & ~broken
         return Suggestion(kind, text, int(support.sum()), int(tested.sum()), int(holds.sum()))
 
-    counted = [[int(a.labels) for a in own if a.offset == 0] for own in counted_atoms(rules)]
-    for tag in _never_repeated(train, {tag for own in counted for tag in own}):
+    counted = [[int(a.labels) for a in atoms if a.offset == 0] for atoms in counted_atoms(rules)]
+    for tag in _never_repeated(train, {tag for group in counted for tag in group}):
         repeated = validation.having([tag]) > 1
-        found.append(suggestion("exclusion", f"at_most_one({names[tag]})", [tag], repeated))
+        suggestions.append(suggestion("exclusion", f"at_most_one({names[tag]})", [tag], repeated))
         counted.append([tag])
-    for own in counted:
-        forbidden[np.ix_(own, own)] = True
-    once = [tag for own in counted for tag in own]
+    for group in counted:
+        forbidden[np.ix_(group, group)] = True
+    once = [tag for group in counted for tag in group]
     for rule in find_order_rules(names, train.count_pairs(), forbidden, _bio(info), once):
-        found.append(suggestion("order", rule.text, rule.tags, validation.breaking(rule.forbidden)))
-    return found
+        suggestions.append(
+            suggestion("order", rule.text, rule.tags, validation.breaking(rule.forbidden))
+        )
+    return suggestions
 
 
 def _share_no_label(train: Sentences, forbidden: np.ndarray) -> np.ndarray:

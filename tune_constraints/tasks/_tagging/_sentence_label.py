@@ -34,14 +34,14 @@ def read_allowed(
     entries: Sequence[RuleEntry], labels: Sequence[str], tags: Sequence[str]
 ) -> dict[str, Allowed]:
     """For each `allowed` entry, under its number, the tags of each label that it lists."""
-    found = {}
+    by_entry = {}
     for at, entry in enumerate(entries):
         setting = f"task.rules.{at}.allowed"
         if isinstance(entry.allowed, dict):
-            found[str(at)] = _matched(entry.allowed, labels, tags, setting)
+            by_entry[str(at)] = _matched(entry.allowed, labels, tags, setting)
         elif entry.allowed is not None:
-            found[str(at)] = _matched(_read(entry.allowed, setting), labels, tags, setting)
-    return found
+            by_entry[str(at)] = _matched(_read(entry.allowed, setting), labels, tags, setting)
+    return by_entry
 
 
 def _read(sources: Sequence[Source], setting: str) -> Allowed:
@@ -49,8 +49,8 @@ def _read(sources: Sequence[Source], setting: str) -> Allowed:
     listed: Allowed = {}
     pairs = zip(records.texts("label"), records.texts("tag"), strict=True)
     for row, (label, tag) in enumerate(pairs):
-        own = listed.setdefault(records.label(row, "label", label), [])
-        own.append(records.label(row, "tag", tag))
+        label_tags = listed.setdefault(records.label(row, "label", label), [])
+        label_tags.append(records.label(row, "tag", tag))
     return listed
 
 
@@ -63,17 +63,21 @@ def _matched(
         if tag.startswith(_PREFIXES):
             meanings.setdefault(tag[2:], set()).add(tag)
     label_of = _spellings("label", listed, labels, setting)
-    tag_of = _spellings("tag", (name for own in listed.values() for name in own), meanings, setting)
-    found: dict[str, set[str]] = {}
+    tag_of = _spellings(
+        "tag", (name for spelled in listed.values() for name in spelled), meanings, setting
+    )
+    allowed: dict[str, set[str]] = {}
     for name, label in label_of.items():
-        own = found.setdefault(label, {"O"})
-        own.update(*(meanings[tag_of[each]] for each in listed[name] if each in tag_of))
-    if not found:
+        label_tags = allowed.setdefault(label, {"O"})
+        label_tags.update(
+            *(meanings[tag_of[tag_name]] for tag_name in listed[name] if tag_name in tag_of)
+        )
+    if not allowed:
         raise InputError(f"{setting}: expected some labels with their tags, found none")
-    if free := [label for label in labels if label not in found]:
+    if free := [label for label in labels if label not in allowed]:
         message = "%s: does not list the labels %s, so any tag may go with them. List O for none"
         logger.warning(message, setting, free[:_MOST_SHOWN])
-    return {label: [tag for tag in tags if tag in found[label]] for label in sorted(found)}
+    return {label: [tag for tag in tags if tag in allowed[label]] for label in sorted(allowed)}
 
 
 def _spellings(
@@ -86,28 +90,28 @@ def _spellings(
     alike: dict[str, list[str]] = {}
     for name in known:
         alike.setdefault(folded(name), []).append(name)
-    found, lacking = {}, []
+    matches, lacking = {}, []
     for name in dict.fromkeys(names):
         candidates = [name] if name in known else alike.get(folded(name), [])
         if len(candidates) == 1:
-            found[name] = candidates[0]
+            matches[name] = candidates[0]
         else:
             lacking.append(name)
     if lacking:
         first = unknown(kind, lacking[0], known, brief=True)
-        if not found:
+        if not matches:
             raise InputError(f"{setting}: the data has none of its {kind}s: {first}")
         message = "%s: %d of its %ss are not in the data, and are passed over: %s"
         logger.warning(message, setting, len(lacking), kind, first)
-    return found
+    return matches
 
 
 def names(splits: Iterable[Sequence[str | None]]) -> list[str]:
     """The labels that any split has, sorted."""
-    found = sorted({label for labels in splits for label in labels if label is not None})
-    if len(found) < 2:
-        raise InputError(f"task.data: the sentences have too few labels to choose from: {found}")
-    return found
+    distinct = sorted({label for labels in splits for label in labels if label is not None})
+    if len(distinct) < 2:
+        raise InputError(f"task.data: the sentences have too few labels to choose from: {distinct}")
+    return distinct
 
 
 def gold(
@@ -137,10 +141,10 @@ def weights(batch: Batch) -> Tensor:
 
 def loss(output: Joint, batch: Batch) -> Tensor:
     """The weighted mean of the cross-entropies."""
-    log_probs, own = output.log_probs.flatten(0, 1), weights(batch).flatten()
+    log_probs, position_weights = output.log_probs.flatten(0, 1), weights(batch).flatten()
     gold = batch["y"].flatten()
-    each = nn.functional.nll_loss(log_probs, gold, ignore_index=PADDING, reduction="none")
-    return (own * each).sum() / own.sum().clamp_min(1)
+    losses = nn.functional.nll_loss(log_probs, gold, ignore_index=PADDING, reduction="none")
+    return (position_weights * losses).sum() / position_weights.sum().clamp_min(1)
 
 
 def tallies(predictions: Predictions) -> Tensor:

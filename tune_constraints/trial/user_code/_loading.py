@@ -53,7 +53,7 @@ class UserCode:
         self.functions: list[Callable[..., Any]] = []
         self.read_files = ReadFiles(self.owns)
         self._modules: dict[str, ModuleType] = {}
-        self._not_lent: list[str] = []
+        self._unavailable: list[str] = []
 
     @classmethod
     def unpack(
@@ -85,21 +85,21 @@ class UserCode:
         if name not in classes:
             fitting = [k for k, v in classes.items() if issubclass(v, parent) and v is not parent]
             raise InputError(f"{setting}: in {where}, {unknown('class', name, fitting)}")
-        found = classes[name]
-        if not issubclass(found, parent):
+        cls = classes[name]
+        if not issubclass(cls, parent):
             raise InputError(f"{setting}: {reference} must be a subclass of {parent.__name__}")
-        if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        if missing := sorted(getattr(cls, "__abstractmethods__", ())):
             raise InputError(f"{setting}: {reference} must define {', '.join(missing)}")
         source = Path(getattr(module, "__file__", None) or "")
         if self._flat and str(source) in self.origins.values():
             source = self.base / source.name
         if source.suffix == ".py" and source.is_file() and not source.is_relative_to(_PACKAGE):
             text = importlib.util.decode_source(source.read_bytes())
-            self.classes[f"{parent.__name__.lower()} {getattr(found, 'name', name)}"] = text
-        for base in found.__mro__:
+            self.classes[f"{parent.__name__.lower()} {getattr(cls, 'name', name)}"] = text
+        for base in cls.__mro__:
             if issubclass(base, parent) and self._is_installed(base.__module__):
                 self.installed |= package_sources(base.__module__)
-        return found
+        return cls
 
     def load_functions(self, options: Any, setting: str) -> None:
         """Import each `UserFunction` within these options."""
@@ -132,10 +132,10 @@ class UserCode:
 
     def require_notebook_variables(self) -> None:
         """Refuse to load the data of a notebook's task where its variables do not exist."""
-        if self._not_lent:
+        if self._unavailable:
             raise InputError(
                 f"the task loads its data from variables of the notebook or script that defined it "
-                f"({', '.join(self._not_lent)}), and a sweep does not store those. Do this from "
+                f"({', '.join(self._unavailable)}), and a sweep does not store those. Do this from "
                 "Python, where they are defined: `run_sweep` with the same `out` continues a sweep."
             )
 
@@ -151,11 +151,11 @@ class UserCode:
             if not self._flat:
                 _function_in(sys.modules[where], where, name, setting)
             where = self._import_from_notebook(name, setting)
-        found = _function_in(self._import(where, setting), where, name, setting)
-        home = getattr(found, "__module__", None)
-        if inspect.isfunction(found) and home and self._is_installed(home):
+        function = _function_in(self._import(where, setting), where, name, setting)
+        home = getattr(function, "__module__", None)
+        if inspect.isfunction(function) and home and self._is_installed(home):
             self.installed |= package_sources(home)
-        return found
+        return function
 
     def _import_from_notebook(self, name: str, setting: str) -> str:
         """Import a class or function of `__main__` from its file, and return that file's name."""
@@ -165,7 +165,7 @@ class UserCode:
             self._modules[file] = module = self._execute(path, f"__main__:{name}", setting)
             if not self._flat:
                 refuse_drift(module)
-            self._not_lent += inject_load_variables(module)
+            self._unavailable += inject_load_variables(module)
         return file
 
     def _write_notebook(self, name: str) -> Path:
@@ -277,11 +277,11 @@ def _require_notebook_class(name: str, parent: type, setting: str) -> None:
 
 
 def _function_in(module: ModuleType, where: str, name: str, setting: str) -> Callable[..., Any]:
-    found = getattr(module, name, None)
-    if not callable(found):
+    function = getattr(module, name, None)
+    if not callable(function):
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         raise InputError(f"{setting}: in {where}, {unknown('function', name, functions)}")
-    return found
+    return function
 
 
 @contextmanager
@@ -293,13 +293,15 @@ def user_errors(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        theirs = [i for i, frame in enumerate(report.stack) if not _is_machinery(frame.filename)]
-        if theirs or isinstance(error, SyntaxError):
-            del report.stack[: theirs[0] if theirs else len(report.stack)]
+        user_frames = [
+            i for i, frame in enumerate(report.stack) if not _is_library_file(frame.filename)
+        ]
+        if user_frames or isinstance(error, SyntaxError):
+            del report.stack[: user_frames[0] if user_frames else len(report.stack)]
         raise InputError(f"{what}:\n{''.join(report.format()).rstrip()}") from error
 
 
-def _is_machinery(filename: str) -> bool:
+def _is_library_file(filename: str) -> bool:
     library = (
         Path(ast.__file__).parent,
         Path(importlib.import_module("torch").__file__ or "").parent,

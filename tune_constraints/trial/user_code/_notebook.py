@@ -47,6 +47,12 @@ from tune_constraints.trial.user_code._notebook_values import (
     wholes,
 )
 
+_LEFT_OUT = "_LEFT_IN_THE_NOTEBOOK"
+_WHOLE = "_whole_"
+"""Put before the name under which `load` gets a variable of which the module has a part."""
+_LONGEST_INSTEAD_OF_AN_IMPORT = 500
+_ANY_METHOD = "*"
+
 
 def refuse_drift(module: ModuleType) -> None:
     """Compare each class and function of the notebook with its copy in `module`.
@@ -56,16 +62,16 @@ def refuse_drift(module: ModuleType) -> None:
     notebook = Notebook()
     for name, copied in vars(module).items():
         if name in notebook.variables and notebook.defines(name) and callable(copied):
-            of_copy = dict(_facts(name, copied))
-            for place, fact in _facts(name, notebook.variables[name]):
-                if fact != of_copy.get(place):
+            of_copy = dict(_comparable_parts(name, copied))
+            for place, part in _comparable_parts(name, notebook.variables[name]):
+                if part != of_copy.get(place):
                     raise InputError(
                         f"{place} is no longer what the statement that defines {name} makes it, "
                         "and workers get that statement. Put any change there, and run it again."
                     )
 
 
-def _facts(place: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _comparable_parts(place: str, value: Any) -> Iterator[tuple[str, Any]]:
     """What can be compared with a copy: literals, and the names and defaults of functions."""
     if function := unwrapped(value):
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
@@ -76,22 +82,15 @@ def _facts(place: str, value: Any) -> Iterator[tuple[str, Any]]:
         if issubclass(value, BaseModel):
             members |= {key: field.default for key, field in value.model_fields.items()}
         for key, member in members.items():
-            yield from _facts(f"{place}.{key}", member)
+            yield from _comparable_parts(f"{place}.{key}", member)
     elif (text := literal(value)) is not None:
         yield place, text
-
-
-_LEFT_OUT = "_LEFT_IN_THE_NOTEBOOK"
-_WHOLE = "_whole_"
-"""Put before the name under which `load` gets a variable of which the module has a part."""
-_LONGEST_INSTEAD_OF_AN_IMPORT = 500
-_ANY_METHOD = "*"
 
 
 def module_text(name: str) -> str:
     """A module that defines the class or function `name` of `__main__`."""
     needs, notebook = _Needs(), Notebook()
-    while True:  # What one pass finds to be needed may make more so.
+    while True:  # Repeat until a pass finds nothing new that is needed.
         before = copy.deepcopy(needs)
         writer = _Writer(notebook, name, needs)
         text = writer.text()
@@ -102,9 +101,11 @@ def module_text(name: str) -> str:
 
 def inject_load_variables(module: ModuleType) -> list[str]:
     """Give the module the variables that only `load` reads, and return those that are not here."""
-    variables, own = Notebook().variables, vars(module)
-    names = own.get(_LEFT_OUT, [])
-    own.update({_WHOLE + k if k in own else k: variables[k] for k in names if k in variables})
+    variables, namespace = Notebook().variables, vars(module)
+    names = namespace.get(_LEFT_OUT, [])
+    namespace.update(
+        {_WHOLE + k if k in namespace else k: variables[k] for k in names if k in variables}
+    )
     return [name for name in names if name not in variables]
 
 
@@ -199,12 +200,12 @@ class _Writer:
         return self._notebook.import_of(name) if name in self._variables else None
 
     def _all_definitions(self) -> list[Definition]:
-        found, names = [], [self._root]
+        definitions, names = [], [self._root]
         for name in names:
             if self._notebook.defines(name) and (node := self._notebook.definition(name)):
-                found.append(node)
+                definitions.append(node)
                 names += {use.node.id for use in uses(node)} & self._variables.keys() - set(names)
-        return found
+        return definitions
 
     def _is_hook(self, cls: str, member: str) -> bool:
         """Whether Python or a library's base class may use the member."""
@@ -237,15 +238,15 @@ class _Writer:
         self._needs.attributes |= attributes_read(needed)
         if looks_up_methods(needed):
             self._needs.mentioned.add(_ANY_METHOD)
-        found = uses(needed)
-        self._add_used(needed, [use for use in found if not use.in_call])
+        name_uses = uses(needed)
+        self._add_used(needed, [use for use in name_uses if not use.in_call])
         self._statements.append(node)
-        self._add_used(needed, [use for use in found if use.in_call])
+        self._add_used(needed, [use for use in name_uses if use.in_call])
 
-    def _add_used(self, node: Definition, found: list[Use]) -> None:
-        for use in found:
+    def _add_used(self, node: Definition, name_uses: list[Use]) -> None:
+        for use in name_uses:
             self._needs.reads.setdefault(use.node.id, set()).add(use.read)
-        for name in dict.fromkeys(use.node.id for use in found):
+        for name in dict.fromkeys(use.node.id for use in name_uses):
             self._add(name, node.name)
             self._import_submodules(node, name)
 
@@ -283,8 +284,8 @@ class _Writer:
         if isinstance(stored, Whole):
             return self._whole_expression(stored, user)
         items, attributes = (
-            "{" + "".join(f"{k!r}: {self._expression(v, user)}, " for k, v in own.items()) + "}"
-            for own in (stored.items, stored.attributes)
+            "{" + "".join(f"{k!r}: {self._expression(v, user)}, " for k, v in entries.items()) + "}"
+            for entries in (stored.items, stored.attributes)
         )
         if not stored.attributes and stored.length is None:
             return items
@@ -294,17 +295,17 @@ class _Writer:
     def _whole_expression(self, whole: Whole, user: str) -> str:
         text = literal(whole.value)
         try:
-            found = pickled(whole.value)
+            dumped = pickled(whole.value)
         except Exception as error:  # An object may raise anything while it is pickled.
             raise _cannot_store(whole, user, f"cannot be stored ({error})") from None
-        for key, value in [(whole.key, whole.value), *found.texts]:
+        for key, value in [(whole.key, whole.value), *dumped.texts]:
             if is_secret(key, value):
                 raise InputError(
                     f"{user} uses {whole.place} outside `load`, so the sweep and its exports would "
                     f"store {key!r}, which looks like a secret. Read it in `load` alone, or from "
                     "os.environ where it is needed. If it is no secret, give it another name."
                 )
-        if found.has_table:
+        if dumped.has_table:
             raise InputError(
                 f"{user} uses {whole.place} outside `load`, so the sweep and its exports would "
                 "store a whole table. Name the columns that it needs, as in frame['label'], or "
@@ -312,17 +313,17 @@ class _Writer:
             )
         if text is not None:
             return text
-        for other in sorted(found.names):
+        for other in sorted(dumped.names):
             self._needs.reads.setdefault(other, set()).add(())
             self._add(other, whole.place)
-        self._imports |= {f"import {module} as _" for module in found.modules}
+        self._imports |= {f"import {module} as _" for module in dumped.modules}
         self._helpers.add(RESTORE)
-        return found.expression
+        return dumped.expression
 
     # What only `load` needs
 
-    def _add_for_loading(self, node: Definition, found: list[Use]) -> None:
-        for use in found:
+    def _add_for_loading(self, node: Definition, name_uses: list[Use]) -> None:
+        for use in name_uses:
             name = use.node.id
             if name in self._stored:
                 if not self._is_stored(name, use.read):
@@ -341,10 +342,10 @@ class _Writer:
         elif self._notebook.defines(name):
             self._seen.add(name)
             node = self._definition(name)
-            found = uses(node)
-            self._add_for_loading(node, [use for use in found if not use.in_call])
+            name_uses = uses(node)
+            self._add_for_loading(node, [use for use in name_uses if not use.in_call])
             self._statements.append(node)
-            self._add_for_loading(node, [use for use in found if use.in_call])
+            self._add_for_loading(node, [use for use in name_uses if use.in_call])
         else:
             self._imports.add(self._notebook.import_of(name) or "")
         self._seen.add(name)

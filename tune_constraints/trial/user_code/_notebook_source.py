@@ -17,6 +17,8 @@ from tune_constraints.store._fingerprints import parse_quietly
 
 Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+
 
 class Notebook:
     """The module `__main__`, with the cells that have run in it. A script is one cell."""
@@ -40,15 +42,15 @@ class Notebook:
         """The statement that made a name which it `defines`; None if its text was not kept."""
         value = self.variables[name]
         members = vars(value).values() if isinstance(value, type) else [value]
-        functions = [found for found in map(self.function_in, members) if found]
+        functions = [function for function in map(self.function_in, members) if function]
         # A function knows its cell, which may not be the last to have defined the name.
         for code in (function.__code__ for function in functions):
             for node in _definitions("".join(linecache.getlines(code.co_filename)), name):
                 first = min(part.lineno for part in [node, *node.decorator_list])
                 if first <= code.co_firstlineno <= (node.end_lineno or first):
                     return node
-        found = [node for cell in self._cells for node in _definitions(cell, name)]
-        return found[-1] if found else None
+        nodes = [node for cell in self._cells for node in _definitions(cell, name)]
+        return nodes[-1] if nodes else None
 
     def import_of(self, name: str) -> str | None:
         """The statement that imported the variable, which names its public home."""
@@ -82,14 +84,14 @@ class Notebook:
 
     @cached_property
     def _imports(self) -> list[tuple[str, ast.alias]]:
-        found = [
+        imports = [
             (node.module, alias)
             for cell in self._cells
             for node in _statements(cell)
             if isinstance(node, ast.ImportFrom) and node.module and not node.level
             for alias in node.names
         ]
-        return sorted(found, key=lambda pair: pair[0])  # Whatever order the cells ran in.
+        return sorted(imports, key=lambda pair: pair[0])  # Whatever order the cells ran in.
 
 
 def unwrapped(value: object) -> FunctionType | None:
@@ -125,9 +127,6 @@ def _at_top_level(parent: ast.AST) -> Iterator[ast.AST]:
                 yield from _at_top_level(node)
 
 
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-
-
 class Step(NamedTuple):
     """One step into a value: `x[key]`, `x.get(key)`, `key in x`, `x.key` or `len(x)`."""
 
@@ -156,28 +155,28 @@ def uses(definition: Definition) -> list[Use]:
     code = compile(ast.Module([definition], []), "<notebook>", "exec", dont_inherit=True)
     places = dict(_loaded(code, False))
     parents = {child: node for node in ast.walk(definition) for child in ast.iter_child_nodes(node)}
-    found = [
+    name_uses = [
         Use(node, tuple(_steps(node, parents)), places[place])
         for node in ast.walk(definition)
         if isinstance(node, ast.Name)
         and (place := (node.id, node.lineno, node.col_offset)) in places
     ]
-    return sorted(found, key=lambda use: use.node.id)
+    return sorted(name_uses, key=lambda use: use.node.id)
 
 
 def mentions(definition: Definition) -> set[str]:
     """The attributes and texts by which the code may reach a method or an entry."""
-    found = set()
+    names = set()
     for node in ast.walk(definition):
         match node:
             case ast.Attribute(_, name, ast.Load()) | ast.Constant(str(name)):
-                found.add(name)
+                names.add(name)
             case ast.ClassDef(body=members):  # Its body names its members without `self`.
                 parts = (p for m in members if not isinstance(m, Definition) for p in ast.walk(m))
-                found |= {
+                names |= {
                     p.id for p in parts if isinstance(p, ast.Name) and type(p.ctx) is ast.Load
                 }
-    return found
+    return names
 
 
 def attributes_read(definition: Definition) -> set[str]:
@@ -204,7 +203,7 @@ def looks_up_methods(definition: Definition) -> bool:
 
 def submodules(node: Definition, name: str, package: ModuleType) -> set[str]:
     """The modules that `node` reaches through the variable `name`, as in `sklearn.metrics.auc`."""
-    found = set()
+    modules = set()
     for part in ast.walk(node):
         if isinstance(part, ast.Attribute):
             root, *path = ast.unparse(part).split(".")
@@ -212,8 +211,8 @@ def submodules(node: Definition, name: str, package: ModuleType) -> set[str]:
             for attribute in path:
                 module = getattr(module, attribute, None) if inspect.ismodule(module) else None
             if inspect.ismodule(module) and module.__name__ == ".".join([package.__name__, *path]):
-                found.add(module.__name__)
-    return found
+                modules.add(module.__name__)
+    return modules
 
 
 def without_bodies(node: Definition, methods: Collection[str]) -> Definition:
@@ -279,11 +278,11 @@ def _constant(node: ast.expr) -> Any:
 
 
 def _loaded(code: CodeType, in_call: bool) -> Iterator[tuple[tuple[Any, ...], bool]]:
-    own = set()
+    assigned = set()
     for step in dis.get_instructions(code):
         if step.opname == "STORE_NAME":
-            own.add(step.argval)
-        elif step.opname in _LOADS and step.argval not in own and step.positions:
+            assigned.add(step.argval)
+        elif step.opname in _LOADS and step.argval not in assigned and step.positions:
             yield (step.argval, step.positions.lineno, step.positions.col_offset), in_call
     for inner in code.co_consts:
         if isinstance(inner, CodeType):

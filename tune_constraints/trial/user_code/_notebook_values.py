@@ -38,6 +38,26 @@ def _restore(text):
     return Unpickler(io.BytesIO(base64.b64decode(text))).load()
 '''
 
+STAND_IN = "_Part"
+STAND_IN_SOURCE = f'''
+class {STAND_IN}(dict):
+    """The items, attributes and length that this file reads of a variable of the notebook."""
+
+    def __init__(self, items, attributes, length):
+        super().__init__(items)
+        vars(self).update(attributes, _length=length)
+
+    def __len__(self):
+        return self._length
+'''
+
+_NAME_OF_A_SECRET = re.compile(
+    r"(?<![a-z])(?<!pad_)(?<!unk_)(?<!bos_)(?<!eos_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!end_)"
+    r"(?<!start_)(token|secret|password|(api|access|secret)_?key)$",
+    re.IGNORECASE,
+)
+_MISSING = object()
+
 
 class Pickled(NamedTuple):
     """A call of `RESTORE`'s function, and the notebook's names and the modules that it needs.
@@ -80,8 +100,8 @@ def pickled(value: Any) -> Pickled:
     pickler = _Pickler(file)
     pickler.dump(value)
     text = base64.b64encode(file.getvalue()).decode()
-    found = pickler.names, pickler.modules, pickler.texts, pickler.has_table
-    return Pickled(f"_restore({text!r})", *found)
+    contents = pickler.names, pickler.modules, pickler.texts, pickler.has_table
+    return Pickled(f"_restore({text!r})", *contents)
 
 
 class _Pickler(pickle._Pickler):
@@ -112,27 +132,6 @@ class _Pickler(pickle._Pickler):
                 return torch.Tensor.bfloat16, (value.float(),)
             return torch.from_numpy, (value.numpy(force=True).copy(),)
         return NotImplemented
-
-
-STAND_IN = "_Part"
-STAND_IN_SOURCE = f'''
-class {STAND_IN}(dict):
-    """The items, attributes and length that this file reads of a variable of the notebook."""
-
-    def __init__(self, items, attributes, length):
-        super().__init__(items)
-        vars(self).update(attributes, _length=length)
-
-    def __len__(self):
-        return self._length
-'''
-
-_NAME_OF_A_SECRET = re.compile(
-    r"(?<![a-z])(?<!pad_)(?<!unk_)(?<!bos_)(?<!eos_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!end_)"
-    r"(?<!start_)(token|secret|password|(api|access|secret)_?key)$",
-    re.IGNORECASE,
-)
-_MISSING = object()
 
 
 @dataclass

@@ -41,12 +41,12 @@ class ReadFiles:
 
     def fingerprints(self) -> dict[str, list[str]]:
         """By the files' names, so that they may move."""
-        found, libraries = defaultdict(set), _libraries()
+        by_name, libraries = defaultdict(set), _libraries()
         for path in self._read - self._written:
             with suppress(OSError, ValueError):
                 if path.is_file() and not any(map(path.resolve().is_relative_to, libraries)):
-                    found[path.name].add(_fingerprint(path))
-        return {name: sorted(found[name]) for name in sorted(found) if found[name]}
+                    by_name[path.name].add(_fingerprint(path))
+        return {name: sorted(by_name[name]) for name in sorted(by_name) if by_name[name]}
 
     def note(self, path: str, writes: bool, frame: FrameType | None) -> None:
         is_for_the_user = False
@@ -62,10 +62,10 @@ class ReadFiles:
 
 @cache
 def _add_hook() -> None:
-    sys.addaudithook(_hear)  # Python cannot remove it again.
+    sys.addaudithook(_audit_hook)  # Python cannot remove it again.
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if not _watching or event not in ("open", "exec"):
         return
     if event == "exec":

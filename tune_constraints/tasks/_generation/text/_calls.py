@@ -14,6 +14,10 @@ from typing import Any
 
 from tune_constraints.core import InputError
 
+_PACKAGE = Path(__file__).parents[3]
+
+_REPEAT_SECONDS = 0.5  # Between interruptions, for a function that swallows the first.
+
 
 def require_libraries(what: str, *libraries: str) -> None:
     """Refuse `what`, with the command to install them, unless these libraries are there."""
@@ -23,17 +27,11 @@ def require_libraries(what: str, *libraries: str) -> None:
         )
 
 
-_PACKAGE = Path(__file__).parents[3]
-
-
 def describe_error(error: BaseException) -> str:
     """The traceback without our own frames."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [f for f in report.stack if not Path(f.filename).is_relative_to(_PACKAGE)]
     return "".join(report.format()).rstrip()
-
-
-_AGAIN = 0.5  # Seconds between interruptions, for a function that swallows the first.
 
 
 class TimeIsUp(BaseException):
@@ -59,7 +57,7 @@ def _under_alarm(seconds: float, function: Callable[..., Any], arguments: tuple[
 
     started = time.monotonic()
     their_handler = signal.signal(signal.SIGALRM, interrupt)
-    their_delay, their_interval = signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
+    their_delay, their_interval = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
     try:
         result = function(*arguments)
     finally:
@@ -75,7 +73,7 @@ def _under_alarm(seconds: float, function: Callable[..., Any], arguments: tuple[
 
 
 def _in_thread(seconds: float, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    """Only the main thread hears signals, so any other leaves a late function behind.
+    """Only the main thread gets signals, so any other abandons a function that runs too long.
 
     It cannot while the function holds the interpreter's lock, as `re` does. faulthandler needs no
     lock, and then prints where the function is.
@@ -88,7 +86,7 @@ def _in_thread(seconds: float, function: Callable[..., Any], arguments: tuple[An
         except BaseException as error:
             future.set_exception(error)
 
-    faulthandler.dump_traceback_later(seconds + _AGAIN, file=sys.__stderr__ or 2)
+    faulthandler.dump_traceback_later(seconds + _REPEAT_SECONDS, file=sys.__stderr__ or 2)
     try:
         threading.Thread(target=run, daemon=True).start()
         if not wait([future], seconds).done:

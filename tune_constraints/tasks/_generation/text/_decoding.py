@@ -19,7 +19,8 @@ _CONTINUATION_BYTES = range(0x80, 0xC0)
 
 
 class Vocabulary:
-    """
+    """A tokenizer's vocabulary, as llguidance needs it.
+
     Attributes:
         tokenizer: llguidance's.
         usable: One bit for each token, packed as in llguidance's masks: whether the model has the
@@ -36,13 +37,13 @@ class Vocabulary:
             raise InputError(f"a grammar needs a fast tokenizer, which {self.name} lacks")
         count = max(size, max(backend.get_vocab().values()) + 1)
         try:
-            self.tokenizer = LLTokenizer(_described(backend), count, list(end_ids))
+            self.tokenizer = LLTokenizer(_tokenizer_json(backend), count, list(end_ids))
         except ValueError as error:
             raise InputError(
                 f"a grammar needs a byte-level or SentencePiece tokenizer, and cannot use that of "
                 f"{self.name}: {error!s:.200}"
             ) from None
-        written = self._faithful_tokens(backend, {*tokenizer.all_special_ids, *end_ids})
+        written = self._round_trip_tokens(backend, {*tokenizer.all_special_ids, *end_ids})
         usable = np.zeros(count, dtype=bool)
         usable[[*written, *end_ids]] = True
         self.usable = np.packbits(usable, bitorder="little")
@@ -51,32 +52,34 @@ class Vocabulary:
     def can_write(self, character: str) -> bool:
         return any(ord(character) in span for span in self.alphabet)
 
-    def _faithful_tokens(self, backend: Any, special: set[int]) -> dict[int, bytes]:
+    def _round_trip_tokens(self, backend: Any, special: set[int]) -> dict[int, bytes]:
         """Each token is decoded twice in a row, since a text's first token may lose its space."""
         ids = [i for i in range(self.size) if i not in special]
         ids = [i for i in ids if not self.tokenizer.is_special_token(i)]
         decoded = backend.decode_batch([[i, i] for i in ids], skip_special_tokens=True)
         written = {}
         for token, text in zip(ids, decoded, strict=True):
-            own = self.tokenizer.decode_bytes([token])
-            is_part_of_character = own.decode(errors="ignore").encode() != own
-            if own and (is_part_of_character or text.encode().lstrip() == (2 * own).lstrip()):
-                written[token] = own
+            token_bytes = self.tokenizer.decode_bytes([token])
+            is_part_of_character = token_bytes.decode(errors="ignore").encode() != token_bytes
+            if token_bytes and (
+                is_part_of_character or text.encode().lstrip() == (2 * token_bytes).lstrip()
+            ):
+                written[token] = token_bytes
         return written
 
 
-_MADE: WeakKeyDictionary[Any, dict[tuple[int, ...], Vocabulary]] = WeakKeyDictionary()
+_VOCABULARIES: WeakKeyDictionary[Any, dict[tuple[int, ...], Vocabulary]] = WeakKeyDictionary()
 
 
 def vocabulary_of(tokenizer: Any, size: int, end_ids: Sequence[int]) -> Vocabulary:
     """It takes about a second to make, so is kept for as long as the tokenizer lives."""
-    made, key = _MADE.setdefault(tokenizer, {}), (len(tokenizer), size, *end_ids)
+    made, key = _VOCABULARIES.setdefault(tokenizer, {}), (len(tokenizer), size, *end_ids)
     if key not in made:
         made[key] = Vocabulary(tokenizer, size, end_ids)
     return made[key]
 
 
-def _described(backend: Any) -> str:
+def _tokenizer_json(backend: Any) -> str:
     description = json.loads(backend.to_str()) | {"padding": None, "truncation": None}
     decoder = description["decoder"] or {}
     if decoder.get("type") == "Metaspace":  # llguidance knows SentencePiece only in Llama's form.
@@ -94,11 +97,11 @@ def _alphabet(tokens: set[bytes]) -> list[range]:
                 spans.append(range(ord(text), ord(text) + 1))
     single = {token[0] for token in tokens if len(token) == 1}
     if single.issuperset(_CONTINUATION_BYTES):
-        spans += [range(_first_led_by(byte), _first_led_by(byte + 1)) for byte in single]
+        spans += [range(_first_code_point(byte), _first_code_point(byte + 1)) for byte in single]
     return sorted(spans, key=lambda span: (span.start, span.stop))
 
 
-def _first_led_by(byte: int) -> int:
+def _first_code_point(byte: int) -> int:
     """The first code point whose UTF-8 starts with this byte or a greater one."""
     return bisect_left(CODE_POINTS, byte, key=lambda at: chr(at).encode(errors="surrogatepass")[0])
 

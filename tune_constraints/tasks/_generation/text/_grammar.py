@@ -55,7 +55,7 @@ class Grammar:
             InputError: If the tokenizer cannot write what the rules need.
         """
         vocabulary = vocabulary_of(tokenizer, vocabulary_size, end_ids)
-        missing = sorted(each for each in self._characters() if not vocabulary.can_write(each))
+        missing = sorted(char for char in self._characters() if not vocabulary.can_write(char))
         matcher = self._matcher(vocabulary.tokenizer, vocabulary.alphabet)
         problem = _first_problem(matcher)
         # An expression is narrowed to the alphabet and so avoids what is missing. A schema is not.
@@ -79,8 +79,8 @@ class Grammar:
         return LLMatcher(tokenizer, "\n".join([_HEADER, *lines]), log_level=0)
 
     def _characters(self) -> set[str]:
-        """Those that the rules name."""
-        found = {each for pattern in self._patterns for each in literal_characters(pattern)}
+        """The characters that the rules spell out."""
+        characters = {char for pattern in self._patterns for char in literal_characters(pattern)}
         for part in subschemas(self._schema or {}):
             kinds = part.get("type", [])
             values = [*part.get("enum", ()), *([part["const"]] if "const" in part else [])]
@@ -91,8 +91,8 @@ class Grammar:
             if "array" in kinds:
                 values.append([])
             for value in values:
-                found.update(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
-        return found
+                characters.update(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+        return characters
 
 
 def grammar_of(rules: Sequence[TextRule]) -> Grammar | None:

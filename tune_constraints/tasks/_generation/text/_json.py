@@ -57,7 +57,9 @@ def _parse(given: Schema | str) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the schema has more than {MAX_CHARACTERS:,} characters")
     try:
-        return json.loads(text, object_pairs_hook=_distinct, parse_constant=_refuse)
+        return json.loads(
+            text, object_pairs_hook=_refuse_repeated_keys, parse_constant=_refuse_constant
+        )
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except ValueError as error:
@@ -81,10 +83,12 @@ def _check_references(schema: Schema) -> None:
     """Refuse references that lead on and on, or in a circle, while they judge one value."""
     following = {}
     for part, targets in _parts(schema):
-        held = [part.get(key) for key in _IN_PLACE]
-        held += [v for key in _IN_PLACE_BY_KEY for v in dict(part.get(key) or {}).values()]
-        held = [each for value in held for each in (value if isinstance(value, list) else [value])]
-        following[id(part)] = [id(each) for each in [*held, *targets] if isinstance(each, dict)]
+        nested = [part.get(key) for key in _IN_PLACE]
+        nested += [v for key in _IN_PLACE_BY_KEY for v in dict(part.get(key) or {}).values()]
+        nested = [
+            item for value in nested for item in (value if isinstance(value, list) else [value])
+        ]
+        following[id(part)] = [id(item) for item in [*nested, *targets] if isinstance(item, dict)]
     reached = set(following)
     for _ in range(MAX_LEVELS):
         reached = {after for part in reached for after in following.get(part, ())}
@@ -110,7 +114,7 @@ class JsonChecker:
     def degree(self, text: str) -> float:
         """From 1/2 to 1 for a text that is not JSON, and under 1/2 for one against the schema."""
         try:
-            value = json.loads(text, parse_constant=_refuse, parse_float=_finite)
+            value = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite)
         except json.JSONDecodeError as error:
             return malformed_degree(error.pos, text)
         except ValueError:
@@ -145,14 +149,14 @@ def _parts(schema: Schema) -> list[tuple[Schema, list[Any]]]:
     from referencing.jsonschema import DRAFT202012, specification_with
 
     draft = specification_with(schema.get("$schema", ""), default=DRAFT202012)
-    found: dict[int, tuple[Schema, list[Any]]] = {}
+    parts: dict[int, tuple[Schema, list[Any]]] = {}
     waiting = [(schema, Registry().resolver_with_root(draft.create_resource(schema)))]
     while waiting:
         part, resolver = waiting.pop()
-        if not isinstance(part, dict) or id(part) in found:
+        if not isinstance(part, dict) or id(part) in parts:
             continue
         targets: list[Any] = []
-        found[id(part)] = part, targets
+        parts[id(part)] = part, targets
         for inner in draft.create_resource(part).subresources():
             waiting.append((inner.contents, resolver.in_subresource(inner)))
         for reference in (part[key] for key in ("$ref", "$dynamicRef") if key in part):
@@ -165,7 +169,7 @@ def _parts(schema: Schema) -> list[tuple[Schema, list[Any]]]:
                 ) from None
             targets.append(target.contents)
             waiting.append((target.contents, target.resolver))
-    return list(found.values())
+    return list(parts.values())
 
 
 def _validator_class(schema: Schema) -> Any:
@@ -174,21 +178,21 @@ def _validator_class(schema: Schema) -> Any:
     if "$schema" not in schema:
         return Draft202012Validator
     draft = schema["$schema"]
-    found = validator_for(schema, default=None) if isinstance(draft, str) else None
-    if found is None:
+    cls = validator_for(schema, default=None) if isinstance(draft, str) else None
+    if cls is None:
         raise InputError(f"unknown `$schema` {draft!r:.200}; leave it out for draft 2020-12")
-    return found
+    return cls
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
         keys = [key for key, _ in pairs]
         raise ValueError(f"the key {max(keys, key=keys.count)!r:.100} is there twice")
-    return found
+    return mapping
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
     raise ValueError(f"{constant} is not a number")
 
 

@@ -21,6 +21,12 @@ METRICS = ("chrf", "bleu", "exact_match")
 References = Sequence[Sequence[str]]
 """For each text, one reference or several."""
 
+_MARGIN = 0.5
+"""Outputs have collapsed when the share of one fault is this far above the references' share."""
+
+_FEWEST_TO_BE_IDENTICAL = 5  # Among fewer outputs, one text is a large share by chance.
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+
 
 def text_metrics(texts: Sequence[str], references: References) -> dict[str, float]:
     """Each of `METRICS`, in [0, 1]. chrF and BLEU are sacreBLEU's, over the whole corpus."""
@@ -50,16 +56,16 @@ def item_tallies(metric: str, texts: Sequence[str], references: References) -> n
         return min(scorer._compute_score_from_stats(total.tolist()).score / 100, 1.0)
 
     total = counts.sum(0)
-    without_each = np.array([figure(total - own) for own in counts])
-    earned = figure(total) + (len(texts) - 1) * (without_each.mean() - without_each)
-    return np.stack([earned, ones], 1)
+    without_each = np.array([figure(total - item_counts) for item_counts in counts])
+    pseudo_values = figure(total) + (len(texts) - 1) * (without_each.mean() - without_each)
+    return np.stack([pseudo_values, ones], 1)
 
 
 def user_metric(
     function: UserFunction, texts: Sequence[str], references: References, rows: Sequence[Row]
 ) -> float:
     """The user's `function(texts, references, rows)`, which must be a number in [0, 1]."""
-    arguments = list(texts), [list(own) for own in references], [deepcopy(dict(r)) for r in rows]
+    arguments = list(texts), [list(refs) for refs in references], [deepcopy(dict(r)) for r in rows]
     try:
         result = function(*arguments)
     except (Exception, SystemExit) as error:
@@ -81,10 +87,10 @@ def user_metric(
 def _comparable(texts: Sequence[str], references: References) -> tuple[list[str], list[list[str]]]:
     if not texts or len(texts) != len(references):
         raise InputError(f"cannot score {len(texts)} texts against {len(references)} references")
-    for at, own in enumerate(references):
-        if isinstance(own, str) or not len(own):
-            raise InputError(f"text {at + 1} needs a list of references, found {own!r:.100}")
-    return list(map(_tidy, texts)), [list(map(_tidy, own)) for own in references]
+    for at, refs in enumerate(references):
+        if isinstance(refs, str) or not len(refs):
+            raise InputError(f"text {at + 1} needs a list of references, found {refs!r:.100}")
+    return list(map(_tidy, texts)), [list(map(_tidy, refs)) for refs in references]
 
 
 def _tidy(text: str) -> str:
@@ -107,14 +113,7 @@ def _streams(references: References) -> list[tuple[Any, ...]]:
 
 
 def _matches(texts: Sequence[str], references: References) -> list[bool]:
-    return [text in own for text, own in zip(texts, references, strict=True)]
-
-
-_MARGIN = 0.5
-"""Outputs have collapsed when the share of one fault is this far above the references' share."""
-
-_FEWEST_TO_BE_IDENTICAL = 5  # Among fewer outputs, one text is a large share by chance.
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+    return [text in refs for text, refs in zip(texts, references, strict=True)]
 
 
 def collapse_reason(
@@ -128,13 +127,13 @@ def collapse_reason(
     if not texts:
         return None
     rows = list(zip(texts, sources, references, strict=True))
-    empty = fmean(_is_empty(text, own) for text, _, own in rows)
-    usual = fmean(any(not reference.strip() for reference in own) for own in references)
+    empty = fmean(_is_empty(text, refs) for text, _, refs in rows)
+    usual = fmean(any(not reference.strip() for reference in refs) for refs in references)
     if empty - usual >= _MARGIN:
         return f"{empty:.0%} of the outputs are empty, against {usual:.0%} of the references"
 
     commonest, uses = Counter(map(_plain, texts)).most_common(1)[0]
-    counts = Counter(plain for own in references for plain in set(map(_plain, own)))
+    counts = Counter(plain for refs in references for plain in set(map(_plain, refs)))
     same, usual = uses / len(texts), max(counts.values(), default=0) / len(texts)
     if len(texts) >= _FEWEST_TO_BE_IDENTICAL and same - usual >= _MARGIN:
         shown = next(text for text in texts if _plain(text) == commonest)
@@ -144,7 +143,9 @@ def collapse_reason(
         )
 
     copied = fmean(_is_copy(text, source) for text, source, _ in rows)
-    usual = fmean(any(_is_copy(each, source) for each in own) for _, source, own in rows)
+    usual = fmean(
+        any(_is_copy(reference, source) for reference in refs) for _, source, refs in rows
+    )
     if copied - usual >= _MARGIN:
         return (
             f"{copied:.0%} of the outputs copy their input, against {usual:.0%} of the references"

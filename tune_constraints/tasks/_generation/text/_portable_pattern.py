@@ -48,7 +48,7 @@ def portable(pattern: str, *, anywhere: bool = False) -> str:
         starts, ends = kinds[:1] == ["start"], kinds[-1:] == ["end"]
         inner = parts[starts : len(parts) - ends]
         if starts and kinds[1:2] == ["repeat"]:
-            raise _lacks(parts[1].start(), pattern)
+            raise _unsupported(parts[1].start(), pattern)
         body = "".join(_rewritten(part, flags) for part in inner)
         alternatives.append(("" if starts else margin) + body + ("" if ends else margin))
     return f"(?:{'|'.join(alternatives)})"
@@ -57,7 +57,7 @@ def portable(pattern: str, *, anywhere: bool = False) -> str:
 def literal_characters(pattern: str) -> set[str]:
     """The characters that a portable `pattern` names one by one."""
     flags = _FLAGS.match(pattern)[0]
-    parts = [part for own in _alternatives(pattern, len(flags)) for part in own]
+    parts = [part for alternative in _alternatives(pattern, len(flags)) for part in alternative]
     sets = [_matched(flags, part[0]) for part in parts if part.lastgroup == "character"]
     return {chr(spans[0][0]) for spans in sets if sum(map(len, spans)) == 1}
 
@@ -79,7 +79,7 @@ def _alternatives(pattern: str, at: int) -> list[list[regex.Match[str]]]:
     while at < len(pattern):
         part = _PART.match(pattern, at)
         if part is None or (part.lastgroup == "repeat" and pattern.startswith("+", part.end())):
-            raise _lacks(at, pattern)
+            raise _unsupported(at, pattern)
         depth += {"open": 1, "close": -1}.get(part.lastgroup, 0)
         if part.lastgroup == "either" and not depth:
             alternatives.append([])
@@ -91,7 +91,7 @@ def _alternatives(pattern: str, at: int) -> list[list[regex.Match[str]]]:
 
 def _rewritten(part: regex.Match[str], flags: str) -> str:
     if part.lastgroup in ("start", "end"):
-        raise _lacks(part.start(), part.string)
+        raise _unsupported(part.start(), part.string)
     if part.lastgroup == "character":
         return one_of(_matched(flags, part[0]))
     if part.lastgroup == "open":
@@ -101,7 +101,7 @@ def _rewritten(part: regex.Match[str], flags: str) -> str:
     return part[0]
 
 
-def _lacks(at: int, pattern: str) -> NotCovered:
+def _unsupported(at: int, pattern: str) -> NotCovered:
     return NotCovered(
         f"a grammar cannot express {pattern[at : at + 6]!r}, at character {at + 1} of "
         f"{pattern!r:.200}. It has no lookaround, back-reference, word boundary, possessive repeat "

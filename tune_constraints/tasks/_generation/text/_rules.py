@@ -180,8 +180,10 @@ class _Function(TextRule):
     def _degree(self, row: Row, text: str) -> float:
         assert self.options.function is not None
         # A copy, since the same row is judged again for the next draw.
-        own = {key: list(cell) if isinstance(cell, list) else cell for key, cell in row.items()}
-        result = call_within(self.options.time_limit, self.options.function, own, text)
+        row_copy = {
+            key: list(cell) if isinstance(cell, list) else cell for key, cell in row.items()
+        }
+        result = call_within(self.options.time_limit, self.options.function, row_copy, text)
         if getattr(result, "ndim", None) == 0:  # One number of NumPy's or torch's.
             result = result.item()
         if isinstance(result, bool):

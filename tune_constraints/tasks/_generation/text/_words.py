@@ -90,8 +90,8 @@ class Matcher:
 
 
 def _stands_at(wanted: list[Forms], words: list[Forms], at: int) -> bool:
-    found = words[at : at + len(wanted)]
-    return len(found) == len(wanted) and not any(map(frozenset.isdisjoint, wanted, found))
+    window = words[at : at + len(wanted)]
+    return len(window) == len(wanted) and not any(map(frozenset.isdisjoint, wanted, window))
 
 
 @lru_cache(maxsize=2**16)
