@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["ConstrainedTrainer", "ConstraintCallback", "Method", "constrained_loss"]
 
-# Each name's module, which is also the extra that installs the library that it needs.
-_HOMES = {
+# For each name, the extra to install, after which its module is named, and the library it needs.
+_EXTRA_AND_LIBRARY = {
     "ConstrainedTrainer": ("transformers", "accelerate"),
     "ConstraintCallback": ("lightning", "lightning"),
     "constrained_loss": ("lightning", "lightning"),
@@ -22,12 +22,12 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that neither adapter needs the other's library."""
-    if name not in _HOMES:
+    if name not in _EXTRA_AND_LIBRARY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home, library = _HOMES[name]
+    extra, library = _EXTRA_AND_LIBRARY[name]
     if find_spec(library) is None:
-        raise ImportError(f"{name} needs {library}: pip install 'tune-constraints[{home}]'")
-    return getattr(import_module(f"{__name__}._{home}"), name)
+        raise ImportError(f"{name} needs {library}: pip install 'tune-constraints[{extra}]'")
+    return getattr(import_module(f"{__name__}._{extra}"), name)
 
 
 def __dir__() -> list[str]:

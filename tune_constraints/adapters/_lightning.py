@@ -1,7 +1,8 @@
 """The constrained step in Lightning's automatic optimisation.
 
-`training_step` returns a stand-in that has the supervised loss's value and no graph. Lightning
-scales it and calls `backward` on it as usual, and just before that the callback does the work.
+`training_step` returns a stand-in tensor that has the supervised loss's value and no graph.
+Lightning scales it and calls `backward` on it as usual. Just before that, the callback takes the
+real backward passes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -36,7 +37,7 @@ _ACCEPTED = {"SingleDeviceStrategy", "DDPStrategy"}
 _REFUSED = {"DeepSpeedStrategy", "XLAStrategy", "SingleDeviceXLAStrategy"}
 
 
-class _Part(NamedTuple):
+class _PendingLoss(NamedTuple):
     """What `constrained_loss` leaves for the backward pass."""
 
     stand_in: Tensor
@@ -65,7 +66,7 @@ class ConstraintCallback(Callback):
         self._method = method
         self._stepper: Stepper | None = None
         self._saved: Saved | None = None
-        self._part: _Part | None = None
+        self._part: _PendingLoss | None = None
         self._step: tuple[int, int] | None = None
         self._contexts = ExitStack()
 
@@ -104,10 +105,10 @@ class ConstraintCallback(Callback):
         assert self._stepper is not None
         self._contexts.close()
         self._contexts.enter_context(self._replicas.without_reducer())
-        most = trainer.accumulate_grad_batches
-        first = batch_idx - batch_idx % most
-        self._parts = int(min(most, trainer.num_training_batches - first))
-        self._ends_step = batch_idx + 1 == first + self._parts or trainer.is_last_batch
+        accumulation_steps = trainer.accumulate_grad_batches
+        first = batch_idx - batch_idx % accumulation_steps
+        self._batches_in_step = int(min(accumulation_steps, trainer.num_training_batches - first))
+        self._ends_step = batch_idx + 1 == first + self._batches_in_step or trainer.is_last_batch
         if self._step != (trainer.current_epoch, first):
             self._step = trainer.current_epoch, first
             groups = trainer.optimizers[0].param_groups
@@ -124,7 +125,7 @@ class ConstraintCallback(Callback):
     ) -> None:
         assert self._stepper is not None
         part, self._part = self._part, None
-        if part is None or not _follows_only_from(loss, part.stand_in):
+        if part is None or not _depends_only_on(loss, part.stand_in):
             raise InputError(
                 "with a ConstraintCallback, training_step must return what constrained_loss "
                 "returns. Add any other terms to the loss that you give it."
@@ -176,12 +177,12 @@ class ConstraintCallback(Callback):
     ) -> Tensor:
         assert self._stepper is not None
         sources = [
-            self._stepper.terms(output, batch, source, 1 / self._parts)
+            self._stepper.terms(output, batch, source, 1 / self._batches_in_step)
             for source, (output, batch) in outputs.items()
             if output is not None
         ]
         stand_in = loss.detach().to(torch.float32, copy=True).requires_grad_()
-        self._part = _Part(stand_in, loss / self._parts, sources)
+        self._part = _PendingLoss(stand_in, loss / self._batches_in_step, sources)
         return stand_in
 
 
@@ -210,11 +211,13 @@ def constrained_loss(
     if not module.trainer.training:
         return loss
     callbacks = module.trainer.callbacks
-    found = [callback for callback in callbacks if isinstance(callback, ConstraintCallback)]
-    if len(found) != 1:
+    constraint_callbacks = [
+        callback for callback in callbacks if isinstance(callback, ConstraintCallback)
+    ]
+    if len(constraint_callbacks) != 1:
         raise InputError(
             "constrained_loss needs one ConstraintCallback among the trainer's callbacks, found "
-            f"{len(found)}"
+            f"{len(constraint_callbacks)}"
         )
     for given in (output, unlabelled):
         if given is not None and not isinstance(given, Output):
@@ -226,7 +229,7 @@ def constrained_loss(
         "labelled": (output, batch),
         "unlabelled": (unlabelled, unlabelled_batch),
     }
-    return found[0]._stand_in(loss, outputs)
+    return constraint_callbacks[0]._stand_in(loss, outputs)
 
 
 def _is_classifier(module: nn.Module) -> bool:
@@ -234,10 +237,10 @@ def _is_classifier(module: nn.Module) -> bool:
     return "config" in vars(module) and type(module).__name__.endswith("Classification")
 
 
-def _follows_only_from(value: Tensor, leaf: Tensor) -> bool:
+def _depends_only_on(value: Tensor, leaf: Tensor) -> bool:
     """Whether the graph of `value` is one chain that ends at `leaf`."""
     node = value.grad_fn
     while node is not None and node.next_functions:
-        inputs = [each for each, _ in node.next_functions if each is not None]
+        inputs = [function for function, _ in node.next_functions if function is not None]
         node = inputs[0] if len(inputs) == 1 else None
     return node is get_gradient_edge(leaf).node

@@ -12,17 +12,17 @@ from tune_constraints.core import InputError
 IGNORED = -100
 """The label of a position that Hugging Face's losses leave out."""
 
-_WRITE_ONE = "Pass `output`, a function from the model's outputs and the batch to an Output."
+_HINT = "Pass `output`, a function from the model's outputs and the batch to an Output."
 
 
 def default_output(model: nn.Module, outputs: Any, batch: Batch) -> Factorised:
-    """That of a model for sequence, multi-label or token classification."""
+    """The `Output` of a model for sequence, multi-label or token classification."""
     if not isinstance(outputs, Mapping) or "logits" not in outputs:
-        raise InputError(f"the model's outputs have no 'logits'. {_WRITE_ONE}")
+        raise InputError(f"the model's outputs have no 'logits'. {_HINT}")
     if hasattr(model, "can_generate") and model.can_generate():  # type: ignore[operator]
         raise InputError(
             f"{type(model).__name__} generates text, and its logits follow the gold tokens rather "
-            f"than its own. {_WRITE_ONE} For text, that is tune_constraints.models.Generated."
+            f"than its own. {_HINT} For text, that is tune_constraints.models.Generated."
         )
     logits = outputs["logits"]
     config = getattr(model, "config", None)
@@ -46,10 +46,10 @@ def check_labels(model: nn.Module, labels: Sequence[str] | None) -> None:
     names = getattr(getattr(model, "config", None), "id2label", None)
     if labels is None or not names:
         return
-    found = [names[index] for index in sorted(names)]
-    unnamed = found == [f"LABEL_{index}" for index in range(len(found))]
-    if len(found) != len(labels) or (not unnamed and list(map(str, found)) != list(labels)):
+    actual = [names[index] for index in sorted(names)]
+    unnamed = actual == [f"LABEL_{index}" for index in range(len(actual))]
+    if len(actual) != len(labels) or (not unnamed and list(map(str, actual)) != list(labels)):
         raise InputError(
             f"the constraints number the labels as {list(labels)!s:.300}, and the model's id2label "
-            f"has {found!s:.300}. Number the model's labels and the data's by `method.labels`."
+            f"has {actual!s:.300}. Number the model's labels and the data's by `method.labels`."
         )

@@ -1,8 +1,8 @@
-"""Taking a method's steps from another framework's loop: warm-up, DDP and checkpoints.
+"""Taking a method's steps inside another framework's loop: the warm-up, DDP and checkpoints.
 
-Averaging over the processes of DistributedDataParallel (DDP), in place of its reducer. The reducer
-takes one backward pass for each forward pass, and sees only `grad`. A projection takes two, and
-needs both gradients averaged before it combines them. So the reducer stays off.
+Under DistributedDataParallel (DDP), `Replicas` averages the gradients and DDP's reducer stays off.
+The reducer allows one backward pass for each forward pass, and sees only `grad`. A projection takes
+two passes, and needs both gradients averaged before it combines them.
 """
 
 import copy
@@ -26,6 +26,9 @@ from tune_constraints.devices._seeding import stream
 
 logger = logging.getLogger(__name__)
 
+DataSource = Literal["labelled", "unlabelled"]
+Terms = Mapping[str, Term]
+
 
 class Replicas:
     """The processes that each hold a copy of `model`, which is as the framework wrapped it.
@@ -38,7 +41,9 @@ class Replicas:
     """
 
     def __init__(self, model: nn.Module, count: int) -> None:
-        wrappers = (each for each in model.modules() if isinstance(each, DistributedDataParallel))
+        wrappers = (
+            module for module in model.modules() if isinstance(module, DistributedDataParallel)
+        )
         self._ddp = next(wrappers, None)
         self.count, self.rank = count, 0
         if self._ddp is None:
@@ -97,7 +102,7 @@ def unsupported(what: str) -> str:
 
 
 class Saved(TypedDict):
-    """Only strings and tensors, so that `torch.load` reads it with `weights_only`.
+    """The algorithm's checkpoint. It has only strings and tensors, to load with `weights_only`.
 
     Attributes:
         algorithm: The names of its loss, exploration and integration.
@@ -138,10 +143,6 @@ def _name(algorithm: Algorithm | None) -> str:
     return "/".join(getattr(part, "name", type(part).__name__) for part in parts)
 
 
-DataSource = Literal["labelled", "unlabelled"]
-Terms = Mapping[str, Term]
-
-
 class Stepper:
     """One run's optimiser steps. Each is `begin`, `accumulate` for every part, and `finish`.
 
@@ -158,7 +159,7 @@ class Stepper:
         self._active: Algorithm | None = None  # None during the warm-up, too.
         self._step: Step | None = None
         self._totals: dict[str, Tensor] = {}
-        self._counted = 0
+        self._steps_since_logs = 0
         self._warming_up = False
 
     @property
@@ -178,10 +179,10 @@ class Stepper:
         """Start a step, after `epoch` whole epochs and `step` steps. Forget any unfinished one."""
         if self._step is not None and self.unfinished:
             self._step.undo()
-        self._parameters = [each for each in dict.fromkeys(parameters) if each.requires_grad]
+        self._parameters = [tensor for tensor in dict.fromkeys(parameters) if tensor.requires_grad]
         self._replicas = replicas
         self._scaler = scaler if scaler is not None and scaler.is_enabled() else None
-        self._refuse_what_would_be_wrong()
+        self._refuse_unsupported_setup()
         self._warming_up = self._method.warms_up(epoch, step)
         self._active = None if self._warming_up else self.algorithm
         # Draws that follow from the step need no saving, and leave dropout's generator alone.
@@ -214,15 +215,15 @@ class Stepper:
         assert self._step is not None
         self._replicas.share_buffers()
         if self._step.finish() and self._active:
-            self._count([terms for _, terms in self._step.parts])
+            self._add_to_totals([terms for _, terms in self._step.parts])
         self._step.parts.clear()
 
     def logs(self) -> dict[str, float]:
         """Means over the steps taken since the last call, and the algorithm's own logs."""
-        if self.algorithm is None or not self._counted:
+        if self.algorithm is None or not self._steps_since_logs:
             return {}
-        logs = {name: float(total) / self._counted for name, total in self._totals.items()}
-        self._totals, self._counted = {}, 0
+        logs = {name: float(total) / self._steps_since_logs for name, total in self._totals.items()}
+        self._totals, self._steps_since_logs = {}, 0
         return logs | self.algorithm.logs()
 
     def warn_if_still_warming_up(self) -> None:
@@ -234,14 +235,14 @@ class Stepper:
                 self._method.train.warmup_epochs,
             )
 
-    def _count(self, parts: Sequence[Terms]) -> None:
-        self._counted += 1
+    def _add_to_totals(self, parts: Sequence[Terms]) -> None:
+        self._steps_since_logs += 1
         for terms in parts:
             for group, (loss, violation) in terms.items():
                 for name, value in (("constraint_loss", loss), (f"violation_{group}", violation)):
                     self._totals[name] = value + self._totals.get(name, 0)
 
-    def _refuse_what_would_be_wrong(self) -> None:
+    def _refuse_unsupported_setup(self) -> None:
         if any(isinstance(parameter, DTensor) for parameter in self._parameters):
             raise InputError(unsupported("sharded parameters"))
         if len({parameter.device for parameter in self._parameters}) > 1:

@@ -26,6 +26,8 @@ from tune_constraints.constraints import Batch, Output, Rule
 from tune_constraints.core import InputError
 from tune_constraints.devices._seeding import stream
 
+STATE_FILE = "constraints.pt"
+
 
 class UnlabelledBatches:
     """Endless shuffled passes over a dataset. A batch follows from its number, so none is saved."""
@@ -57,9 +59,6 @@ class UnlabelledBatches:
             generator = stream(self._seed, number, "unlabelled")
             self._pass, self._order = number, torch.randperm(self._length, generator=generator)
         return int(self._order[offset])
-
-
-STATE_FILE = "constraints.pt"
 
 
 class ConstrainedTrainer(Trainer):
@@ -94,13 +93,13 @@ class ConstrainedTrainer(Trainer):
             raise InputError(
                 f"method: expected a Method, as load_method gives, found {method!r:.80}"
             )
-        rules = [each for each in method.constraints if isinstance(each, Rule)]
+        rules = [rule for rule in method.constraints if isinstance(rule, Rule)]
         self._rule_inputs = sorted({name for rule in rules for name in rule.inputs})
         super().__init__(*args, **kwargs)
-        _refuse_what_would_be_wrong(self)
+        _refuse_unsupported_setup(self)
         if output is None:
             check_labels(self.model, method.labels)
-        self._method, self._own_output = method, output
+        self._method, self._output_function = method, output
         self._stepper: Stepper | None = None
         self._unlabelled: UnlabelledBatches | None = None
         if unlabelled_dataset is not None:
@@ -212,10 +211,10 @@ class ConstrainedTrainer(Trainer):
 
     def _shares(self, counts: Sequence[Tensor | float]) -> tuple[Tensor, Tensor]:
         """Each batch's count, and that over the mean of the processes' totals."""
-        own = torch.stack([torch.as_tensor(n, device=self.args.device).float() for n in counts])
-        total = own.sum()
+        local = torch.stack([torch.as_tensor(n, device=self.args.device).float() for n in counts])
+        total = local.sum()
         self._replicas.average([total])
-        return own, torch.where(own > 0, own / total, 0.0)
+        return local, torch.where(local > 0, local / total, 0.0)
 
     def _supervised(
         self, model: nn.Module, batch: Batch, items: Tensor | int | None
@@ -261,9 +260,9 @@ class ConstrainedTrainer(Trainer):
         return self._stepper.terms(self._output(outputs, batch), batch, "unlabelled", share)
 
     def _output(self, outputs: Any, batch: Batch) -> Output:
-        if self._own_output is None:
+        if self._output_function is None:
             return default_output(self.model, outputs, batch)
-        output = self._own_output(outputs, batch)
+        output = self._output_function(outputs, batch)
         if not isinstance(output, Output):
             raise InputError(
                 "`output` must return an Output, such as Factorised(logits), found "
@@ -272,7 +271,7 @@ class ConstrainedTrainer(Trainer):
         return output
 
 
-def _refuse_what_would_be_wrong(trainer: Trainer) -> None:
+def _refuse_unsupported_setup(trainer: Trainer) -> None:
     args, kind = trainer.args, trainer.accelerator.distributed_type
     if trainer.is_deepspeed_enabled:
         raise InputError(unsupported("DeepSpeed"))

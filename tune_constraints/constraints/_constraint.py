@@ -55,10 +55,10 @@ class Constraint:
         assert self._degree is not None
         degree = self._degree(batch, labels)
         if not isinstance(degree, Tensor) or degree.shape != labels.shape[:-1]:
-            found = list(degree.shape) if isinstance(degree, Tensor) else type(degree).__name__
+            actual = list(degree.shape) if isinstance(degree, Tensor) else type(degree).__name__
             raise InputError(
                 f"the degree of {self.name!r} must have shape [draws, batch] = "
-                f"{list(labels.shape[:-1])}, found {found}"
+                f"{list(labels.shape[:-1])}, found {actual}"
             )
         return degree.detach().float()
 
@@ -148,8 +148,8 @@ class Rule(Constraint):
         """Which groundings each output violates: [K, B, G]."""
         if self._repeats is not None:
             return self._repeats.violations(hard.labels)
-        own = self._situated(hard, batch)
-        return self._counted(~self.formula.truth(own), own)
+        valuation = self._with_batch(hard, batch)
+        return self._flatten_groundings(~self.formula.truth(valuation), valuation)
 
     def _violated(self, hard: HardValuation, batch: Batch | None) -> Tensor:
         """Whether each output violates any grounding: [K, B]."""
@@ -157,8 +157,8 @@ class Rule(Constraint):
             return self._repeats.most(hard.labels) > 1
         if self._window is not None:
             return self._window.violated(hard)
-        own = self._situated(hard, batch)
-        return self._real(~self.formula.truth(own), own).any((-2, -1))
+        valuation = self._with_batch(hard, batch)
+        return self._mask_padding(~self.formula.truth(valuation), valuation).any((-2, -1))
 
     def diagnose(self, labels: Tensor, batch: Batch | None = None) -> tuple[Tensor, Tensor]:
         """Where outputs break the rule, from `labels` [B, N] on the CPU with -1 on padding.
@@ -174,26 +174,28 @@ class Rule(Constraint):
         size = labels.shape[1]
         missing = max(0, max(self.positions, default=0) + 1 - size)
         widened = torch.nn.functional.pad(labels, (0, missing), value=PADDING)
-        hard = self._situated(HardValuation(widened), batch)
-        violated = self._real(~self.formula.truth(hard), hard)
+        hard = self._with_batch(HardValuation(widened), batch)
+        violated = self._mask_padding(~self.formula.truth(hard), hard)
         return violated.any((-2, -1)), positions_read(self.formula, violated, hard)[:, :size]
 
     def penalties(self, soft: SoftValuation, batch: Batch | None = None) -> Tensor:
         """The penalty of each grounding: [B, G]."""
-        own = self._situated(soft, batch)
-        return self._counted(soft.penalty(self.formula.truth(own)), own)
+        valuation = self._with_batch(soft, batch)
+        return self._flatten_groundings(soft.penalty(self.formula.truth(valuation)), valuation)
 
     def triggered(self, hard: HardValuation, batch: Batch | None = None) -> Tensor:
         """Whether the premise of some grounding holds: [K, B]."""
         if self._repeats is not None:
             return self._repeats.most(hard.labels) > 0
-        own = self._situated(hard, batch)
-        truth, premise = self.formula.truth(own), self.formula.premise()
-        holds = torch.ones_like(truth) if premise is None else premise.truth(own).expand_as(truth)
-        return self._counted(holds, own).any(-1)
+        valuation = self._with_batch(hard, batch)
+        truth, premise = self.formula.truth(valuation), self.formula.premise()
+        holds = (
+            torch.ones_like(truth) if premise is None else premise.truth(valuation).expand_as(truth)
+        )
+        return self._flatten_groundings(holds, valuation).any(-1)
 
     def _window_of(self, atoms: list[Is]) -> Window | None:
-        """A faster judge, if each grounding reads only a few neighbours of its position."""
+        """A faster evaluator, if each grounding reads only a few neighbours of its position."""
         if not _is_local(self.formula):
             return None
         named = [0, *(atom.offset or 0 for atom in atoms)]
@@ -204,25 +206,25 @@ class Rule(Constraint):
 
     def _violated_positions(self, labels: Tensor) -> Tensor:
         hard = HardValuation(labels)
-        return self._real(~self.formula.truth(hard), hard).any(-1)
+        return self._mask_padding(~self.formula.truth(hard), hard).any(-1)
 
     def _truths(self, valuation: Valuation, batch: Batch | None = None) -> Tensor:
         """Each grounding's value under a solver's valuation: [..., B, G], and 0 on padding."""
-        own = self._situated(valuation, batch)
-        return self._counted(self.formula.truth(own), own)
+        batch_valuation = self._with_batch(valuation, batch)
+        return self._flatten_groundings(self.formula.truth(batch_valuation), batch_valuation)
 
-    def _situated(self, valuation: Valuation, batch: Batch | None) -> Valuation:
-        if not self.formula._is_situated:
+    def _with_batch(self, valuation: Valuation, batch: Batch | None) -> Valuation:
+        if not self.formula._needs_batch:
             return valuation
         return BatchValuation(
             valuation, {} if batch is None else batch, self._each_head, self._each_column
         )
 
-    def _counted(self, value: Tensor, valuation: Valuation) -> Tensor:
+    def _flatten_groundings(self, value: Tensor, valuation: Valuation) -> Tensor:
         """[..., B, P, L] to [..., B, G], with zero for the groundings that lie on padding."""
-        return self._real(value, valuation).flatten(-2)
+        return self._mask_padding(value, valuation).flatten(-2)
 
-    def _real(self, value: Tensor, valuation: Valuation) -> Tensor:
+    def _mask_padding(self, value: Tensor, valuation: Valuation) -> Tensor:
         """`value`, made zero or false for the groundings that lie on padding."""
         if valuation.mask is None:
             return value
@@ -232,14 +234,14 @@ class Rule(Constraint):
 def _is_local(formula: Formula) -> bool:
     """Whether it only joins atoms at `EACH + n` of an output without heads, by connectives."""
     if isinstance(formula, Is):
-        return formula.offset is not None and not formula._is_situated
+        return formula.offset is not None and not formula._needs_batch
     is_connective = isinstance(formula, Not | And | Or | Implies | Iff)
     return is_connective and all(map(_is_local, formula.parts))
 
 
 def _repeats_of(formula: Formula) -> Repeats | None:
-    """A faster judge, if the formula says only that each of some labels occurs at most once."""
-    if type(formula) is not AtMostOne or formula.over != "position" or formula._is_situated:
+    """A faster evaluator, if the formula says only that each of some labels occurs at most once."""
+    if type(formula) is not AtMostOne or formula.over != "position" or formula._needs_batch:
         return None
     atom = formula.parts[0]
     if type(atom) is not Is or atom.offset != 0 or len(atom.labels.unique()) < len(atom.labels):

@@ -50,7 +50,7 @@ class Group:
         atoms = [atom for rule in self.rules for atom in rule.formula.atoms()]
         self._whole_heads = {atom.head for atom in atoms if not atom.is_fixed}
         self._reads_all = bool(self.programs) or None in self._whole_heads
-        self._fitting: tuple[type, torch.Size] | None = None  # The last output that was checked.
+        self._last_checked: tuple[type, torch.Size] | None = None
         self._batch: Batch | None = None
         self._origin: Group | None = None  # The group that `given` made this one from.
         self._positions: dict[tuple[int, torch.device], Tensor] = {}
@@ -81,11 +81,11 @@ class Group:
             return
         # Without heads or inputs, whether the rules fit depends on nothing but these.
         kind = type(output), output.logits.shape[1:]
-        if kind != self._fitting:
+        if kind != self._last_checked:
             for rule in self.rules:
                 rule.check(output, self._batch)
             if not self.inputs and not isinstance(output, Joint):
-                self._fitting = kind
+                self._last_checked = kind
 
     def violated(self, labels: Tensor, batch: Batch, padded: bool = True) -> Tensor:
         """Whether each output violates any of the constraints: [K, B].
@@ -95,13 +95,13 @@ class Group:
             batch: The examples, which programs and rules may read.
             padded: Pass False if no label is `PADDING`, to save masking.
         """
-        found = [program.own_degree(batch, labels) > 0 for program in self.programs]
+        violations = [program.own_degree(batch, labels) > 0 for program in self.programs]
         if table := self._table(labels.device):
-            found.append(table.violated(self._widen(labels, PADDING)))
+            violations.append(table.violated(self._widen(labels, PADDING)))
         elif self.rules:
             hard = self._hard(labels, padded)
-            found += [rule._violated(hard, batch) for rule in self.rules]
-        return reduce(torch.logical_or, found)
+            violations += [rule._violated(hard, batch) for rule in self.rules]
+        return reduce(torch.logical_or, violations)
 
     def violations(self, labels: Tensor, padded: bool = True) -> Tensor:
         """Which groundings of the rules each output violates: [K, B, G]."""

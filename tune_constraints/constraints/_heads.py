@@ -51,8 +51,8 @@ class Head:
     def index(self, label: str) -> int:
         """The index of one of its labels."""
         if label not in self.labels:
-            found = unknown("label", label, self.labels, brief=True)
-            raise InputError(f"head {self.name!r}: {found}")
+            message = unknown("label", label, self.labels, brief=True)
+            raise InputError(f"head {self.name!r}: {message}")
         return self.labels.index(label)
 
 
@@ -80,8 +80,8 @@ class Heads(Mapping[str, Head]):
                 raise InputError(f"head {name!r} needs 1 or more positions, found {count!r:.100}")
         self._heads: dict[str, Head] = {}
         next_fixed, next_varying = 0, sum(positions.values())
-        for name, own in labels.items():
-            names = _label_names(name, own)
+        for name, names_or_count in labels.items():
+            names = _label_names(name, names_or_count)
             if name in positions:
                 self._heads[name] = Head(name, names, positions[name], next_fixed, 1)
                 next_fixed += positions[name]
@@ -112,19 +112,19 @@ class Heads(Mapping[str, Head]):
         for name, given in labels.items():
             if name not in self:
                 raise InputError(unknown("head", name, self))
-            own = torch.as_tensor(given)
-            own = own.reshape(len(own), -1).long()
-            parts[name] = own = own.masked_fill(own == _IGNORED, PADDING)
-            if own.numel() and (own.min() < PADDING or own.max() >= len(self[name].labels)):
+            part = torch.as_tensor(given)
+            part = part.reshape(len(part), -1).long()
+            parts[name] = part = part.masked_fill(part == _IGNORED, PADDING)
+            if part.numel() and (part.min() < PADDING or part.max() >= len(self[name].labels)):
                 raise InputError(
                     f"head {name!r} has the labels 0 to {len(self[name].labels) - 1}, and -1 for "
-                    f"none, found {int(own.min())} to {int(own.max())}"
+                    f"none, found {int(part.min())} to {int(part.max())}"
                 )
         size = self._width(parts)
         first = next(iter(parts.values()))
         joint = first.new_full((len(first), size), PADDING)
-        for name, own in parts.items():
-            self[name].of(joint)[:, : own.shape[1]] = own
+        for name, part in parts.items():
+            self[name].of(joint)[:, : part.shape[1]] = part
         return joint
 
     def locate(self, column: int) -> tuple[Head, int]:
@@ -142,10 +142,10 @@ class Heads(Mapping[str, Head]):
             raise InputError(f"the heads must have one number of examples, found {sizes}")
         ends = [sum(head.positions or 0 for head in self.values())]
         for name, part in parts.items():
-            head, found = self[name], part.shape[1]
-            if head.positions not in (None, found):
-                raise InputError(f"head {name!r} has {head.positions} positions, found {found}")
-            ends.append(head.start + head.step * (found - 1) + 1)
+            head, positions = self[name], part.shape[1]
+            if head.positions not in (None, positions):
+                raise InputError(f"head {name!r} has {head.positions} positions, found {positions}")
+            ends.append(head.start + head.step * (positions - 1) + 1)
         return max(ends)
 
 
@@ -164,10 +164,10 @@ class Joint(Factorised):
             raise InputError(f"the output needs the heads {list(heads)}, found {list(parts)}")
         self.heads = heads
         self._parts = {name: _checked(heads[name], parts[name]) for name in heads}
-        own_logits = {name: part.logits for name, part in self._parts.items()}
-        first, size = next(iter(own_logits.values())), heads._width(own_logits)
+        head_logits = {name: part.logits for name, part in self._parts.items()}
+        first, size = next(iter(head_logits.values())), heads._width(head_logits)
         shape = len(first), size, max(len(head.labels) for head in heads.values())
-        dtype = reduce(torch.promote_types, (own.dtype for own in own_logits.values()))
+        dtype = reduce(torch.promote_types, (tensor.dtype for tensor in head_logits.values()))
         logits = first.new_full(shape, _ABSENT, dtype=dtype)
         mask = torch.zeros(shape[:2], dtype=torch.bool, device=first.device)
         self.classes = [1] * size

@@ -1,8 +1,12 @@
 """Rules written as text. They are parsed by recursive descent, and never run as code.
 
-rule        = implication ["<->" implication] implication = either ["->" implication] either      =
-both {"or" both} both        = operand {"and" operand} operand     = "not" operand | "(" rule ")" |
-function "(" arguments ")" | label
+The grammar:
+
+    rule        = implication ["<->" implication]
+    implication = disjunction ["->" implication]
+    disjunction = conjunction {"or" conjunction}
+    conjunction = operand {"and" operand}
+    operand     = "not" operand | "(" rule ")" | function "(" arguments ")" | label
 """
 
 import re
@@ -31,7 +35,7 @@ from tune_constraints.core._errors import unknown
 MAX_LENGTH = 20_000
 
 _KEYWORDS = ("not", "and", "or")
-_SHOWN = 40  # The characters that an error shows on each side of its place.
+_CONTEXT_CHARACTERS = 40  # The characters that an error shows on each side of its place.
 _TOKEN = re.compile(
     r"""(?P<symbol> <-> | -> | [(),] )
     | (?P<quoted> "(?:[^"\\]|\\.)*" | '(?:[^'\\]|\\.)*' )
@@ -39,6 +43,22 @@ _TOKEN = re.compile(
     | \S""",
     re.VERBOSE | re.DOTALL,
 )
+
+Kind = Literal["single_label", "multi_label", "tagging"]
+
+_Label = tuple[Head | None, int]
+
+MAX_DEPTH = 32
+
+_COUNTS = ("at_most_one", "at_least_one", "exactly_one")
+_SHIFTS = {"prev": -1, "next": 1}
+_FUNCTIONS = {
+    "single_label": (*_COUNTS, "fact"),
+    "multi_label": (*_COUNTS, "fact"),
+    "tagging": (*_COUNTS, "every", *_SHIFTS, "fact", "at"),
+}
+_COLUMN = re.compile(r"(?P<name>.+)\[(?P<entry>each|[0-9]{1,9})\]")
+_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 class Token(NamedTuple):
@@ -65,14 +85,14 @@ class Tokens:
             )
         self._text = text.rstrip()
         end = Token("end", "", len(self._text), len(self._text) + 1)
-        self._left = [*map(self._token, _TOKEN.finditer(text)), end][::-1]
+        self._remaining = [*map(self._token, _TOKEN.finditer(text)), end][::-1]
 
     @property
     def next(self) -> Token:
-        return self._left[-1]
+        return self._remaining[-1]
 
     def take(self) -> Token:
-        return self.next if self.next.kind == "end" else self._left.pop()
+        return self.next if self.next.kind == "end" else self._remaining.pop()
 
     def at(self, symbol: str) -> bool:
         return self.next.kind == "symbol" and self.next.text == symbol
@@ -86,8 +106,8 @@ class Tokens:
 
     def error(self, token: Token, message: str) -> InputError:
         """`message`, then the rule around `token` with carets under it."""
-        end = min(token.end, token.start + _SHOWN)
-        first, last = max(0, token.start - _SHOWN), end + _SHOWN
+        end = min(token.end, token.start + _CONTEXT_CHARACTERS)
+        first, last = max(0, token.start - _CONTEXT_CHARACTERS), end + _CONTEXT_CHARACTERS
         before, after = self._text[first : token.start], self._text[token.start : last]
         if first > 0:
             before = f"...{before}"
@@ -112,23 +132,6 @@ def _width(text: str) -> int:
     """The columns that `text` takes in a terminal."""
     spacing = (c for c in text if not unicodedata.combining(c))
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
-
-
-Kind = Literal["single_label", "multi_label", "tagging"]
-
-_Label = tuple[Head | None, int]
-
-MAX_DEPTH = 32
-
-_COUNTS = ("at_most_one", "at_least_one", "exactly_one")
-_SHIFTS = {"prev": -1, "next": 1}
-_FUNCTIONS = {
-    "single_label": (*_COUNTS, "fact"),
-    "multi_label": (*_COUNTS, "fact"),
-    "tagging": (*_COUNTS, "every", *_SHIFTS, "fact", "at"),
-}
-_COLUMN = re.compile(r"(?P<name>.+)\[(?P<entry>each|[0-9]{1,9})\]")
-_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 def parse_rule(
@@ -157,7 +160,7 @@ def parse_rule(
     if kind not in _FUNCTIONS:
         raise InputError(unknown("kind", kind, _FUNCTIONS))
     if isinstance(labels, Heads):
-        parser = _Parser(Tokens(text), _meanings(labels), "tagging")
+        parser = _Parser(Tokens(text), _labels_by_name(labels), "tagging")
     else:
         parser = _Parser(Tokens(text), {name: [(None, at)] for at, name in enumerate(labels)}, kind)
     formula = parser.whole()
@@ -166,21 +169,21 @@ def parse_rule(
     return Rule(name or " ".join(text.split()), formula, group=group)
 
 
-def _meanings(heads: Heads) -> dict[str, list[_Label]]:
+def _labels_by_name(heads: Heads) -> dict[str, list[_Label]]:
     """The labels that each name may stand for, with its head's name before it or without."""
-    meanings: dict[str, list[_Label]] = {}
+    candidates: dict[str, list[_Label]] = {}
     for head in heads.values():
-        for at, label in enumerate(head.labels):
+        for index, label in enumerate(head.labels):
             for name in (label, f"{head.name}:{label}"):
-                meanings.setdefault(name, []).append((head, at))
-    return meanings
+                candidates.setdefault(name, []).append((head, index))
+    return candidates
 
 
 class _Parser:
     def __init__(self, tokens: Tokens, labels: Mapping[str, list[_Label]], kind: Kind) -> None:
         self._tokens, self._labels, self._kind = tokens, labels, kind
         self._depth, self._position, self._counting = 0, EACH, False
-        self._place: int | Given | None = None  # Within at(), where its labels are.
+        self._fixed_position: int | Given | None = None  # Within at(), where its labels are.
 
     def whole(self) -> Formula:
         formula = self._rule()
@@ -198,17 +201,17 @@ class _Parser:
         return formula
 
     def _implication(self) -> Formula:
-        formula = _join(Or, self._separated("or", self._both))
+        formula = _join(Or, self._separated("or", self._conjunction))
         if not self._tokens.skip("->"):
             return formula
-        with self._deeper():
+        with self._nested():
             return formula >> self._implication()
 
-    def _both(self) -> Formula:
+    def _conjunction(self) -> Formula:
         return _join(And, self._separated("and", self._operand))
 
     def _operand(self) -> Formula:
-        with self._deeper():
+        with self._nested():
             if self._tokens.skip("not"):
                 return ~self._operand()
             if self._tokens.skip("("):
@@ -228,11 +231,11 @@ class _Parser:
             raise self._tokens.error(function, message)
         if function.text == "fact":
             return self._fact()
-        if self._place is not None:
+        if self._fixed_position is not None:
             raise self._tokens.error(function, f"{function.text} cannot be inside at")
         if function.text == "at":
             return self._at()
-        members = self._over_words(function) if self._kind == "tagging" else self._label_list()
+        members = self._word_formula(function) if self._kind == "tagging" else self._label_list()
         if function.text in _SHIFTS:
             return members
         if function.text == "every":
@@ -256,14 +259,14 @@ class _Parser:
     def _at(self) -> Formula:
         """`at(2, ...)` or `at(COLUMN, ...)`: statements, joined by `or`, about one position."""
         if _NUMBER.fullmatch(self._tokens.next.text):
-            self._place = int(self._tokens.take().text)
+            self._fixed_position = int(self._tokens.take().text)
         else:
-            self._place = Given(*self._column())
+            self._fixed_position = Given(*self._column())
         if not self._tokens.skip(","):
             message = f"expected ',' and what holds at that position, found {self._tokens.next}"
             raise self._tokens.error(self._tokens.next, message)
         formula = _join(Or, self._separated(",", self._rule))
-        self._place = None
+        self._fixed_position = None
         return formula
 
     def _column(self) -> tuple[str, int | Position]:
@@ -279,7 +282,7 @@ class _Parser:
             raise self._tokens.error(token, "a column cannot be read inside prev or next")
         return match["name"], EACH
 
-    def _over_words(self, function: Token) -> Formula:
+    def _word_formula(self, function: Token) -> Formula:
         """A function's arguments, joined by `or`, as a formula about one word."""
         outer = self._position, self._counting
         if function.text in _COUNTS and self._counting:
@@ -296,16 +299,16 @@ class _Parser:
         return formula
 
     def _label_list(self) -> Formula:
-        found: dict[int, None] = {}
-        while not found or self._tokens.skip(","):
+        labels: dict[int, None] = {}
+        while not labels or self._tokens.skip(","):
             token = self._tokens.take()
-            if (label := self._label(token)[1]) in found:
+            if (label := self._label(token)[1]) in labels:
                 raise self._tokens.error(token, f"{token} is in this list twice")
-            found[label] = None
+            labels[label] = None
         if not self._tokens.at(")"):
             message = f"expected ',' or ')' in this list of labels, found {self._tokens.next}"
             raise self._tokens.error(self._tokens.next, message)
-        return self._of_the_text(list(found))
+        return self._example_atom(list(labels))
 
     def _label(self, token: Token) -> _Label:
         if token.kind not in ("word", "quoted"):
@@ -315,18 +318,20 @@ class _Parser:
             if spaced := [name for name in self._labels if name.startswith(f"{token.text} ")]:
                 message = f'unknown label {token}. A name with spaces needs quotes: "{spaced[0]}"'
             raise self._tokens.error(token, message)
-        meanings = self._labels[token.text]
-        if len(meanings) > 1:
-            ways = " or ".join(f"{h.name}:{h.labels[at]}" for h, at in meanings if h is not None)
-            raise self._tokens.error(token, f"{token} is in several heads; write {ways}")
-        return meanings[0]
+        candidates = self._labels[token.text]
+        if len(candidates) > 1:
+            spellings = " or ".join(
+                f"{h.name}:{h.labels[at]}" for h, at in candidates if h is not None
+            )
+            raise self._tokens.error(token, f"{token} is in several heads; write {spellings}")
+        return candidates[0]
 
     def _atom(self, token: Token) -> Formula:
         head, label = self._label(token)
         if self._kind != "tagging":
-            return self._of_the_text([label])
-        if self._place is not None:
-            return Is(label, self._place, head)
+            return self._example_atom([label])
+        if self._fixed_position is not None:
+            return Is(label, self._fixed_position, head)
         if head is None or head.positions != 1:
             return Is(label, self._position, head)
         if self._position != EACH:
@@ -334,7 +339,7 @@ class _Parser:
             raise self._tokens.error(token, message)
         return Is(label, 0, head)
 
-    def _of_the_text(self, labels: list[int]) -> Formula:
+    def _example_atom(self, labels: list[int]) -> Formula:
         return Is(1, at=labels) if self._kind == "multi_label" else Is(labels, at=0)
 
     def _separated(self, symbol: str, read: Callable[[], Formula]) -> list[Formula]:
@@ -349,7 +354,7 @@ class _Parser:
         return self._tokens.error(token, message)
 
     @contextmanager
-    def _deeper(self) -> Iterator[None]:
+    def _nested(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             message = f"the rule is nested more than {MAX_DEPTH} deep; split it"

@@ -74,9 +74,9 @@ def bio_rule(
         formula = _opened_and_closed(index, "E" if scheme == "bioes" else "L", head)
     if formula is None:
         needed = {"bioes": "E-PER", "bilou": "L-PER"}.get(scheme, "I-PER")
-        found = ", ".join(list(index)[:20]) + (", ..." if len(index) > 20 else "")
+        shown = ", ".join(list(index)[:20]) + (", ..." if len(index) > 20 else "")
         raise InputError(
-            f"bio needs tags such as B-PER and {needed}, both of one type, found {found}. Without "
+            f"bio needs tags such as B-PER and {needed}, both of one type, found {shown}. Without "
             "them, it has nothing to demand"
         )
     rule = Rule(name, formula, group=group)
@@ -104,13 +104,13 @@ def _opened_and_closed(index: Mapping[str, int], last: str, head: Head | None) -
         return None
     opening = _labels(index, kinds, f"BIM{last}"), _labels(index, kinds, f"IMB{last}")
     closing = _labels(index, kinds, f"{last}IMB"), _labels(index, kinds, f"IM{last}B")
-    return _BothWays(
+    return _TwoImplications(
         _either(*closing, EACH, head) >> _either(*opening, EACH - 1, head),
         _either(*opening, EACH, head) >> _either(*closing, EACH + 1, head),
     )
 
 
-class _BothWays(And):
+class _TwoImplications(And):
     """Two implications, which demand something where either premise holds."""
 
     def premise(self) -> Formula:

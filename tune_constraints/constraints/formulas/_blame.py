@@ -33,7 +33,7 @@ def _atom_reads(atom: Is, chosen: Tensor, hard: Valuation) -> Tensor:
     if atom.given is not None:
         assert isinstance(hard, BatchValuation)
         both = torch.broadcast_tensors(chosen, atom._given_columns(hard))
-        entries, positions = (each.flatten(1) for each in both)
+        entries, positions = (tensor.flatten(1) for tensor in both)
     elif atom.offset is None:
         entries, positions = torch.broadcast_tensors(chosen.any(-2), atom.positions)
     else:

@@ -38,7 +38,7 @@ class Fact(Formula):
         self.values, self.given = as_indices(value, "value"), Given(name, at)
         self.length = common_length("Fact", self.values, self.given.entries)
         self.ranges_over_positions = self.given.entries is None
-        self._is_situated = True
+        self._needs_batch = True
         self._copies: dict[torch.device, Tensor] = {}
 
     def truth(self, valuation: Valuation) -> Tensor:

@@ -1,4 +1,4 @@
-"""Whether an output and a batch have the heads and the columns that a rule names."""
+"""Checks that an output and a batch have the heads and the columns that a rule names."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ def check_columns(rule: str, formula: Formula, output: Factorised, batch: Batch)
             )
     for atom in formula.atoms():
         if atom.given is not None:
-            _check_positions(rule, atom.given, _of(atom.head, output), batch)
+            _check_positions(rule, atom.given, _head_output(atom.head, output), batch)
     _check_widths(rule, formula, output, batch)
 
 
@@ -65,36 +65,36 @@ def _check_widths(rule: str, formula: Formula, output: Factorised, batch: Batch)
     """A column that is read at `EACH` must reach as far as the positions that it goes with."""
     for part in formula.parts:
         _check_widths(rule, part, output, batch)
-    leaves = _sharing_each(formula)
+    leaves = _leaves_with_free_each(formula)
     atoms = [atom for leaf in leaves for atom in leaf.atoms() if atom.offset is not None]
     for name in {given.name for leaf in leaves for given in leaf._givens()}:
         entries = batch[name].shape[1]
         for head in {atom.head for atom in atoms}:
-            own = _of(head, output)
-            if entries < own.logits.shape[1] and _any_real(own.mask, entries):
+            target = _head_output(head, output)
+            if entries < target.logits.shape[1] and _any_real(target.mask, entries):
                 raise InputError(
-                    f"rule {rule!r} reads {name!r} at each of {own.logits.shape[1]} positions, "
+                    f"rule {rule!r} reads {name!r} at each of {target.logits.shape[1]} positions, "
                     f"found the shape {list(batch[name].shape)}"
                 )
 
 
-def _sharing_each(formula: Formula) -> list[Formula]:
+def _leaves_with_free_each(formula: Formula) -> list[Formula]:
     """The atoms and facts whose `EACH` no quantifier within the formula binds."""
     if not formula.ranges_over_positions:
         return []
     if not formula.parts:
         return [formula]
-    return [leaf for part in formula.parts for leaf in _sharing_each(part)]
+    return [leaf for part in formula.parts for leaf in _leaves_with_free_each(part)]
 
 
 def _any_real(mask: Tensor | None, start: int) -> bool:
     return mask is None or (mask.device.type == "cpu" and bool(mask[:, start:].any()))
 
 
-def _of(head: Head | None, output: Factorised) -> Factorised:
+def _head_output(head: Head | None, output: Factorised) -> Factorised:
     return output[head.name] if head is not None and isinstance(output, Joint) else output
 
 
 def _layout(head: Head | None) -> tuple[slice, int] | None:
-    """Not the labels' names, since a model may know only their number."""
+    """A head's columns and number of labels. Names are left out, as a model may not know them."""
     return None if head is None else (head.columns, len(head.labels))

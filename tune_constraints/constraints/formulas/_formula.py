@@ -22,6 +22,8 @@ from tune_constraints.core import InputError
 
 Indices = int | Sequence[int] | Tensor
 
+Axis = Literal["position", "index"]
+
 
 @dataclass(frozen=True)
 class Position:
@@ -96,9 +98,6 @@ def common_length(atom: str, labels: Tensor, positions: Tensor | None) -> int:
     return max(len(labels), count)
 
 
-Axis = Literal["position", "index"]
-
-
 class Formula(ABC):
     """Combine formulas with `~` (not), `&` (and), `|` (or) and `>>` (implies).
 
@@ -121,7 +120,7 @@ class Formula(ABC):
         self.length: int = max(lengths, default=1)
         self.ranges_over_positions: bool = any(part.ranges_over_positions for part in parts)
         # Whether it reads the batch or ranges over a head, and so needs a `BatchValuation`.
-        self._is_situated: bool = any(part._is_situated for part in parts)
+        self._needs_batch: bool = any(part._needs_batch for part in parts)
 
     @abstractmethod
     def truth(self, valuation: Valuation) -> Tensor:
@@ -140,7 +139,7 @@ class Formula(ABC):
 
     def _real_in(self, valuation: Valuation) -> Tensor:
         """`is_real`, also where that depends on the batch. The valuation must have a mask."""
-        if self._is_situated:
+        if self._needs_batch:
             return self._real_from(part._real_in(valuation) for part in self.parts)
         assert valuation.mask is not None
         return self.is_real(valuation.mask)
@@ -215,7 +214,7 @@ class Is(Formula):
         places = self.positions if self.given is None else self.given.entries
         self.length = common_length("Is", self.labels, places)
         self.ranges_over_positions = self.offset is not None or places is None
-        self._is_situated = not self.is_fixed and (head is not None or self.given is not None)
+        self._needs_batch = not self.is_fixed and (head is not None or self.given is not None)
         self._copies: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
     @property
@@ -231,7 +230,7 @@ class Is(Formula):
 
     def truth(self, valuation: Valuation) -> Tensor:
         positions, labels = self.on(valuation.device)
-        if self._is_situated:
+        if self._needs_batch:
             assert isinstance(valuation, BatchValuation)
             if self.given is not None:
                 return valuation.gathered(self._given_columns(valuation), labels)
@@ -254,7 +253,7 @@ class Is(Formula):
             yield self.given
 
     def _real_in(self, valuation: Valuation) -> Tensor:
-        if self._is_situated:
+        if self._needs_batch:
             assert isinstance(valuation, BatchValuation)
             if self.given is not None:
                 return valuation.exist(self._given_columns(valuation))
@@ -274,15 +273,15 @@ def _labels_of(head: Head, given: Any) -> Tensor:
         given = [head.index(label) if isinstance(label, str) else label for label in given]
     labels = as_indices(given, "label")
     if labels.max() >= len(head.labels):
-        last, found = len(head.labels) - 1, int(labels.max())
-        raise InputError(f"head {head.name!r} has the labels 0 to {last}, found {found}")
+        last, highest = len(head.labels) - 1, int(labels.max())
+        raise InputError(f"head {head.name!r} has the labels 0 to {last}, found {highest}")
     return labels
 
 
 def _columns_of(head: Head, positions: Tensor) -> Tensor:
     if head.positions is not None and positions.max() >= head.positions:
-        last, found = head.positions - 1, int(positions.max())
-        raise InputError(f"head {head.name!r} has the positions 0 to {last}, found {found}")
+        last, highest = head.positions - 1, int(positions.max())
+        raise InputError(f"head {head.name!r} has the positions 0 to {last}, found {highest}")
     return head.start + head.step * positions
 
 

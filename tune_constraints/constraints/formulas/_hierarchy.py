@@ -37,9 +37,11 @@ def hierarchy_rule(
     pairs = [(index[child], index[parent]) for child in parents for parent in parents[child]]
     if not pairs:
         raise InputError("the hierarchy needs at least one parent and child, found none")
-    below, above = zip(*pairs, strict=True)
-    solver = _Forest(dict(pairs)) if len(set(below)) == len(below) else None
-    return Rule(name, Is(1, at=below) >> Is(1, at=above), group=group, solver=solver)
+    child_indices, parent_indices = zip(*pairs, strict=True)
+    solver = _Forest(dict(pairs)) if len(set(child_indices)) == len(child_indices) else None
+    return Rule(
+        name, Is(1, at=child_indices) >> Is(1, at=parent_indices), group=group, solver=solver
+    )
 
 
 def parents_of(edges: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -107,12 +109,12 @@ class _Forest(Solver):
         everywhere = torch.ones_like(output.logits[..., 0], dtype=torch.bool)
         mask = everywhere if output.mask is None else output.mask
         log_probs = output.log_probs.clamp_min(IMPOSSIBLE)
-        own_off = torch.where(mask, log_probs[..., 0], 0.0)
-        own_on = torch.where(mask, log_probs[..., 1], IMPOSSIBLE)
+        node_off = torch.where(mask, log_probs[..., 0], 0.0)
+        node_on = torch.where(mask, log_probs[..., 1], IMPOSSIBLE)
         totals: list[tuple[Tensor, Tensor, Tensor]] = []
         below = None
         for nodes, slots in reversed(self._levels(output)):
-            off, on, real = own_off[:, nodes], own_on[:, nodes], mask[:, nodes]
+            off, on, real = node_off[:, nodes], node_on[:, nodes], mask[:, nodes]
             if below is not None:
                 child_off, child_on, _ = totals[-1]
                 free = combine(child_off, child_on)

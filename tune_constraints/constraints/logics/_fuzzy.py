@@ -1,13 +1,18 @@
-"""The three soft logics: on truth values in [0, 1], and in log space for the penalty -log t.
+"""The Godel, product and Lukasiewicz logics, on truth values in [0, 1] and in log space.
 
-A truth value t is the pair (log t, log(1 - t)), stacked on the first axis, so that negation loses
-no precision at either end. log 0 is `LOG_ZERO`, which keeps every loss and gradient finite.
+The `Log` classes serve the penalty -log t. There a truth value t is the pair (log t, log(1 - t)),
+stacked on the first axis, so that negation loses no precision at either end. log 0 is `LOG_ZERO`,
+which keeps every loss and gradient finite.
 """
 
 import torch
 from torch import Tensor
 
 from tune_constraints.constraints.logics._logic import Logic
+
+LOG_ZERO = -1000.0
+
+_RULED_OUT = -1e30  # Below it lie -inf and the lowest float, the two ways to forbid a label.
 
 
 class Fuzzy(Logic):
@@ -51,11 +56,6 @@ class Lukasiewicz(Fuzzy):
 
     def scan(self, a: Tensor, dim: int) -> Tensor:
         return (1 - (1 - a).cumsum(dim)).relu()
-
-
-LOG_ZERO = -1000.0
-
-_RULED_OUT = -1e30  # Below it lie -inf and the lowest float, the two ways to forbid a label.
 
 
 def log_truths(log_t: Tensor, log_false: Tensor) -> Tensor:

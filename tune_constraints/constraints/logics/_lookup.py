@@ -1,10 +1,12 @@
-"""Fast ways to judge decoded outputs: by a truth table, by windows, or by counting labels.
+"""Faster ways to find violations in decoded outputs than evaluating the formula.
 
-Judging outputs by looking them up, for rules that read few positions and name few labels. For 10
-draws of 64 examples on one CPU core, `Group.violated` takes 22 microseconds with a table and 227
-without for four transitivity rules of NLI, and 29 against 60 for one symmetry rule.
+`TruthTable` looks outputs up, for rules that read few positions and name few labels. For 10 draws
+of 64 examples on one CPU core, `Group.violated` takes 22 microseconds with a table and 227 without
+for four transitivity rules of NLI, and 29 against 60 for one symmetry rule. `Window` slides such a
+table along a sequence.
 
-The general way takes ten operations on [K, B, N, L]. Counting takes a few on [K, B, N].
+`Repeats` counts labels, for "each occurs at most once". That takes a few operations on [K, B, N],
+where evaluating the formula takes ten on [K, B, N, L].
 """
 
 from collections.abc import Callable, Sequence
@@ -16,8 +18,8 @@ from tune_constraints.constraints._output import PADDING
 from tune_constraints.constraints.logics._valuation import HardValuation
 from tune_constraints.devices._tensors import is_stacked
 
-_MOST_ROWS = 4096  # Building a table judges every row once.
-_WIDEST = 64  # A lookup reads every position up to the last one that a rule names.
+_MAX_ROWS = 4096  # Building a table judges every row once.
+_MAX_WIDTH = 64  # A lookup reads every position up to the last one that a rule names.
 
 
 class TruthTable:
@@ -49,20 +51,20 @@ class TruthTable:
     def fits(positions: Sequence[int], last_label: int) -> bool:
         """Whether the table would be small enough to be worth building."""
         digits = last_label + 3  # Padding, the labels from 0 to `last_label`, and any later one.
-        return max(positions) < _WIDEST and digits ** len(positions) <= _MOST_ROWS
+        return max(positions) < _MAX_WIDTH and digits ** len(positions) <= _MAX_ROWS
 
     def violations(self, labels: Tensor) -> Tensor:
         """Which groundings each output violates: [..., G]."""
-        return self._rows[self._number(labels)]
+        return self._rows[self._row_index(labels)]
 
     def violated(self, labels: Tensor) -> Tensor:
         """Whether each output violates any grounding: [...]."""
-        number = self._number(labels)
+        number = self._row_index(labels)
         if is_stacked(number):
             return self._any[number]  # `take` is faster, but `vmap` has no rule for it.
         return self._any.take(number)
 
-    def _number(self, labels: Tensor) -> Tensor:
+    def _row_index(self, labels: Tensor) -> Tensor:
         if labels.shape[-1] > self._width:
             labels = labels[..., : self._width]
         return (labels.clamp(PADDING, self._other) * self._places).sum(-1)
@@ -116,8 +118,8 @@ class Repeats:
         bins = self._bins_of(labels).contiguous()
         repeats = (self._counts(bins) > 1).gather(-1, bins).unsqueeze(-1)
         places = self._on(bins.device)[1].expand(*bins.shape[:-1], -1).gather(-1, bins)
-        none = repeats.new_zeros(*bins.shape, self._length)
-        return none.scatter(-1, places.unsqueeze(-1), repeats).flatten(-2)
+        zeros = repeats.new_zeros(*bins.shape, self._length)
+        return zeros.scatter(-1, places.unsqueeze(-1), repeats).flatten(-2)
 
     def most(self, labels: Tensor) -> Tensor:
         """How often the most frequent of the labels occurs in each output: [...]."""

@@ -22,16 +22,18 @@ def read_column(batch: Batch, name: str) -> Tensor:
     It is -1 wherever the batch's `NAME_mask` is false, since a ragged column is padded with 0.
     """
     if name not in batch:
-        found = f"has only {list(batch)}. Give -1 where it is unknown" if batch else "was not given"
-        raise InputError(f"a rule reads {name!r} from the batch, which {found}")
+        detail = (
+            f"has only {list(batch)}. Give -1 where it is unknown" if batch else "was not given"
+        )
+        raise InputError(f"a rule reads {name!r} from the batch, which {detail}")
     column = batch[name]
     if not isinstance(column, Tensor) or column.is_floating_point() or column.dim() not in (1, 2):
-        found = type(column).__name__
+        detail = type(column).__name__
         if isinstance(column, Tensor):
-            found = f"{column.dtype} {list(column.shape)}"
+            detail = f"{column.dtype} {list(column.shape)}"
         raise InputError(
             f"a rule reads {name!r}, which must be a tensor of integers or booleans, [batch] or "
-            f"[batch, positions], found {found}"
+            f"[batch, positions], found {detail}"
         )
     if isinstance(mask := batch.get(f"{name}_mask"), Tensor) and mask.shape == column.shape:
         column = column.long().where(mask.bool(), PADDING)
@@ -132,15 +134,15 @@ class _OneHead(Valuation):
 
     @property
     def mask(self) -> Tensor:
-        own = self._head.of(self._whole._mask)
-        return pad(own, (0, self._whole.width - own.shape[-1]))
+        head_mask = self._head.of(self._whole._mask)
+        return pad(head_mask, (0, self._whole.width - head_mask.shape[-1]))
 
     def at(self, positions: Tensor, labels: Tensor) -> Tensor:
         return self._whole.at(self._head.start + self._head.step * positions, labels)
 
     def everywhere(self, labels: Tensor) -> Tensor:
-        own = self._whole._inner.everywhere(labels)[..., self._head.columns, :]
-        return self._whole._padded(own, self._whole.width)
+        truths = self._whole._inner.everywhere(labels)[..., self._head.columns, :]
+        return self._whole._padded(truths, self._whole.width)
 
 
 def _columns(head: Head | None) -> slice:

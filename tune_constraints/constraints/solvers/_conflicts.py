@@ -17,12 +17,12 @@ from tune_constraints.core import InputError
 
 # The check runs before every sweep, so it gives up rather than take long.
 _MAX_WIRES = 400_000
-_SECONDS = 2.0
+_TIME_LIMIT_SECONDS = 2.0
 _MAX_CONSTANT_OUTPUTS = 16
 
 
 class _Undecided(Exception):
-    """The question has become too expensive."""
+    """The search reached its limit of size or time."""
 
 
 def refuse_conflicts(rules: Sequence[Rule], masks: Sequence[Tensor], classes: int) -> None:
@@ -55,38 +55,42 @@ def find_conflict(rules: Sequence[Rule], masks: Sequence[Tensor], classes: int) 
     rules = [rule for rule in rules if not rule.inputs]
     if not rules:
         return []
-    search, found = _ConflictSearch(classes), list[Rule]()
+    search, conflict = _ConflictSearch(classes), list[Rule]()
     masks = sorted(masks, key=lambda mask: int(mask.sum()))
     try:
         for at, mask in enumerate(masks):
-            if found and not search.satisfiable(found, mask):
+            if conflict and not search.satisfiable(conflict, mask):
                 continue
             if search.satisfiable(rules, mask):
                 return []
-            own = search.narrow([], list(rules), mask)
-            covers_all = not any(search.satisfiable(own, shorter) for shorter in masks[:at])
-            found = own if covers_all else list(dict.fromkeys(found + own))
+            mask_conflict = search.narrow([], list(rules), mask)
+            covers_all = not any(
+                search.satisfiable(mask_conflict, shorter) for shorter in masks[:at]
+            )
+            conflict = (
+                mask_conflict if covers_all else list(dict.fromkeys(conflict + mask_conflict))
+            )
     except _Undecided:
         return []
-    return [rule for rule in rules if rule in found]
+    return [rule for rule in rules if rule in conflict]
 
 
 class _ConflictSearch:
     def __init__(self, classes: int) -> None:
         self._classes, self._wires_left = classes, _MAX_WIRES
 
-    def narrow(self, kept: list[Rule], rules: list[Rule], mask: Tensor) -> list[Rule]:
-        """A minimal part of `rules` in conflict with `kept`, given that the whole is."""
+    def narrow(self, assumed: list[Rule], rules: list[Rule], mask: Tensor) -> list[Rule]:
+        """A minimal subset of `rules` in conflict with `assumed`, given that the whole is."""
         try:
-            if kept and not self.satisfiable(kept, mask):
+            if assumed and not self.satisfiable(assumed, mask):
                 return []
         except _Undecided:
             return rules
         if len(rules) == 1:
             return rules
         first, second = rules[: len(rules) // 2], rules[len(rules) // 2 :]
-        second = self.narrow(kept + first, second, mask)
-        return self.narrow(kept + second, first, mask) + second
+        second = self.narrow(assumed + first, second, mask)
+        return self.narrow(assumed + second, first, mask) + second
 
     def satisfiable(self, rules: Sequence[Rule], mask: Tensor) -> bool:
         width = max(len(mask), *(max(rule.positions, default=0) + 1 for rule in rules))
@@ -102,7 +106,9 @@ class _ConflictSearch:
         self._wires_left -= circuit.size
         everything = np.ones(len(circuit.groundings), bool)
         costs = np.zeros((width, self._classes))
-        solution = circuit.solve(everything, costs, _SECONDS, node_limit=1000, presolve=True)
+        solution = circuit.solve(
+            everything, costs, _TIME_LIMIT_SECONDS, node_limit=1000, presolve=True
+        )
         if solution.labels is None and not solution.is_proven:
             raise _Undecided
         return solution.labels is not None

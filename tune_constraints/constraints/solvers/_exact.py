@@ -30,7 +30,7 @@ MAX_OUTPUTS = 4096
 """The most joint outputs that are enumerated for one part of one example."""
 
 _TIME_LIMIT: float = TrainOptions.model_fields["enforce_time_limit"].default
-_ENOUGH_POSITIONS = 64  # Far past the limit with any labels, so a higher power is not worked out.
+_ENOUGH_POSITIONS = 64  # This many exceed `MAX_OUTPUTS`, so no more are multiplied.
 
 
 class CannotEnforce(InputError):
@@ -164,9 +164,9 @@ def enforce_constraints(
         if solver is not None:
             labels[:, read] = solver.decode(output)[:, read]
         elif _why_not_enumerable(part, output):
-            found, late = decode_by_programme(part, output, batch, time_limit)
-            labels[:, read] = found[:, read].to(labels.device)
-            timed_out |= late
+            solved, part_timed_out = decode_by_programme(part, output, batch, time_limit)
+            labels[:, read] = solved[:, read].to(labels.device)
+            timed_out |= part_timed_out
         else:
             choices, scores = _enumerate(part, output, batch)
             best, index = scores.max(0)
@@ -232,7 +232,7 @@ def _all_choices(
 
 
 def _enumerate(group: Group, output: Factorised, batch: Batch) -> tuple[Tensor, Tensor]:
-    """All choices [A, R] at the positions read, and the log-probability [A, B] of the obeying."""
+    """All choices [A, R] at the positions read, and log-probabilities [A, B] of those that obey."""
     size, positions = len(output.logits), _positions(group, output)
     key = tuple(positions), tuple(_classes(group, output)), output.logits.device
     if key not in _CHOICES.setdefault(group, {}):

@@ -1,8 +1,8 @@
 """The most probable output that obeys any set of rules, by integer programming.
 
-Rules as a Boolean circuit, and that circuit as an integer programme for SciPy's HiGHS. The one
-evaluator of formulas runs on the wires of a circuit in place of truth values. A wire is a number,
-negative for its negation, and becomes a variable that is 0 or 1.
+The rules become a Boolean circuit, and the circuit an integer programme for SciPy's HiGHS. To build
+it, `Formula.truth` runs on wires in place of truth values. A wire is a number, negative for its
+negation, and becomes a variable that is 0 or 1.
 
 Most groundings hold already, so a programme demands only those that have been seen to fail. If its
 best solution obeys the rest too, no better one can. Otherwise those that fail are added, and it is
@@ -27,8 +27,12 @@ from tune_constraints.constraints.solvers._chain import IMPOSSIBLE
 
 _TRUE = 1  # The wire that is always true. Wire 0 is unused, since it has no negative.
 _FIRST_CHOICE = 2
-_WHOLE_WITHIN = 1e-9
+_INTEGRALITY_TOLERANCE = 1e-9
 _INFEASIBLE = 2  # The status with which scipy's `milp` says that there is no solution.
+
+# After this many partial programmes, or half the time, the whole one is solved. Only its solutions
+# are sure to obey the rules when the time runs out.
+_PARTIAL_ROUNDS = 8
 
 
 class TooLarge(Exception):
@@ -98,23 +102,23 @@ class Circuit:
         rows.add(np.arange(len(required)), required, least=1)
         rows.add(np.arange(len(choices)).repeat(self._classes), choices.ravel(), least=1, most=1)
         self._define(gates, rows)
-        own_costs = np.concatenate([[0], costs[positions].ravel(), np.zeros(len(gates))])
-        possible = np.isfinite(own_costs)
+        variable_costs = np.concatenate([[0], costs[positions].ravel(), np.zeros(len(gates))])
+        possible = np.isfinite(variable_costs)
         constraint = rows.constraint()
         options = {"mip_rel_gap": 0, "presolve": False} | options
 
         def solved(integrality: int) -> Any:
             return milp(
-                np.where(possible, own_costs, 0),
+                np.where(possible, variable_costs, 0),
                 integrality=integrality,
                 bounds=Bounds(0, possible),
                 constraints=constraint,
                 options=options | {"time_limit": max(0.0, deadline - time.monotonic())},
             )
 
-        # Without integrality the solution is often whole all the same, and comes far sooner.
+        # Without integrality the solution is often integral anyway, and comes far sooner.
         result = solved(0)
-        if result.status != _INFEASIBLE and not (result.success and _is_whole(result.x)):
+        if result.status != _INFEASIBLE and not (result.success and _is_integral(result.x)):
             result = solved(1)
         is_proven = bool(result.success) or result.status == _INFEASIBLE
         if result.x is None:
@@ -137,20 +141,20 @@ class Circuit:
     def _define(self, gates: np.ndarray, rows: "_Rows") -> None:
         """Add the rows that make each gate true exactly when k of its n inputs are."""
         table, k = self._inputs[gates - self._first_gate], self._needed[gates - self._first_gate]
-        n, inputs, each = np.diff(table.indptr), table.data, np.arange(len(gates))
-        owners = each.repeat(n)
-        both = np.concatenate([owners, each]), np.concatenate([inputs, gates])
+        n, inputs, gate_rows = np.diff(table.indptr), table.data, np.arange(len(gates))
+        owners = gate_rows.repeat(n)
+        both = np.concatenate([owners, gate_rows]), np.concatenate([inputs, gates])
         ones = np.ones(len(inputs))
         rows.add(*both, np.concatenate([ones, k - n - 1]), most=k - 1)
         rows.add(*both, np.concatenate([ones, -k]), least=0)
-        # A conjunction implies each input. That follows from the last row only in whole numbers.
+        # A conjunction implies each input. That follows from the last row only for integers.
         is_conjunct = (k == n)[owners]
         clauses = np.stack([-gates[owners], inputs], 1)[is_conjunct]
         rows.add(np.arange(len(clauses)).repeat(2), clauses.ravel(), least=1)
 
 
-def _is_whole(values: np.ndarray) -> bool:
-    return bool(np.abs(values - values.round()).max() < _WHOLE_WITHIN)
+def _is_integral(values: np.ndarray) -> bool:
+    return bool(np.abs(values - values.round()).max() < _INTEGRALITY_TOLERANCE)
 
 
 class _Rows:
@@ -267,11 +271,6 @@ class _Wires(Valuation):
         return self._table[..., labels]
 
 
-# After this many partial programmes, or half the time, the whole one is solved. Only its solutions
-# are sure to obey the rules when the time runs out.
-_PARTIAL_ROUNDS = 8
-
-
 def decode_by_programme(
     group: Group, output: Factorised, batch: Batch, time_limit: float
 ) -> tuple[Tensor, Tensor]:
@@ -291,9 +290,9 @@ def decode_by_programme(
             circuit = Circuit(group.rules, masks[row], log_probs.shape[-1], inputs)
             shape = masks[row].tolist()
         costs = _costs(log_probs[row])
-        found, is_proven = _search(group.given(inputs), circuit, labels[row], costs, time_limit)
-        if found is not None:
-            labels[row] = found
+        solution, is_proven = _search(group.given(inputs), circuit, labels[row], costs, time_limit)
+        if solution is not None:
+            labels[row] = solution
         timed_out[row] = not is_proven
     return labels, timed_out
 
@@ -323,7 +322,7 @@ def _search(
     def failing(labels: Tensor) -> np.ndarray:
         return group.violations(labels.view(1, 1, -1))[0, 0].numpy()
 
-    demanded, so_far = failing(top), None
+    demanded, best_so_far = failing(top), None
     for _ in range(_PARTIAL_ROUNDS):
         labels, is_proven = solve(demanded, time_limit / 2)
         if labels is not None and (failed := failing(labels)).any():
@@ -331,8 +330,8 @@ def _search(
         elif is_proven:
             return labels, True
         else:
-            so_far = labels
+            best_so_far = labels
         if not is_proven:
             break
     labels, is_proven = solve(np.ones_like(demanded), time_limit)
-    return so_far if labels is None else labels, is_proven
+    return best_so_far if labels is None else labels, is_proven

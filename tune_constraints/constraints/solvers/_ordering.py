@@ -26,9 +26,9 @@ def ordered_probabilities(group: Group, output: Factorised) -> Factorised:
     off, on = output.logits.double().clamp_min(IMPOSSIBLE).permute(2, 1, 0)
     odds = (on - off).contiguous()
     real = torch.ones_like(odds, dtype=torch.bool) if output.mask is None else output.mask.T
-    binds = real[children] & real[parents]
-    highest = _highest(odds, children, parents, binds)
-    lowest = -_highest(-odds, parents, children, binds)
+    real_edges = real[children] & real[parents]
+    highest = _highest(odds, children, parents, real_edges)
+    lowest = -_highest(-odds, parents, children, real_edges)
     middle = ((highest + lowest) / 2).T
     return Factorised(torch.stack([torch.zeros_like(middle), middle], -1), output.mask)
 
@@ -45,11 +45,11 @@ def _edges(formula: Formula) -> Tensor:
     return torch.stack(torch.broadcast_tensors(*(atom.positions for atom in formula.atoms())))
 
 
-def _highest(values: Tensor, sources: Tensor, targets: Tensor, binds: Tensor) -> Tensor:
+def _highest(values: Tensor, sources: Tensor, targets: Tensor, real_edges: Tensor) -> Tensor:
     """For each row of `values` [N, B], the highest of those from which edges lead to it."""
-    index = targets.unsqueeze(1).expand_as(binds)
+    index = targets.unsqueeze(1).expand_as(real_edges)
     while True:
-        offered = values[sources].where(binds, -torch.inf)
+        offered = values[sources].where(real_edges, -torch.inf)
         raised = values.scatter_reduce(0, index, offered, "amax")
         if not (raised > values).any():
             return values
