@@ -188,12 +188,12 @@ class Algorithm:
     ) -> None:
         """Continue from a `state_dict`, which is copied to `device`. Other keys are ignored."""
         for axis, part in self.parts().items():
-            own = {
+            part_state = {
                 key.removeprefix(f"{axis}."): value.to(device, copy=True)
                 for key, value in state.items()
                 if key.startswith(f"{axis}.")
             }
-            part.load_state_dict(own)
+            part.load_state_dict(part_state)
 
     def logs(self) -> dict[str, float]:
         """The parts' numbers, such as each lambda. Rates cover the steps since the last call."""
@@ -226,11 +226,11 @@ def _join(sources: Sequence[Terms]) -> dict[str, Term]:
         for name, term in terms.items():
             by_group.setdefault(name, []).append(term)
     joined = {}
-    for name, found in by_group.items():
-        loss, violation = found[0]
-        for other in found[1:]:
+    for name, group_terms in by_group.items():
+        loss, violation = group_terms[0]
+        for other in group_terms[1:]:
             loss, violation = loss + other.loss, violation + other.violation
-        joined[name] = Term(loss, _scaled(violation, 1 / len(found)))
+        joined[name] = Term(loss, _scaled(violation, 1 / len(group_terms)))
     return joined
 
 

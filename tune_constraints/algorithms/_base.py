@@ -1,4 +1,4 @@
-"""What every value on an axis declares."""
+"""The base class of losses, explorations and integrations, which are a sweep's three axes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
-"""Checks that every built-in class passes, for authors to run on their own.
+"""Checks that every built-in loss, exploration and integration passes, for authors of new ones.
 
-Each takes the class and its options, and raises an `AssertionError` that names the broken duty. All
-three also check that the class repeats exactly, continues exactly from its `state_dict`, logs plain
-numbers and never reads a tensor's value on the host.
+Each takes the class and its options, and raises an `AssertionError` that names the requirement that
+is not met. All three also check that the class is deterministic, continues exactly from its
+`state_dict`, logs plain numbers and never reads a tensor's value on the host.
 """
 
 import math
@@ -43,6 +43,8 @@ from tune_constraints.core import Settings
 
 Value = TypeVar("Value", bound=AxisValue)
 
+_SHAPE = 16, 4, 3  # Examples, positions and labels.
+
 
 class CheckedClass(Generic[Value]):
     """A class under check, with the options that it is built with."""
@@ -66,9 +68,9 @@ class CheckedClass(Generic[Value]):
     def new(self) -> Value:
         return self.cls(**self._options)
 
-    def require(self, condition: object, duty: str) -> None:
+    def require(self, condition: object, requirement: str) -> None:
         if not condition:
-            raise AssertionError(f"{getattr(self.cls, '__name__', self.cls)} must {duty}")
+            raise AssertionError(f"{getattr(self.cls, '__name__', self.cls)} must {requirement}")
 
     def check_steps(self, step: Callable[[Value, int, str], Tensor]) -> None:
         """`step(instance, seed, device)` runs one step on inputs that the seed decides."""
@@ -80,7 +82,7 @@ class CheckedClass(Generic[Value]):
             )
         self._check_logs(first)
         resumed = self.new()
-        resumed.load_state_dict(self._saved(first))
+        resumed.load_state_dict(self._saved_and_loaded_state(first))
         for seed in range(4, 10):
             self.require(
                 torch.equal(step(first, seed, "cpu"), step(resumed, seed, "cpu")),
@@ -107,7 +109,7 @@ class CheckedClass(Generic[Value]):
             f"return names and finite Python numbers from logs(), found {logs!r:.200}",
         )
 
-    def _saved(self, instance: Value) -> dict[str, Tensor]:
+    def _saved_and_loaded_state(self, instance: Value) -> dict[str, Tensor]:
         state = instance.state_dict()
         self.require(
             isinstance(state, dict)
@@ -126,9 +128,6 @@ def gradient(value: Tensor, leaf: Tensor) -> Tensor:
     if not value.requires_grad:
         return torch.zeros_like(leaf)
     return torch.autograd.grad(value.sum(), leaf, retain_graph=True, materialize_grads=True)[0]
-
-
-_SHAPE = 16, 4, 3  # Examples, positions and labels.
 
 
 def check_loss(cls: type[Loss], /, **options: Any) -> None:
@@ -209,38 +208,40 @@ def check_integration(cls: type[Integration], /, **options: Any) -> None:
         steps = [_integration_step(subject, instance, seed, "cpu", **changes) for seed in range(8)]
         return torch.stack(steps)
 
-    usual, satisfied, fitted = updates(), updates(constraint=0.0), updates(supervised=0.0)
+    reference, satisfied, fitted = updates(), updates(constraint=0.0), updates(supervised=0.0)
     subject.require(
-        torch.stack([usual, satisfied, fitted, updates(groups=())]).isfinite().all(),
+        torch.stack([reference, satisfied, fitted, updates(groups=())]).isfinite().all(),
         "give a finite update, also when a gradient is zero or there are no terms",
     )
-    subject.require(not _close(usual, satisfied), "let the constraint loss change the update")
-    subject.require(not _close(usual, fitted), "let the supervised loss change the update")
+    subject.require(not _close(reference, satisfied), "let the constraint loss change the update")
+    subject.require(not _close(reference, fitted), "let the supervised loss change the update")
     subject.require(
-        _close(usual, updates(parts=2)),
+        _close(reference, updates(parts=2)),
         "give the same update when accumulate() gets a batch in parts; end the step in finish()",
     )
     subject.require(
-        _close(usual + 1, updates(earlier=1.0), atol=1e-5),
+        _close(reference + 1, updates(earlier=1.0), atol=1e-5),
         "add its update to what `grad` already holds, as loss.backward() does",
     )
     subject.require(
-        _close(usual, updates(transposed=True)),
+        _close(reference, updates(transposed=True)),
         "give the same update however a parameter is laid out in memory",
     )
-    duty = "work inside reentrant gradient checkpointing: use backward(), not torch.autograd.grad"
+    requirement = (
+        "work inside reentrant gradient checkpointing: use backward(), not torch.autograd.grad"
+    )
     try:
         checkpointed = updates(checkpointed=True)
     except (RuntimeError, AssertionError) as error:
-        raise AssertionError(f"{cls.__name__} must {duty} ({error})") from error
-    subject.require(_close(usual, checkpointed), duty)
+        raise AssertionError(f"{cls.__name__} must {requirement} ({error})") from error
+    subject.require(_close(reference, checkpointed), requirement)
     subject.check_steps(partial(_integration_step, subject))
 
 
 def _check_term(subject: CheckedClass[Loss], group: Group, exploration: Exploration) -> None:
-    def require(condition: object, duty: str) -> None:
+    def require(condition: object, requirement: str) -> None:
         kind = "a program" if group.programs else "rules"
-        subject.require(condition, f"{duty} (checked on {kind}, with {exploration.name})")
+        subject.require(condition, f"{requirement} (checked on {kind}, with {exploration.name})")
 
     output = _output(0)
     draws = exploration.explore(output, seeded(0))
@@ -253,12 +254,14 @@ def _check_term(subject: CheckedClass[Loss], group: Group, exploration: Explorat
         term.violation >= 0 and not term.violation.requires_grad,
         f"measure a violation that is at least 0 and has no gradient, found {term.violation!r}",
     )
-    slope = gradient(term.loss, output.logits)
-    require(slope.any(), "return a loss that has a gradient")
+    loss_gradient = gradient(term.loss, output.logits)
+    require(loss_gradient.any(), "return a loss that has a gradient")
     assert output.mask is not None
-    require(not slope[~output.mask].any(), "ignore padding, but its gradient there is not 0")
+    require(
+        not loss_gradient[~output.mask].any(), "ignore padding, but its gradient there is not 0"
+    )
     twice = Factorised(output.logits.repeat(2, 1, 1), output.mask.repeat(2, 1))
-    doubled = subject.new()(group, twice, None if draws is None else _twice(draws))
+    doubled = subject.new()(group, twice, None if draws is None else _repeat_batch(draws))
     require(
         _close(doubled.loss, term.loss) and _close(doubled.violation, term.violation),
         "return means over the batch, but they changed when the batch was repeated",
@@ -275,7 +278,7 @@ def _check_heads(subject: CheckedClass[Loss], exploration: Exploration) -> None:
     heads = Heads({"words": _SHAPE[2], "kind": 2}, positions={"kind": 1})
     conclusion = Is(0, head=heads["kind"]) & Is(1, Given("place"), heads["words"])
     group = Group([Rule("a", Fact("applies") >> conclusion)])
-    found = []
+    results = []
     for applies in (False, True):
         words = _output(0)
         output = heads.output(words=words, kind=words.logits[:, -1, :2])
@@ -286,13 +289,15 @@ def _check_heads(subject: CheckedClass[Loss], exploration: Exploration) -> None:
             "place": torch.arange(_SHAPE[0]) % 2,
         }
         term = subject.new()(group, output, exploration.explore(output, seeded(0)), batch)
-        found.append(torch.cat([torch.stack(term), gradient(term.loss, words.logits).flatten()]))
+        results.append(torch.cat([torch.stack(term), gradient(term.loss, words.logits).flatten()]))
     where = f"(checked on heads, with {exploration.name})"
-    subject.require(torch.stack(found).isfinite().all(), f"stay finite {where}")
-    subject.require(not _close(found[0], found[1]), f"follow the facts that a rule reads {where}")
+    subject.require(torch.stack(results).isfinite().all(), f"stay finite {where}")
+    subject.require(
+        not _close(results[0], results[1]), f"follow the facts that a rule reads {where}"
+    )
 
 
-def _twice(draws: Draws) -> Draws:
+def _repeat_batch(draws: Draws) -> Draws:
     return Draws(draws.labels.repeat(1, 2, 1), lambda: draws.log_probs.repeat(1, 2, 1))
 
 

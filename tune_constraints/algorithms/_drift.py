@@ -26,7 +26,7 @@ class Drift:
     """KL(p || q) over whole outputs, where q is the model as the first call finds it.
 
     Its gradient is E[(log p(y) - log q(y)) grad log p(y)], which draws from p estimate without
-    bias. With several draws, each one's log-ratio loses the mean of the others'.
+    bias. With several draws, the mean of the others' log-ratios is subtracted from each one's.
 
     Attributes:
         start: The trained weights of q.
@@ -34,7 +34,7 @@ class Drift:
 
     def __init__(self) -> None:
         self.start: dict[str, Tensor] = {}
-        self._seen: list[Tensor] = []
+        self._estimates: list[Tensor] = []
 
     def term(self, output: Rescorable, draws: Draws) -> Term:
         """A loss with the gradient and the value of the estimate, and that value again."""
@@ -42,18 +42,18 @@ class Drift:
         log_p = draws.log_probs.sum(-1)
         ratios = log_p.detach() - output.log_probs_under(self.start, draws.labels).sum(-1)
         estimate = ratios.mean()
-        self._seen.append(estimate)
+        self._estimates.append(estimate)
         surrogate = (subtract_leave_one_out_mean(ratios) * (log_p - log_p.detach())).mean()
         return Term(estimate + surrogate, estimate)
 
     def logs(self) -> dict[str, float]:
         """`train_kl`: the mean estimate since the last call."""
-        seen, self._seen = self._seen, []
-        return {"train_kl": float(torch.stack(seen).mean())} if seen else {}
+        estimates, self._estimates = self._estimates, []
+        return {"train_kl": float(torch.stack(estimates).mean())} if estimates else {}
 
 
 def subtract_leave_one_out_mean(weights: Tensor) -> Tensor:
-    """Each of `weights` [K, B] less the mean of its example's others, if it has any."""
+    """Subtract from each of `weights` [K, B] the mean of its example's other draws, if any."""
     if len(weights) == 1:
         return weights
     return weights - (weights.sum(0) - weights) / (len(weights) - 1)

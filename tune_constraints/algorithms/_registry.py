@@ -24,12 +24,12 @@ def built_in_values(axis: str) -> dict[str, type[AxisValue]]:
     """
     if axis not in BASES:
         raise InputError(unknown("axis", axis, list(BASES)))
-    found = {
+    classes = {
         cls.name: cls
         for cls in _descendants(BASES[axis])
         if cls.__module__.startswith(f"{__package__}.") and "name" in vars(cls)
     }
-    return {name: found[name] for name in PAPER_VALUES[axis]} | found
+    return {name: classes[name] for name in PAPER_VALUES[axis]} | classes
 
 
 def _descendants(cls: type[AxisValue]) -> Iterator[type[AxisValue]]:

@@ -1,4 +1,4 @@
-"""One step's gradient, for the trainer, a cohort and the adapters alike."""
+"""Computing one optimiser step's gradient. The trainer, cohorts and the adapters all use it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -51,7 +51,7 @@ class Step:
         self._scaler = scaler
         self.parts: list[tuple[Tensor, Terms]] = []
         # A `GradientIntegration` changes only in `combine`, so its large state needs no copy.
-        self._before = [
+        self._saved_states = [
             (part, {key: value.clone() for key, value in part.state_dict().items()})
             for part in (algorithm.parts().values() if algorithm and may_undo else ())
             if not isinstance(part, GradientIntegration)
@@ -67,23 +67,23 @@ class Step:
             (loss.sum() if loss.dim() else loss).backward()
         else:
             if self._processes or scale is not None:
-                supervised, sources = self._of_whole_batch(supervised, sources, scale)
+                supervised, sources = self._with_whole_batch_values(supervised, sources, scale)
             joined = self._algorithm.accumulate(supervised, sources, self._parameters)
         terms = {name: Term(term.loss.detach(), term.violation) for name, term in joined.items()}
         self.parts.append((supervised.detach(), terms))
 
     def finish(self) -> bool:
-        """Complete `grad`, and say whether the step counts. One that overflowed is undone."""
+        """Complete `grad`. If it overflowed, undo the step and return False."""
         integration = self._algorithm.integration if self._algorithm else None
         if isinstance(integration, GradientIntegration):
-            counts = self._combine_gradients(integration)
+            is_valid = self._combine_gradients(integration)
         else:
-            counts = self._average_grad()
-        if not counts:
+            is_valid = self._average_grad()
+        if not is_valid:
             self.undo()
             for parameter in self._parameters:  # This is what makes the scaler skip the step.
                 parameter.grad = torch.full_like(parameter, torch.inf)
-        return counts
+        return is_valid
 
     def undo(self) -> None:
         """Leave the algorithm as it was before this unfinished step."""
@@ -93,10 +93,10 @@ class Step:
             self._algorithm.integration.pending = None
         else:
             self._algorithm.finish(self._parameters)  # It drops what it holds of the step's parts.
-        for part, state in self._before:
+        for part, state in self._saved_states:
             part.load_state_dict(state)
 
-    def _of_whole_batch(
+    def _with_whole_batch_values(
         self, supervised: Tensor, sources: Sequence[Terms], scale: Tensor | None
     ) -> tuple[Tensor, list[Terms]]:
         """Each loss takes the value of the mean over the processes, and keeps its own gradient."""

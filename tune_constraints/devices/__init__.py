@@ -1,1 +1,1 @@
-"""Which GPUs torch can use, how tensors reach them, and how steps are replayed on them."""
+"""Usable GPUs, copying tensors to them, CUDA graphs and random seeds."""

@@ -18,6 +18,10 @@ from rich.filesize import decimal
 
 logger = logging.getLogger(__name__)
 
+# What CUDA says of a GPU that works, but that other processes have filled or locked.
+_IN_USE_MESSAGES = ("out of memory", "busy or unavailable", "CUBLAS_STATUS_ALLOC_FAILED")
+_TEST_MATRIX_SIZE = 8
+
 
 class GpuJob(ABC):
     """A function for `LoadContext.map` that is known to pickle, and uses a GPU if it sees one."""
@@ -25,11 +29,6 @@ class GpuJob(ABC):
     @abstractmethod
     def __call__(self, shard: Any) -> Any:
         """The result for one shard."""
-
-
-# What CUDA says of a GPU that works, but that other processes have filled or locked.
-_IN_USE = ("out of memory", "busy or unavailable", "CUBLAS_STATUS_ALLOC_FAILED")
-_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -85,11 +84,13 @@ class Survey:
 
     def problem_text(self) -> str:
         """Each distinct problem, after the GPUs that have it; empty if all can be used."""
-        having: dict[str, list[str]] = {}
+        ids_by_problem: dict[str, list[str]] = {}
         for gpu in self.gpus:
             if gpu.problem is not None:
-                having.setdefault(gpu.problem, []).append(self.id_of(gpu))
-        return "; ".join(f"GPU {', '.join(at)}: {problem}" for problem, at in having.items())
+                ids_by_problem.setdefault(gpu.problem, []).append(self.id_of(gpu))
+        return "; ".join(
+            f"GPU {', '.join(ids)}: {problem}" for problem, ids in ids_by_problem.items()
+        )
 
 
 def gpus_are_logical() -> bool:
@@ -100,7 +101,7 @@ def gpus_are_logical() -> bool:
 def survey(count: int | None = None) -> Survey:
     """Try the first `count` GPUs, by default all. This process then holds memory on each."""
     if count is None:
-        count = _count()
+        count = _count_gpus()
     if gpus_are_logical():
         return Survey(tuple(Gpu(index, "logical GPU") for index in range(count)), logical=True)
     exclusive = any("Exclusive" in mode for mode in _compute_modes())
@@ -119,19 +120,19 @@ def check_gpu(index: int) -> Gpu:
     try:
         properties = torch.cuda.get_device_properties(index)
         name, memory = properties.name, properties.total_memory
-        ones = torch.ones(_SIZE, _SIZE, device=torch.device("cuda", index))
+        ones = torch.ones(_TEST_MATRIX_SIZE, _TEST_MATRIX_SIZE, device=torch.device("cuda", index))
         total = (ones @ ones).sum().item()
-        if total != _SIZE**3:
-            problem = f"a sum that should be {_SIZE**3} came out as {total}"
+        if total != _TEST_MATRIX_SIZE**3:
+            problem = f"a sum that should be {_TEST_MATRIX_SIZE**3} came out as {total}"
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
-        if not any(sign in str(error) for sign in _IN_USE):
+        if not any(sign in str(error) for sign in _IN_USE_MESSAGES):
             problem = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     return Gpu(index, name, memory, problem)
 
 
 def default_device() -> torch.device:
     """The current GPU if it works, or else the CPU, with a warning if that leaves a GPU idle."""
-    if gpus_are_logical() or not _count():
+    if gpus_are_logical() or not _count_gpus():
         return torch.device("cpu")
     problem = check_gpu(torch.cuda.current_device() if torch.cuda.is_initialized() else 0).problem
     if problem is None:
@@ -145,12 +146,12 @@ def _warn_once(message: str) -> None:
     logger.warning("%s", message)
 
 
-def _count() -> int:
+def _count_gpus() -> int:
     """How many GPUs this process may use, including those that torch cannot see."""
     if _is_apple_silicon():
         return 1
-    if seen := torch.cuda.device_count():
-        return seen
+    if torch_count := torch.cuda.device_count():
+        return torch_count
     installed, visible = len(_compute_modes()), _visible()
     return installed if visible is None else min(installed, len(visible))
 
@@ -159,7 +160,7 @@ def _visible() -> tuple[str, ...] | None:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return None
-    return tuple(each for each in listed.split(",") if each not in ("", "-1", "NoDevFiles"))
+    return tuple(entry for entry in listed.split(",") if entry not in ("", "-1", "NoDevFiles"))
 
 
 def _is_apple_silicon() -> bool:
@@ -171,7 +172,7 @@ def _compute_modes() -> list[str]:
     """A line for each GPU that NVIDIA's driver has, such as "Default" or "Exclusive_Process"."""
     command = ["nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader"]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20)
+        result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=20)
     except (OSError, subprocess.SubprocessError):
         return []
-    return done.stdout.splitlines()
+    return result.stdout.splitlines()

@@ -58,7 +58,7 @@ class StepGraphs:
 
     def __init__(self, device: torch.device, generators: Sequence[torch.Generator]) -> None:
         self._device, self._generators = device, generators
-        self._seen: Counter[Hashable] = Counter()
+        self._steps_by_shape: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, _Graph] = {}
         # They share their memory, as nothing that one allocates outlives its step.
         self._pool = torch.cuda.graph_pool_handle()
@@ -76,23 +76,23 @@ class StepGraphs:
         if graph and graph.verified:
             graph.replay(leaves)
             return
-        self._seen[shape] += 1
+        self._steps_by_shape[shape] += 1
         with torch.cuda.device(self._device):
             if graph:
                 self._verify(graph, lambda: step(inputs), leaves, state)
-            elif self._seen[shape] != 2 or len(self._graphs) == MOST_GRAPHS:
+            elif self._steps_by_shape[shape] != 2 or len(self._graphs) == MOST_GRAPHS:
                 step(inputs)
-            elif reason := self._rehearse(lambda: step(inputs), state):
+            elif reason := self._why_not_capturable(lambda: step(inputs), state):
                 self._give_up(reason)
             else:
                 static = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
                 if captured := self._capture(lambda: step(tree_unflatten(static, structure))):
                     self._graphs[shape] = _Graph(captured, static)
 
-    def _rehearse(self, step: Callable[[], None], state: State) -> str | None:
+    def _why_not_capturable(self, step: Callable[[], None], state: State) -> str | None:
         """Take the step on the capturing stream, and say why it cannot be captured, if so."""
         before, mode = _flat(state()), torch.cuda.get_sync_debug_mode()
-        with self._on_own_stream(), warnings.catch_warnings(record=True) as caught:
+        with self._on_capture_stream(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
@@ -108,20 +108,20 @@ class StepGraphs:
 
     def _capture(self, step: Callable[[], None]) -> Any:
         try:
-            return self._captured(step, self._pool)
+            return self._record_graph(step, self._pool)
         except Exception as error:  # The eager step worked, so the graph is at fault.
             self._give_up(f"capturing failed ({' '.join(str(error).split())[:200]})")
         # A failed capture leaves the generators unusable, until another capture has ended.
         with suppress(RuntimeError):
-            self._captured(lambda: torch.zeros(1, device=self._device), None)
+            self._record_graph(lambda: torch.zeros(1, device=self._device), None)
         return None
 
-    def _captured(self, step: Callable[[], object], pool: Any) -> Any:
+    def _record_graph(self, step: Callable[[], object], pool: Any) -> Any:
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)
         # After a failure, `torch.cuda.graph` alone would leave its stream the current one.
-        with self._on_own_stream(), torch.cuda.graph(graph, pool=pool, stream=self._stream):
+        with self._on_capture_stream(), torch.cuda.graph(graph, pool=pool, stream=self._stream):
             step()
         return graph
 
@@ -129,7 +129,7 @@ class StepGraphs:
     def _verify(
         self, graph: _Graph, step: Callable[[], None], inputs: Sequence[Any], state: State
     ) -> None:
-        """Take the step as a replay, go back, and take it eagerly."""
+        """Replay the step, restore the state, take the step eagerly, and compare the two."""
         live, global_generators = state(), GlobalGenerators()
         generators = [generator.get_state() for generator in self._generators]
         try:
@@ -161,7 +161,7 @@ class StepGraphs:
         engine_log.info("Steps run without a CUDA graph, because %s", reason)
 
     @contextmanager
-    def _on_own_stream(self) -> Iterator[None]:
+    def _on_capture_stream(self) -> Iterator[None]:
         working = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(working)
         try:
@@ -184,6 +184,6 @@ def _copy(groups: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
 
 
 def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
-    """The values of a trial that has diverged are left out."""
+    """The Euclidean distance, without the non-finite values of a trial that has diverged."""
     gaps = ((a.float() - b.float()).nan_to_num(0, 0, 0) for a, b in zip(first, second, strict=True))
     return float(sum(gap.double().square().sum() for gap in gaps)) ** 0.5

@@ -1,4 +1,4 @@
-"""Tensors on a device: copies of batches and tables, a first axis of trials, attention kernels."""
+"""Copies of tensors to a device, arithmetic over a first axis of trials, attention kernels."""
 
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,8 +47,8 @@ def kept_on(device: torch.device, array: np.ndarray, view: Tensor) -> Tensor:
 
 def _fits(device: torch.device, size: int) -> bool:
     free, total = torch.cuda.mem_get_info(device)
-    kept = sum(table.nbytes for (_, at), table in list(_copies.items()) if at == device)
-    return size <= TABLE_SHARE * free and kept + size <= TABLE_SHARE * _gpu_share * total
+    used_bytes = sum(table.nbytes for (_, at), table in list(_copies.items()) if at == device)
+    return size <= TABLE_SHARE * free and used_bytes + size <= TABLE_SHARE * _gpu_share * total
 
 
 @torch.no_grad()

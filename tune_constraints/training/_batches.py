@@ -70,11 +70,11 @@ def with_padding(batch: Batch, ragged: Collection[str]) -> Batch:
     rows: dict[str, Any] = {
         name: batch[name] for name in sorted(ragged) if _is_rows(batch.get(name))
     }
-    masks = {name: _mask(each) for name, each in rows.items()}
+    masks = {name: _mask(column) for name, column in rows.items()}
     added = {f"{name}_mask": mask for name, mask in masks.items() if name != "y"}
     if "y" in ragged and masks:
         added["mask"] = masks[min(masks, key=lambda name: (name != "x", name == "y"))]
-    whole = {name: padded(each, PADDING if name == "y" else 0) for name, each in rows.items()}
+    whole = {name: padded(column, PADDING if name == "y" else 0) for name, column in rows.items()}
     return {**added, **batch, **whole}
 
 
@@ -169,10 +169,10 @@ class Batches:
             return list(parts)
         return [part[run] for part in parts for run in split_into_even_runs(lengths[part.numpy()])]
 
-    def long_apart(self, rows: Tensor) -> tuple[Tensor, Tensor] | None:
+    def split_by_length(self, rows: Tensor) -> tuple[Tensor, Tensor] | None:
         """The short and the long ones of `rows`, if padding them together would be wasteful."""
         lengths = uneven_lengths(self.split)
-        if lengths is None or not is_wasteful(own := lengths[rows.numpy()]):
+        if lengths is None or not is_wasteful(sizes := lengths[rows.numpy()]):
             return None
-        is_long = torch.from_numpy(own > own.mean())
+        is_long = torch.from_numpy(sizes > sizes.mean())
         return rows[~is_long], rows[is_long]

@@ -1,4 +1,4 @@
-"""Trying a task's model and constraints on a few rows, before any compute is spent."""
+"""Checks of a task's model, loss and constraints on a few rows, before any training."""
 
 import logging
 from collections import Counter
@@ -40,9 +40,14 @@ logger = logging.getLogger(__name__)
 SAMPLE = 1024
 """The most examples of one split that are checked."""
 
-_BATCH = 256
-_MOST_WARNINGS = 20
-_ROWS_FOR_SHAPE = 8  # A model runs on so many, only to show the shape of its output.
+_BATCH_SIZE = 256
+_MAX_WARNINGS = 20
+_ROWS_FOR_SHAPE = 8  # The rows that a model runs on, only to show the shape of its output.
+
+_PROBE_ROWS = 5
+_SCAN_ROWS = 32
+_METRIC_ROWS = 128
+_CPU = torch.device("cpu")
 
 
 @torch.no_grad()
@@ -55,34 +60,34 @@ def check_rules(task: Task, data: Data) -> None:
     """
     constraints = Group(task.constraints(data.info)).constraints
     checked, violating = Counter[Constraint](), Counter[Constraint]()
-    settled: set[tuple[Rule, ...]] = set()
+    satisfiable: set[tuple[Rule, ...]] = set()
     for name, split in data.splits.items():
         applying = [constraint for constraint in constraints if split.has(constraint.group)]
         # Whether a rule that reads the batch can hold depends on the example.
-        rules = tuple(each for each in applying if isinstance(each, Rule) and not each.inputs)
+        rules = tuple(rule for rule in applying if isinstance(rule, Rule) and not rule.inputs)
         batches = Batches(task, split, data.shared, torch.device("cpu"))
         masks: dict[int, Tensor] = {}
         for batch, gold in _gold_batches(task, batches, name, applying, _sample(len(batches))):
             obeys_rules = torch.ones(len(gold), dtype=torch.bool)
             for constraint in applying:
-                known, violated = _judge(constraint, gold, batch)
+                known, violated = _check_gold(constraint, gold, batch)
                 checked[constraint] += int(known.sum())
                 violating[constraint] += int((known & violated).sum())
                 if isinstance(constraint, Rule):
                     obeys_rules &= known & ~violated
             if obeys_rules.any():
-                settled.add(rules)
+                satisfiable.add(rules)
             lengths = (gold != PADDING).sum(-1).unique().tolist()
             masks |= {length: torch.ones(length, dtype=torch.bool) for length in lengths if length}
-        if rules and rules not in settled:
+        if rules and rules not in satisfiable:
             _refuse_if_impossible(task, data, rules, batches, list(masks.values()))
-            settled.add(rules)
-    _warn(task, data, checked, +violating)
+            satisfiable.add(rules)
+    _warn_of_gold_violations(task, data, checked, +violating)
 
 
 @torch.no_grad()
 def judge_all_gold(task: Task, data: Data) -> list[dict[str, Any]]:
-    """`DataSummary.rules`. It warns as `check_rules` does, but of every example."""
+    """Check every gold output against the constraints, warn, and give `DataSummary.rules`."""
     given = list(task.constraints(data.info))
     constraints = Group(given).constraints if given else []
     checked = {constraint: Counter[str]() for constraint in constraints}
@@ -92,14 +97,14 @@ def judge_all_gold(task: Task, data: Data) -> list[dict[str, Any]]:
         batches = Batches(task, split, data.shared, torch.device("cpu"))
         for batch, gold in _gold_batches(task, batches, name, applying, torch.arange(len(split))):
             for constraint in applying:
-                known, violated = _judge(constraint, gold, batch)
+                known, violated = _check_gold(constraint, gold, batch)
                 checked[constraint][name] += int(known.sum())
                 violating[constraint][name] += int((known & violated).sum())
-    _warn(
+    _warn_of_gold_violations(
         task,
         data,
-        Counter({each: own.total() for each, own in checked.items()}),
-        +Counter({each: own.total() for each, own in violating.items()}),
+        Counter({constraint: counts.total() for constraint, counts in checked.items()}),
+        +Counter({constraint: counts.total() for constraint, counts in violating.items()}),
     )
     return [
         {"name": c.name, "group": c.group, "checked": {**checked[c]}, "violating": {**violating[c]}}
@@ -113,7 +118,7 @@ def _gold_batches(
     """Some rows of a split with their gold outputs; nothing if they are unknown or not needed."""
     if split not in LABELLED or not applying or not has_gold(batches.split):
         return
-    for rows in batches.in_parts(chosen, _BATCH):
+    for rows in batches.in_parts(chosen, _BATCH_SIZE):
         batch = batches[rows]
         gold = task.gold_output(batch)
         if gold is None:
@@ -125,7 +130,7 @@ def _sample(size: int) -> Tensor:
     return torch.randperm(size, generator=torch.Generator().manual_seed(0))[:SAMPLE]
 
 
-def _judge(constraint: Constraint, gold: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def _check_gold(constraint: Constraint, gold: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Whether `gold` [B, N] covers what the constraint reads, and whether it violates it: [B]."""
     nowhere = torch.zeros(len(gold), dtype=torch.bool)
     labelled, mask = gold != PADDING, batch.get("mask")
@@ -182,23 +187,17 @@ def _refuse_if_impossible(
     refuse_conflicts(rules, masks, classes)
 
 
-def _warn(
+def _warn_of_gold_violations(
     task: Task, data: Data, checked: Counter[Constraint], violating: Counter[Constraint]
 ) -> None:
     worst_first = sorted(violating, key=lambda c: violating[c] / checked[c], reverse=True)
-    for constraint in worst_first[:_MOST_WARNINGS]:
+    for constraint in worst_first[:_MAX_WARNINGS]:
         count, total = violating[constraint], checked[constraint]
         gold = "references" if task.name_outputs(data.info).counts_words else "gold labels"
         message = "The %s violate %r in %.3g%% of the examples checked (%d of %d)"
         logger.warning(message, gold, constraint.name, 100 * count / total, count, total)
-    if len(violating) > _MOST_WARNINGS:
-        logger.warning("They violate %d more constraints", len(violating) - _MOST_WARNINGS)
-
-
-_PROBE_ROWS = 5
-_SCAN_ROWS = 32
-_METRIC_ROWS = 128
-_CPU = torch.device("cpu")
+    if len(violating) > _MAX_WARNINGS:
+        logger.warning("They violate %d more constraints", len(violating) - _MAX_WARNINGS)
 
 
 @keeping_generators()

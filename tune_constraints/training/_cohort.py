@@ -54,8 +54,8 @@ class Cohort:
         self.trainers = list(trainers)
         self._device, self._catch = device and torch.device(device), catch
         self._stacks: dict[tuple[Hashable, ...], Stack] = {}
-        self._apart: dict[Hashable, set[str]] = defaultdict(set)
-        self._looked_at: set[Hashable] = set()
+        self._separate_by: dict[Hashable, set[str]] = defaultdict(set)
+        self._inspected: set[Hashable] = set()
         self._reasons: list[str] = []
 
     @keeping_generators()
@@ -64,34 +64,38 @@ class Cohort:
 
         `after_step` counts the steps of all the stacks.
         """
-        found = {each: self._caught(each._begin_epoch) for each in self.trainers}
-        ready = [trainer for trainer, error in found.items() if error is None]
+        results = {
+            trainer: self._result_or_error(trainer._begin_epoch) for trainer in self.trainers
+        }
+        ready = [trainer for trainer, error in results.items() if error is None]
         earlier, self._stacks = self._stacks, {}
-        layouts = {layout(in_stack_order(part)) for part in self._parted(ready, training=True)}
+        layouts = {
+            layout(in_stack_order(part)) for part in self._group_into_stacks(ready, training=True)
+        }
         earlier = {key: earlier[key] for key in layouts & earlier.keys()}  # Free the rest first.
-        ended = 0
+        stacks_done = 0
 
         def train(trainers: list[Trainer], stacks_left: int) -> Sequence[Epoch]:
-            nonlocal ended
+            nonlocal stacks_done
 
-            def heard(step: int, steps: int) -> None:
+            def report_step(step: int, steps: int) -> None:
                 try:
                     if after_step is not None:
-                        after_step(ended * steps + step, (ended + stacks_left) * steps)
+                        after_step(stacks_done * steps + step, (stacks_done + stacks_left) * steps)
                 except Exception as error:
-                    raise _Stopped(error) from None
+                    raise _AfterStepError(error) from None
 
             stack = earlier.get(layout(trainers)) or Stack(trainers)
-            epochs = stack.train_epoch(trainers, heard)
+            epochs = stack.train_epoch(trainers, report_step)
             self._stacks[stack.layout] = stack
-            ended += 1
+            stacks_done += 1
             return epochs
 
         try:
-            found |= self._in_stacks(ready, train, Trainer._end_epoch, training=True)
-        except _Stopped as stopped:
+            results |= self._run_in_stacks(ready, train, Trainer._end_epoch, training=True)
+        except _AfterStepError as stopped:
             raise stopped.args[0] from None
-        return [found[trainer] for trainer in self.trainers]
+        return [results[trainer] for trainer in self.trainers]
 
     @keeping_generators()
     def evaluate(
@@ -104,13 +108,13 @@ class Cohort:
 
         for trainer in self.trainers:
             trainer._require(split)
-        found = self._in_stacks(
+        results = self._run_in_stacks(
             self.trainers,
             lambda trainers, _: trainers[0]._decode(trainers, split, enforce),
             lambda trainer, decoded: trainer._measure(split, decoded, keep=not enforce),
             training=False,
         )
-        return [found[trainer] for trainer in self.trainers]
+        return [results[trainer] for trainer in self.trainers]
 
     @property
     def _why_all_alone(self) -> str | None:
@@ -122,22 +126,22 @@ class Cohort:
     @property
     def _mixes_streams(self) -> bool:
         """Whether nothing so far has kept trainers of different seeds or epochs apart."""
-        return not any("stream" in apart for apart in self._apart.values())
+        return not any("stream" in separate_by for separate_by in self._separate_by.values())
 
-    def _in_stacks(
+    def _run_in_stacks(
         self,
         trainers: Sequence[Trainer],
         run: Callable[[list[Trainer], int], Sequence[Result]],
         end: Callable[[Trainer, Result], Any],
         training: bool,
     ) -> dict[Trainer, Any]:
-        """What `end` makes of each trainer's result. A stack that fails is run again in parts."""
-        found: dict[Trainer, Any] = {}
-        waiting = self._parted(trainers, training)
+        """`run` each stack, then `end` each trainer's result. A stack that fails is split up."""
+        outcomes: dict[Trainer, Any] = {}
+        waiting = self._group_into_stacks(trainers, training)
         while waiting:
             stack = waiting.pop(0)
             # The first one's model runs for all, so it is moved to the device unless it is there.
-            stack = in_stack_order(stack) if training else sorted(stack, key=_is_on_the_host)
+            stack = in_stack_order(stack) if training else sorted(stack, key=_is_on_cpu)
             try:
                 stack[0]._move_to(self._device or stack[0].device)
                 results = run(stack, 1 + len(waiting))
@@ -145,85 +149,91 @@ class Cohort:
                 if isinstance(error, torch.OutOfMemoryError) and len(self.trainers) > 1:
                     raise
                 if len(stack) > 1 and not isinstance(error, CannotEnforce):
-                    self._keep_apart(self._key(stack[0], training), *_how_to_part(error))
-                    waiting[:0] = self._parted(stack, training)
+                    self._separate(self._key(stack[0], training), *_how_to_separate(error))
+                    waiting[:0] = self._group_into_stacks(stack, training)
                 elif isinstance(error, self._catch):
-                    found |= dict.fromkeys(stack, error)
+                    outcomes |= dict.fromkeys(stack, error)
                 else:
                     raise
             else:
                 for trainer, result in zip(stack, results, strict=True):
-                    found[trainer] = self._caught(end, trainer, result)
-        return found
+                    outcomes[trainer] = self._result_or_error(end, trainer, result)
+        return outcomes
 
-    def _parted(self, trainers: Sequence[Trainer], training: bool) -> list[list[Trainer]]:
+    def _group_into_stacks(
+        self, trainers: Sequence[Trainer], training: bool
+    ) -> list[list[Trainer]]:
         if len(trainers) == 1:
             return [list(trainers)]
         stacks: dict[Hashable, list[Trainer]] = defaultdict(list)
         for trainer in trainers:
             key, algorithm = self._key(trainer, training), trainer._active_algorithm
-            if key not in self._looked_at:
-                self._look_at(key, trainer)
-            apart = self._apart[key]
-            if "trial" in apart or (training and self._is_alone(trainer)):
+            if key not in self._inspected:
+                self._inspect(key, trainer)
+            separate_by = self._separate_by[key]
+            if "trial" in separate_by or (training and self._must_train_alone(trainer)):
                 stacks[trainer].append(trainer)
                 continue
-            may_mix = "stream" not in apart and (not training or trainer._has_built_in_algorithm)
+            may_mix = "stream" not in separate_by and (
+                not training or trainer._has_built_in_algorithm
+            )
             stream = None if may_mix else (trainer._seed, trainer.epoch)
-            loss = algorithm and loss_key(algorithm) if "loss" in apart else None
+            loss = algorithm and loss_key(algorithm) if "loss" in separate_by else None
             stacks[key, stream, loss].append(trainer)
         return list(stacks.values())
 
     def _key(self, trainer: Trainer, training: bool) -> Hashable:
-        """Equal for trainers that may share a stack, unless `_apart` says otherwise."""
+        """Equal for trainers that may share a stack, unless `_separate_by` says otherwise."""
         key = trainer._shape_key, id(trainer.data), self._device or trainer.device
         if not training:
             return key
         return key, trainer._active_algorithm is None, *trainer._trained_now.values()
 
-    def _look_at(self, key: Hashable, trainer: Trainer) -> None:
-        self._looked_at.add(key)
+    def _inspect(self, key: Hashable, trainer: Trainer) -> None:
+        self._inspected.add(key)
         if reason := why_unstackable(trainer.task, None) or why_model_is_unstackable(trainer.model):
-            self._keep_apart(key, "trial", reason)
+            self._separate(key, "trial", reason)
         elif not can_mix_streams(trainer):
-            self._keep_apart(key, "stream")
+            self._separate(key, "stream")
 
-    def _is_alone(self, trainer: Trainer) -> bool:
+    def _must_train_alone(self, trainer: Trainer) -> bool:
         if trainer._has_built_in_algorithm:
             return False
         reason = why_unstackable(trainer.task, trainer._active_algorithm)
-        self._say(reason)
+        self._log_reason(reason)
         return reason is not None
 
-    def _keep_apart(self, key: Hashable, by: str, reason: str = "") -> None:
-        self._apart[key].add("trial" if by in self._apart[key] else by)
-        self._say(reason)
+    def _separate(self, key: Hashable, by: str, reason: str = "") -> None:
+        self._separate_by[key].add("trial" if by in self._separate_by[key] else by)
+        self._log_reason(reason)
 
-    def _say(self, reason: str | None) -> None:
+    def _log_reason(self, reason: str | None) -> None:
         if reason and reason not in self._reasons:
             self._reasons.append(reason)
             engine_log.info("Some trials train one at a time, because %s", reason)
 
-    def _caught(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result | Any:
+    def _result_or_error(
+        self, function: Callable[..., Result], *args: Any, **kwargs: Any
+    ) -> Result | Any:
         try:
             return function(*args, **kwargs)
         except self._catch as error:
             return error
 
 
-class _Stopped(BaseException):
+class _AfterStepError(BaseException):
     """Carries what `after_step` raised past the handling of the trainers' own errors."""
 
 
-class _Enough(Exception):
+class _FirstStepDone(Exception):
     pass
 
 
-def _is_on_the_host(trainer: Trainer) -> bool:
+def _is_on_cpu(trainer: Trainer) -> bool:
     return trainer.device.type == "cpu"
 
 
-def _how_to_part(error: BaseException) -> tuple[str, str]:
+def _how_to_separate(error: BaseException) -> tuple[str, str]:
     if isinstance(error, CannotStack):
         return error.by, str(error)
     cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
@@ -241,23 +251,28 @@ def why_alone(new_trainer: Callable[[], Trainer], most_bytes: float = math.inf) 
             backward pass.
     """
     cohort = Cohort([new_trainer(), new_trainer()])
-    held = {p.data_ptr(): p.nbytes for each in cohort.trainers for p in each.model.parameters()}
+    bytes_by_address = {
+        p.data_ptr(): p.nbytes for trainer in cohort.trainers for p in trainer.model.parameters()
+    }
 
     def count(saved: Tensor) -> Tensor:
-        held.setdefault(saved.data_ptr(), saved.nbytes)
+        bytes_by_address.setdefault(saved.data_ptr(), saved.nbytes)
         return saved.detach()
 
     def stop(step: int, steps: int) -> None:
-        raise _Enough
+        raise _FirstStepDone
 
     for trainer in cohort.trainers:
         trainer.epoch = trainer.options.warmup_epochs
-    with suppress(_Enough):
+    with suppress(_FirstStepDone):
         cohort.train_epoch(stop)
     if cohort._reasons or most_bytes == math.inf:
         return next(iter(cohort._reasons), None)
-    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved), suppress(_Enough):
+    with (
+        torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved),
+        suppress(_FirstStepDone),
+    ):
         cohort.trainers[0].train_epoch(stop)
-    if sum(held.values()) > most_bytes:
+    if sum(bytes_by_address.values()) > most_bytes:
         return f"a step of its model takes over {most_bytes / 2**20:.0f} MiB, and would gain little"
     return None

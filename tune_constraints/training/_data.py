@@ -96,12 +96,12 @@ class Data:
         self.shared = as_arrays(shared or {})
         self.digest = digest
         self.texts = dict(texts or {})
-        for name, own in self.texts.items():
-            if name not in self.splits or len(own) != len(self.splits[name]):
+        for name, split_texts in self.texts.items():
+            if name not in self.splits or len(split_texts) != len(self.splits[name]):
                 sizes = {key: len(split) for key, split in self.splits.items()}
                 raise InputError(
                     f"Data(texts=...) needs one text for each example of a split, found "
-                    f"{len(own)} under {name!r}; the splits have {sizes}"
+                    f"{len(split_texts)} under {name!r}; the splits have {sizes}"
                 )
         try:
             self.info: dict[str, Any] = json.loads(json.dumps(info or {}, allow_nan=False))
@@ -121,13 +121,13 @@ class Data:
 
     def held_out_texts(self) -> dict[str, list[str | list[str] | None]]:
         """For `validation` and `test`, the texts of the labelled examples and then the rest."""
-        found = {}
+        texts_by_split = {}
         for split in ("validation", "test"):
             names = [name for name in (split, f"unlabelled_{split}") if name in self.splits]
             texts = [t for name in names for t in readable(self.splits[name], self.texts.get(name))]
             if any(text is not None for text in texts):
-                found[split] = texts
-        return found
+                texts_by_split[split] = texts
+        return texts_by_split
 
     def fingerprint(self) -> str:
         """Changes whenever any of the data does."""
@@ -140,7 +140,9 @@ class Data:
     def evaluation_fingerprint(self) -> str:
         """Covers what is measured, however it is encoded: gold labels and numbers of items."""
         splits = {k: split for k, split in self.splits.items() if k not in ("train", "unlabelled")}
-        gold = [{"y": own["y"]} for own in map(stored_arrays, splits.values()) if "y" in own]
+        gold = [
+            {"y": arrays["y"]} for arrays in map(stored_arrays, splits.values()) if "y" in arrays
+        ]
         return _hash(gold, json.dumps({name: len(split) for name, split in splits.items()}))
 
 

@@ -1,4 +1,4 @@
-"""Warnings about data that trains without an error, and gives figures that mislead."""
+"""Warnings about data that trains but misleads: overlapping splits, and suspicious labels."""
 
 import logging
 import unicodedata
@@ -25,6 +25,25 @@ logger = logging.getLogger(__name__)
 
 _Columns = dict[str, ColumnHashes]
 
+HELD_OUT = ("validation", "test")
+LABELLED = ("train", *HELD_OUT)
+
+_DISJOINT_SPLITS = (
+    ("validation", "train"),
+    ("test", "train"),
+    ("test", "validation"),
+    ("validation", "unlabelled"),
+    ("test", "unlabelled"),
+    ("unlabelled_validation", "unlabelled"),
+    ("unlabelled_test", "unlabelled"),
+    ("unlabelled_test", "unlabelled_validation"),
+)
+_MAX_SHOWN = 10
+_COUNT_CHUNK_SIZE = 4096
+
+LabelCounts = dict[str, dict[str, int]]
+"""For each label, how often the gold of each labelled split has it."""
+
 
 class Overlap:
     """Compares the splits of some data. Two examples are the same if any of these is equal:
@@ -44,10 +63,10 @@ class Overlap:
     @keeping_generators()
     def shared(self, split: str, other: str) -> np.ndarray:
         """For each example of `split`, whether `other` has it too."""
-        found = np.zeros(len(self._data.splits[split]), bool)
+        is_shared = np.zeros(len(self._data.splits[split]), bool)
         for ours, theirs in self._keys(split, other):
-            found |= np.isin(ours, theirs)
-        return found
+            is_shared |= np.isin(ours, theirs)
+        return is_shared
 
     @keeping_generators()
     def repeats_itself(self, split: str) -> bool:
@@ -64,15 +83,15 @@ class Overlap:
         common = ours.keys() & theirs.keys()
         if len(common) < min(len(ours), len(theirs)):
             return  # They are examples of different kinds, such as pairs and triples.
-        rows = _combined(ours, common), _combined(theirs, common)
+        rows = _row_hashes(ours, common), _row_hashes(theirs, common)
         yield rows
         if have_texts:
             return
         if self._data.shared and all(self._are_indices(name, common) for name in (split, other)):
             ours, theirs = self._collated(split), self._collated(other)
         distinct = [len(np.unique(keys)) for keys in rows]
-        if names := _telling(ours, theirs, distinct):
-            keys = _combined(ours, names), _combined(theirs, names)
+        if names := _content_columns(ours, theirs, distinct):
+            keys = _row_hashes(ours, names), _row_hashes(theirs, names)
             larger = int(np.argmax(distinct))
             if 2 * len(np.unique(keys[larger])) > distinct[larger]:
                 yield keys
@@ -85,7 +104,7 @@ class Overlap:
         split = self._data.splits[name]
         names = [column for column in split.columns if column != "y"] or ["y"]
         return {
-            column: _of_array(split.arrays[column], self._padding.get(column))
+            column: _hash_array(split.arrays[column], self._padding.get(column))
             if column in split.arrays
             else examples_hashes(split)[column]
             for column in names
@@ -94,15 +113,19 @@ class Overlap:
     def _collate(self, name: str) -> _Columns:
         split = self._data.splits[name]
         batches = Batches(self._task, split, self._data.shared, torch.device("cpu"))
-        columns = _of_examples(batches.in_order(1))  # One at a time, so that none is padded.
-        return {k: own for k, own in columns.items() if k != "y" and len(own.hashes) == len(split)}
+        columns = _hash_examples(batches.in_order(1))  # One at a time, so that none is padded.
+        return {
+            k: column
+            for k, column in columns.items()
+            if k != "y" and len(column.hashes) == len(split)
+        }
 
 
-def _telling(ours: _Columns, theirs: _Columns, distinct: list[int]) -> list[str]:
-    """The columns that say what an example is, and not where it stands, as ids and names do."""
+def _content_columns(ours: _Columns, theirs: _Columns, distinct: list[int]) -> list[str]:
+    """The columns that hold an example's content, and not an id or a name."""
     names = []
     for name in ours.keys() & theirs.keys():
-        values = [len(np.unique(own[name].hashes)) for own in (ours, theirs)]
+        values = [len(np.unique(columns[name].hashes)) for columns in (ours, theirs)]
         if values != [1, 1] and not (ours[name].kind == "token" and values == distinct):
             names.append(name)
     if all(ours[name].kind == "token" for name in names):
@@ -112,13 +135,13 @@ def _telling(ours: _Columns, theirs: _Columns, distinct: list[int]) -> list[str]
 
 def _padding(splits: Iterable[Split]) -> dict[str, tuple[Any, Any]]:
     """For each array that is wider in some splits: its usual first and last value in the widest."""
-    found = defaultdict(list)
+    arrays_by_name = defaultdict(list)
     for split in splits:
         for name, array in split.arrays.items():
             if array.ndim > 1 and array.size and name not in split.ragged:
-                found[name].append(array)
+                arrays_by_name[name].append(array)
     padding = {}
-    for name, arrays in found.items():
+    for name, arrays in arrays_by_name.items():
         if len({array.shape[1] for array in arrays}) > 1:
             widest = max(arrays, key=lambda array: array.shape[1])
             padding[name] = _commonest(widest[:, 0]), _commonest(widest[:, -1])
@@ -130,7 +153,7 @@ def _commonest(array: np.ndarray) -> Any:
     return values[counts.argmax()]
 
 
-def _of_array(array: np.ndarray, padding: tuple[Any, Any] | None) -> ColumnHashes:
+def _hash_array(array: np.ndarray, padding: tuple[Any, Any] | None) -> ColumnHashes:
     if array.ndim == 1:
         return ColumnHashes.of_scalars(array)
     column = ColumnHashes()
@@ -144,7 +167,7 @@ def _unpadded(row: np.ndarray, first: Any, last: Any) -> np.ndarray:
     return row[np.maximum.accumulate(start) & np.maximum.accumulate(end[::-1])[::-1]]
 
 
-def _of_examples(examples: Iterable[Mapping[str, Any]]) -> _Columns:
+def _hash_examples(examples: Iterable[Mapping[str, Any]]) -> _Columns:
     columns: _Columns = defaultdict(ColumnHashes)
     for example in examples:
         for name, value in example.items():
@@ -156,29 +179,9 @@ def _hashable(text: Any) -> Any:
     return tuple(map(_hashable, text)) if isinstance(text, list | tuple) else str(text)
 
 
-def _combined(columns: _Columns, names: Iterable[str]) -> np.ndarray:
+def _row_hashes(columns: _Columns, names: Iterable[str]) -> np.ndarray:
     rows = np.stack([columns[name].hashes for name in sorted(names)], 1)
     return np.fromiter((hash(row.tobytes()) for row in rows), np.int64)
-
-
-HELD_OUT = ("validation", "test")
-LABELLED = ("train", *HELD_OUT)
-
-_KEPT_APART = (
-    ("validation", "train"),
-    ("test", "train"),
-    ("test", "validation"),
-    ("validation", "unlabelled"),
-    ("test", "unlabelled"),
-    ("unlabelled_validation", "unlabelled"),
-    ("unlabelled_test", "unlabelled"),
-    ("unlabelled_test", "unlabelled_validation"),
-)
-_MOST_SHOWN = 10
-_COUNTED_AT_ONCE = 4096
-
-LabelCounts = dict[str, dict[str, int]]
-"""For each label, how often the gold of each labelled split has it."""
 
 
 def check_data(task: Task, data: Data, notes: bool = False) -> None:
@@ -198,13 +201,13 @@ def count_labels(names: OutputNames, data: Data) -> LabelCounts:
     nothing = np.zeros((0, 1), np.int64)
     splits = {name: data.splits[name] for name in LABELLED if name in data.splits}
     gold = {name: stored_arrays(split).get("y", nothing) for name, split in splits.items()}
-    if names.decode is not None or any(own.dtype.kind == "f" for own in gold.values()):
+    if names.decode is not None or any(values.dtype.kind == "f" for values in gold.values()):
         return {}
-    found = {split: _count(names, own) for split, own in gold.items()}
+    counts = {split: _count(names, values) for split, values in gold.items()}
     declared = (names.positions if names.multi_label else names.labels) or ()
-    others = set[str]().union(*found.values()).difference(declared)
+    others = set[str]().union(*counts.values()).difference(declared)
     labels = [*declared, *sorted(others, key=lambda name: (len(name), name))]
-    return {label: {split: own[label] for split, own in found.items()} for label in labels}
+    return {label: {split: values[label] for split, values in counts.items()} for label in labels}
 
 
 def _count(names: OutputNames, gold: np.ndarray | PackedRows) -> Counter[str]:
@@ -218,65 +221,67 @@ def _parts(names: OutputNames, gold: np.ndarray | PackedRows) -> Iterator[np.nda
     if isinstance(gold, PackedRows) and isinstance(names, HeadNames):
         return gold.blocks()  # A label's column tells its head, so the rows are kept.
     values = gold.values_of(slice(None)) if isinstance(gold, PackedRows) else gold
-    return (values[at : at + _COUNTED_AT_ONCE] for at in range(0, len(values), _COUNTED_AT_ONCE))
+    return (values[at : at + _COUNT_CHUNK_SIZE] for at in range(0, len(values), _COUNT_CHUNK_SIZE))
 
 
 def _warn_of_repeats(task: Task, data: Data, notes: bool) -> None:
     overlap = Overlap(task, data)
-    for split, other in _KEPT_APART:
+    for split, other in _DISJOINT_SPLITS:
         if not {split, other} <= data.splits.keys():
             continue
         repeats = np.flatnonzero(overlap.shared(split, other))
         if not len(repeats):
             continue
-        found = (
+        summary = (
             f"{len(repeats)} of {len(data.splits[split])} {split} examples also occur in the "
             f"{'training' if other == 'train' else other} data"
         )
         are_all = len(repeats) == len(data.splits[split])
         if are_all or not (overlap.repeats_itself(split) and overlap.repeats_itself(other)):
             message = "%s (the first is example %d), which may flatter the figures"
-            logger.warning(message, found, repeats[0] + 1)
+            logger.warning(message, summary, repeats[0] + 1)
         elif notes:
-            logger.info("%s, as inputs repeat within each split too", found)
+            logger.info("%s, as inputs repeat within each split too", summary)
 
 
 def _warn_of_unseen_labels(counts: LabelCounts) -> None:
-    unseen = {label: own for label, own in counts.items() if not own["train"]}
+    unseen = {label: by_split for label, by_split in counts.items() if not by_split["train"]}
     for split in HELD_OUT:
-        if found := {label: own[split] for label, own in unseen.items() if own.get(split)}:
-            commonest = sorted(found, key=lambda label: -found[label])
+        if occurrences := {
+            label: by_split[split] for label, by_split in unseen.items() if by_split.get(split)
+        }:
+            commonest = sorted(occurrences, key=lambda label: -occurrences[label])
             logger.warning(
                 "The %s data has labels that the training data lacks, so training cannot teach "
                 "them: %s",
                 split,
-                _listed([f"{label!r:.60} ({found[label]})" for label in commonest]),
+                _short_list([f"{label!r:.60} ({occurrences[label]})" for label in commonest]),
             )
 
 
 def _warn_of_alike_labels(labels: Mapping[str, object]) -> None:
     alike: dict[str, list[str]] = {}
     for label in labels:
-        alike.setdefault(_as_seen(label).casefold(), []).append(label)
+        alike.setdefault(_visible_form(label).casefold(), []).append(label)
     if groups := [group for group in alike.values() if len(group) > 1]:
         logger.warning(
             "Some labels differ only in case, spacing or Unicode form, and each counts as its own: "
             "%s. If they are one label, merge them with `label_map`",
-            _listed([" and ".join(_told_apart(group)) for group in groups]),
+            _short_list([" and ".join(_distinct_reprs(group)) for group in groups]),
         )
 
 
-def _as_seen(label: str) -> str:
+def _visible_form(label: str) -> str:
     """A label without the differences that do not show on a screen."""
     visible = (c for c in unicodedata.normalize("NFKC", label) if unicodedata.category(c) != "Cf")
     return " ".join("".join(visible).split())
 
 
-def _told_apart(labels: Sequence[str]) -> Iterable[str]:
-    look_the_same = len(set(map(_as_seen, labels))) < len(labels)
+def _distinct_reprs(labels: Sequence[str]) -> Iterable[str]:
+    look_the_same = len(set(map(_visible_form, labels))) < len(labels)
     return map(ascii if look_the_same else repr, labels)
 
 
-def _listed(items: Sequence[str]) -> str:
-    shown, more = ", ".join(items[:_MOST_SHOWN]), len(items) - _MOST_SHOWN
+def _short_list(items: Sequence[str]) -> str:
+    shown, more = ", ".join(items[:_MAX_SHOWN]), len(items) - _MAX_SHOWN
     return f"{shown} and {more} more" if more > 0 else shown

@@ -33,6 +33,12 @@ from tune_constraints.training.engine._losses import is_plain_data
 from tune_constraints.training.engine._models import CannotStack, Models
 from tune_constraints.training.splits._split import uneven_lengths
 
+_ENFORCE_BATCH_SIZE = {"cpu": 1024, "cuda": 8192}
+"""Examples, of several trials together. Enumerating takes up to 200 KB for each."""
+
+_WHOLE_OUTPUT = ""
+"""Stands for the whole output, among the names of its heads."""
+
 
 @runtime_checkable
 class Searchable(Protocol):
@@ -52,13 +58,6 @@ def _cost(output: Output, groups: Sequence[Group], batch: Batch, labels: Tensor)
     broken = torch.stack([group.violated(labels, batch) for group in groups])
     degrees = torch.stack([group.degree(output, labels, batch, Semantics()) for group in groups])
     return broken.sum(0) + (degrees / (1 + degrees)).mean(0)
-
-
-_ENFORCED_AT_ONCE = {"cpu": 1024, "cuda": 8192}
-"""Examples, of several trials together. Enumerating takes up to 200 KB for each."""
-
-_WHOLE = ""
-"""Stands for the whole output, among the names of its heads."""
 
 
 class Chosen(NamedTuple):
@@ -87,26 +86,26 @@ def choose(
             output = task.forward(models.first, batch)
         for group in groups:
             group.given(batch).check(output)
-        parts = {_WHOLE: output} if isinstance(output, Factorised) else {}
-        found = {}
+        parts = {_WHOLE_OUTPUT: output} if isinstance(output, Factorised) else {}
+        result = {}
         if enforced is None:
-            found["labels"] = output.top1().labels[0]
+            result["labels"] = output.top1().labels[0]
         elif count > 1 and isinstance(output, Factorised | Searchable):
             parts |= _parts_to_enforce(output, heads)  # The solvers read values, unlike `vmap`.
         elif isinstance(output, Searchable):
-            found["labels"] = searched(output, groups, batch)
+            result["labels"] = searched(output, groups, batch)
         else:
-            found = enforce_constraints(enforced, output, batch, time_limit)._asdict()
-        return found, {name: _tensors(part) for name, part in parts.items()}
+            result = enforce_constraints(enforced, output, batch, time_limit)._asdict()
+        return result, {name: _tensors(part) for name, part in parts.items()}
 
-    found, parts = models.run(one_trial, batch)
+    result, parts = models.run(one_trial, batch)
     if count == 1:
-        found = {name: value[None] for name, value in found.items()}
+        result = {name: value[None] for name, value in result.items()}
         parts = {name: tuple(value[None] for value in part) for name, part in parts.items()}
-    if enforced is not None and not found:
-        found = _enforce_together(enforced, parts, heads[0] if heads else None, batch, time_limit)
-    logits, mask, *_ = *parts.get(_WHOLE, ()), None, None
-    return Chosen(found["labels"], logits, mask, found.get("timed_out"))
+    if enforced is not None and not result:
+        result = _enforce_together(enforced, parts, heads[0] if heads else None, batch, time_limit)
+    logits, mask, *_ = *parts.get(_WHOLE_OUTPUT, ()), None, None
+    return Chosen(result["labels"], logits, mask, result.get("timed_out"))
 
 
 def _parts_to_enforce(output: Output, heads: list[Heads]) -> dict[str, Factorised]:
@@ -130,23 +129,27 @@ def _enforce_together(
     time_limit: float | None,
 ) -> dict[str, Tensor]:
     """Several trials' outputs are enforced as one larger batch, unless code reads the batch."""
-    logits = parts[_WHOLE][0]
+    logits = parts[_WHOLE_OUTPUT][0]
     count, size = logits.shape[:2]
-    at_once = 1 if group.programs else max(1, _ENFORCED_AT_ONCE.get(logits.device.type, 1) // size)
+    trials_at_once = (
+        1 if group.programs else max(1, _ENFORCE_BATCH_SIZE.get(logits.device.type, 1) // size)
+    )
     inputs = group.inputs_of(batch)
-    found = []
-    for start in range(0, count, at_once):
+    results = []
+    for start in range(0, count, trials_at_once):
         merged = {
-            name: Factorised(*(tensor[start : start + at_once].flatten(0, 1) for tensor in part))
+            name: Factorised(
+                *(tensor[start : start + trials_at_once].flatten(0, 1) for tensor in part)
+            )
             for name, part in parts.items()
         }
-        output = merged.pop(_WHOLE)
+        output = merged.pop(_WHOLE_OUTPUT)
         copies = len(output.logits) // size
         read = batch if copies == 1 else {k: v.repeat(copies, 1) for k, v in inputs.items()}
         output = output if heads is None else heads.output(**merged)
-        found.append(enforce_constraints(group, output, read, time_limit))
+        results.append(enforce_constraints(group, output, read, time_limit))
     labels, timed_out = (
-        torch.cat(each).unflatten(0, (count, size)) for each in zip(*found, strict=True)
+        torch.cat(chunks).unflatten(0, (count, size)) for chunks in zip(*results, strict=True)
     )
     return {"labels": labels, "timed_out": timed_out}
 
@@ -188,7 +191,7 @@ def decode(
     time_limit: float | None = None,
 ) -> Decoded:
     """Run a model on a split: its top-1 outputs, or with `enforce` the best that obey."""
-    models = Models([model], own_dropout=task.mixed_precision)
+    models = Models([model], keep_fused_dropout=task.mixed_precision)
     return decode_each(task, models, groups, batches, batch_size, enforce, time_limit)[0]
 
 
@@ -206,22 +209,22 @@ def decode_each(
     models.first.eval()
     groups = [group for group in groups if batches.split.has(group.name)]
     together = Group([c for group in groups for c in group.constraints]) if groups else None
-    judge = _Judge(groups, batches, len(models.each))
+    collector = _ViolationCollector(groups, batches, len(models.each))
     keeper = OutputKeeper(task, models.each, batches, batch_size)
     enforced = together if enforce else None
     with models.in_use(), for_varying_shapes():
         for batch in batches.in_order(batch_size):
             chosen = choose(task, models, groups, batch, enforced, time_limit)
             keeper.add(chosen.logits, chosen.mask)
-            judge.add(batch, chosen)
+            collector.add(batch, chosen)
     outputs: Sequence[Iterable[Factorised] | None] = keeper.outputs()
     if enforced is not None:
-        outputs = [own and OrderedOutputs(own, enforced) for own in outputs]
-    return judge.decoded(outputs)
+        outputs = [output and OrderedOutputs(output, enforced) for output in outputs]
+    return collector.decoded(outputs)
 
 
-class _Judge:
-    """Collects the labels of each batch in turn, with what the rules say of them."""
+class _ViolationCollector:
+    """Collects each batch's labels, and which groups they violate and trigger."""
 
     def __init__(self, groups: Sequence[Group], batches: Batches, trials: int) -> None:
         self._groups, self._batches, self._trials = groups, batches, trials
@@ -260,26 +263,30 @@ class _Judge:
             pieces, labels = [part.cpu() for part in labels], [part[..., :0] for part in labels]
         violated, triggered = _flags(self._violated), _flags(self._triggered)
         programs = _flags(self._by_program)
-        none = torch.zeros(self._trials, len(self._batches), dtype=torch.bool)
-        anything = torch.stack([none, *violated.values()]).any(0)
-        totals = [{k: v.sum(1).tolist() for k, v in own.items()} for own in (violated, triggered)]
+        no_violations = torch.zeros(self._trials, len(self._batches), dtype=torch.bool)
+        any_violated = torch.stack([no_violations, *violated.values()]).any(0)
+        totals = [
+            {k: v.sum(1).tolist() for k, v in flags.items()} for flags in (violated, triggered)
+        ]
         inputs = {name: _joined(parts) for name, parts in self._inputs.items()}
         timed_out = torch.cat(self._timed_out, 1) if self._timed_out else None
-        rows = zip(_joined(labels), anything, anything.sum(1).tolist(), outputs, strict=True)
+        rows = zip(
+            _joined(labels), any_violated, any_violated.sum(1).tolist(), outputs, strict=True
+        )
         return [
             Decoded(
                 self._batches,
-                own_labels,
+                trial_labels,
                 _row(violated, row),
-                own_violated,
+                trial_violated,
                 Counts(violating, _row(totals[0], row), _row(totals[1], row)),
-                own_outputs,
+                trial_outputs,
                 _row(programs, row),
                 [piece[row] for piece in pieces],
                 inputs,
                 None if timed_out is None else timed_out[row],
             )
-            for row, (own_labels, own_violated, violating, own_outputs) in enumerate(rows)
+            for row, (trial_labels, trial_violated, violating, trial_outputs) in enumerate(rows)
         ]
 
 

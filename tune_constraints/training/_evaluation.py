@@ -26,30 +26,30 @@ from tune_constraints.training.splits._split import Split, packed_gold
 OWN_PERFORMANCE = "task_performance"
 """The column of `Task.performance` when another metric has taken its place."""
 
-_ROUNDING = 1e-6
+_ROUNDING_TOLERANCE = 1e-6
 """How far past its best a metric that was computed in single precision may land."""
 
 
 def task_metrics(task: Task, predictions: Predictions) -> tuple[float | None, Metrics]:
     """The performance, which is None if it is not finite, and the task's other metrics."""
-    own = _number(task.performance(predictions), "performance")
-    if own is not None and not 0 <= own <= 1:
+    main = _number(task.performance(predictions), "performance")
+    if main is not None and not 0 <= main <= 1:
         raise InputError(
-            f"Task.performance must be in [0, 1], found {own}. Return a metric with another range "
+            f"Task.performance must be in [0, 1], found {main}. Return a metric with another range "
             "from `extra_metrics`, declare it in `metric_scales`, and name it in objective.metric."
         )
-    if own is None and task.objective_metric is None:
+    if main is None and task.objective_metric is None:
         return None, {}
     extra = {
         name: None if value is None else _number(value, name)
         for name, value in task.extra_metrics(predictions).items()
     }
     if task.objective_metric is None:
-        return own, extra
-    return _chosen(task, task.objective_metric, extra), {OWN_PERFORMANCE: own} | extra
+        return main, extra
+    return _objective_value(task, task.objective_metric, extra), {OWN_PERFORMANCE: main} | extra
 
 
-def _chosen(task: Task, name: str, metrics: Mapping[str, float | None]) -> float | None:
+def _objective_value(task: Task, name: str, metrics: Mapping[str, float | None]) -> float | None:
     if name not in metrics:
         accepted = dict.fromkeys(["performance", *metrics, *task.metric_scales])
         if name in accepted:
@@ -69,10 +69,10 @@ def _scaled(task: Task, name: str, value: float) -> float:
     elif callable(scale):
         mapped = _number(scale(value), f"{name}, on its scale,")
     else:
-        worst, best = _ends(name, scale)
+        worst, best = _worst_and_best(name, scale)
         # An early epoch may do worse than any model worth ranking.
         mapped = max(0.0, (value - worst) / (best - worst))
-    if mapped is not None and 0 <= mapped <= 1 + _ROUNDING:
+    if mapped is not None and 0 <= mapped <= 1 + _ROUNDING_TOLERANCE:
         return min(mapped, 1.0)
     if scale is None:
         raise InputError(
@@ -86,7 +86,7 @@ def _scaled(task: Task, name: str, value: float) -> float:
     )
 
 
-def _ends(name: str, scale: Any) -> tuple[float, float]:
+def _worst_and_best(name: str, scale: Any) -> tuple[float, float]:
     try:
         worst, best = map(float, scale)
     except (TypeError, ValueError):
@@ -175,14 +175,14 @@ def evaluate(
     groups, device = group_constraints(task.constraints(info)), next(model.parameters()).device
     parts = [Batches(task, split, as_arrays(shared or {}), device)]
     if unlabelled is not None:
-        own = as_arrays(unlabelled_shared or shared or {})
-        parts.append(Batches(task, unlabelled, own, device))
+        arrays = as_arrays(unlabelled_shared or shared or {})
+        parts.append(Batches(task, unlabelled, arrays, device))
     decoded = [decode(task, model, groups, part, batch_size, enforce, time_limit) for part in parts]
     return measure(task, info, decoded, Schema(group.name for group in groups))
 
 
 def evaluated(decoded: Sequence[Decoded], info: Info, metrics: Metrics) -> Evaluated:
-    """What is worth keeping of a labelled split and any unlabelled one that were measured."""
+    """The predictions, without `outputs`, on a labelled split and any unlabelled one."""
     labelled, *rest = (_predictions(part, info, with_outputs=False) for part in decoded)
     return Evaluated(labelled, rest[0] if rest else None, dict(metrics))
 

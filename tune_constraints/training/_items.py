@@ -31,32 +31,34 @@ def failed_rules(
     Each is a dict with its name as `rule`, its `group`, and under `read` the predicted label at
     each position that decided it. What a `Program` reads is not known.
     """
-    found: dict[int, list[Failed]] = {}
+    failures: dict[int, list[Failed]] = {}
     start = 0
     for part in predictions.parts():
-        found |= {start + row: own for row, own in _failed_in(part, groups, names).items()}
+        failures |= {start + row: failed for row, failed in _failed_in(part, groups, names).items()}
         start += len(part.labels)
-    return found
+    return failures
 
 
 def _failed_in(
     predictions: Predictions, groups: Sequence[Group], names: OutputNames
 ) -> dict[int, list[Failed]]:
-    found: dict[int, list[Failed]] = defaultdict(list)
+    failures: dict[int, list[Failed]] = defaultdict(list)
     for group in groups:
         violated = predictions.violated_groups.get(group.name)
         if violated is None or not violated.any():
             continue
         for rows in violated.nonzero()[:, 0].split(_ROWS_AT_ONCE):
             for place, constraint in enumerate(group.constraints):
-                own = predictions.violated_programs.get((group.name, place))
-                suspects = rows if own is None else rows[own[rows]]
-                for row, read in _broken(constraint, predictions, suspects, names):
-                    found[row].append({"rule": constraint.name, "group": group.name, "read": read})
-    return dict(sorted(found.items()))
+                program_violated = predictions.violated_programs.get((group.name, place))
+                candidates = rows if program_violated is None else rows[program_violated[rows]]
+                for row, read in _violating_rows(constraint, predictions, candidates, names):
+                    failures[row].append(
+                        {"rule": constraint.name, "group": group.name, "read": read}
+                    )
+    return dict(sorted(failures.items()))
 
 
-def _broken(
+def _violating_rows(
     constraint: Constraint, predictions: Predictions, rows: Tensor, names: OutputNames
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Those of `rows` that break a rule, with what it read; for a program, all of them."""
@@ -82,8 +84,8 @@ def trial_outputs(
     tallies = _matching_tallies(task, evaluated)
     return TrialOutputs(
         splits={
-            split: _split_outputs(task, own, groups, names, tallies.get(split))
-            for split, own in evaluated.items()
+            split: _split_outputs(task, evaluation, groups, names, tallies.get(split))
+            for split, evaluation in evaluated.items()
         }
     )
 
@@ -99,22 +101,22 @@ def _split_outputs(
     predicted, gold, right = [], [], list[bool | None]()
     predicted_counts, gold_counts = Counter[str](), Counter[str]()
     for part in labelled.parts():
-        own = gold_labels(part.gold)
-        width = own.shape[1]
+        part_gold = gold_labels(part.gold)
+        width = part_gold.shape[1]
         predicted += names.show(part.labels, width)
-        gold += names.show(own, width)
+        gold += names.show(part_gold, width)
         correct = task.correct_items(part)
         right += _right_if_known(part) if correct is None else correct.tolist()
         counted = part.labels if names.counts_words else _where_labelled(part)
         predicted_counts.update(names.count(counted))
-        gold_counts.update(names.count(own))
+        gold_counts.update(names.count(part_gold))
     failures = failed_rules(labelled, groups, names)
     first, last = 0 if labelled.violated_groups else len(gold), len(gold)
     if unlabelled is not None:
         for part in unlabelled.parts():
             predicted += names.show(part.labels, width)
-        further = failed_rules(unlabelled, groups, names)
-        failures |= {len(gold) + row: own for row, own in further.items()}
+        unlabelled_failures = failed_rules(unlabelled, groups, names)
+        failures |= {len(gold) + row: failed for row, failed in unlabelled_failures.items()}
         if unlabelled.violated_groups:
             last = len(predicted)
     return SplitOutputs(
@@ -123,7 +125,9 @@ def _split_outputs(
         right=right,
         tallies=None if tallies is None else tallies.tolist(),
         judged=(first, last),
-        failures={row: [Failure(**each) for each in own] for row, own in failures.items()},
+        failures={
+            row: [Failure(**failure) for failure in failed] for row, failed in failures.items()
+        },
         predicted_counts=dict(predicted_counts),
         gold_counts=dict(gold_counts),
         counts_words=names.counts_words,
@@ -155,8 +159,8 @@ def _accuracy(predictions: Predictions) -> Tensor:
 def _micro_f1(predictions: Predictions) -> Tensor:
     """Label 0 is the negative one."""
     predicted, gold = _where_labelled(predictions), gold_labels(predictions.gold)
-    found = ((predicted == gold) & (gold > 0)).sum(1)
-    return torch.stack([2 * found, (predicted > 0).sum(1) + (gold > 0).sum(1)], 1)
+    true_positives = ((predicted == gold) & (gold > 0)).sum(1)
+    return torch.stack([2 * true_positives, (predicted > 0).sum(1) + (gold > 0).sum(1)], 1)
 
 
 def _exact_match(predictions: Predictions) -> Tensor:
@@ -165,12 +169,14 @@ def _exact_match(predictions: Predictions) -> Tensor:
 
 
 def _matching_tallies(task: Task, evaluated: Mapping[str, Evaluated]) -> dict[str, Tensor]:
-    """By the first way of counting that gives the measured performance on every split, if any."""
+    """Each item's counts, by the first method that gives the performance of every split, if any."""
     for tally in (task.tally_items, _accuracy, _micro_f1, _exact_match):
-        found = {split: _tallies(tally, own.labelled) for split, own in evaluated.items()}
+        tallies = {
+            split: _tallies(tally, evaluation.labelled) for split, evaluation in evaluated.items()
+        }
         matching = {
             split: counts
-            for split, counts in found.items()
+            for split, counts in tallies.items()
             if counts is not None
             and is_same_figure(_ratio(counts), evaluated[split].metrics["performance"])
         }
@@ -182,8 +188,8 @@ def _matching_tallies(task: Task, evaluated: Mapping[str, Evaluated]) -> dict[st
 def _tallies(
     tally: Callable[[Predictions], Tensor | None], predictions: Predictions
 ) -> Tensor | None:
-    found = [counts for part in predictions.parts() if (counts := tally(part)) is not None]
-    return torch.cat(found) if found else None
+    by_part = [counts for part in predictions.parts() if (counts := tally(part)) is not None]
+    return torch.cat(by_part) if by_part else None
 
 
 def _ratio(counts: Tensor) -> float:

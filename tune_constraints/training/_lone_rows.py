@@ -1,4 +1,4 @@
-"""Batch normalisation cannot train on one value, so a model with it never gets a row alone."""
+"""Avoiding batches of one row, on which batch normalisation cannot train."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ from tune_constraints.training._task import Task
 from tune_constraints.training.splits._split import has_gold
 
 
-class _OneValue(Exception):
+class _OneValuePerChannel(Exception):
     pass
 
 
@@ -28,10 +28,10 @@ def avoid_single_row_batches(
     if len(batches[-1]) >= fewest:
         return batches
     run = task.supervised_loss if has_gold(train.split) else task.forward
-    if not _fails_alone(model, lambda: run(model, train[batches[-1][-1:]])):
+    if not _fails_on_one_row(model, lambda: run(model, train[batches[-1][-1:]])):
         return batches
     if len(batches[0]) < fewest:
-        raise _too_few(len(batches[0]), parts, "batch_size")
+        raise _too_few_rows_error(len(batches[0]), parts, "batch_size")
     # Two even batches give steadier statistics than a full one and a tiny one.
     last_two = torch.cat(list(batches[-2:]))
     return [*batches[:-2], *last_two.tensor_split(2 if len(last_two) >= 2 * fewest else 1)]
@@ -41,13 +41,13 @@ def refuse_lone_unlabelled(
     rows: Tensor, parts: int, task: Task, model: nn.Module, unlabelled: Batches
 ) -> None:
     """`rows` are one step's. Every step has as many, so there is nothing to even out."""
-    if len(rows) < 2 * parts and _fails_alone(
+    if len(rows) < 2 * parts and _fails_on_one_row(
         model, lambda: task.forward(model, unlabelled[rows[:1]])
     ):
-        raise _too_few(len(rows), parts, "unlabelled_batch_size")
+        raise _too_few_rows_error(len(rows), parts, "unlabelled_batch_size")
 
 
-def _too_few(rows: int, parts: int, setting: str) -> InputError:
+def _too_few_rows_error(rows: int, parts: int, setting: str) -> InputError:
     return InputError(
         "the model has batch normalisation, which needs at least 2 examples at once, but a step "
         f"has {rows} and train.accumulate is {parts}. Raise train.{setting} to {2 * parts} or more."
@@ -55,18 +55,20 @@ def _too_few(rows: int, parts: int, setting: str) -> InputError:
 
 
 @torch.no_grad()
-def _fails_alone(model: nn.Module, run: Callable[[], object]) -> bool:
+def _fails_on_one_row(model: nn.Module, run: Callable[[], object]) -> bool:
     """Whether a layer that is training would see one value for each channel. An image has many."""
     kind = nn.modules.batchnorm._BatchNorm
     layers = [layer for layer in model.train().modules() if isinstance(layer, kind)]
-    hooks = [layer.register_forward_pre_hook(_look) for layer in layers if layer.training]
+    hooks = [
+        layer.register_forward_pre_hook(_raise_on_one_value) for layer in layers if layer.training
+    ]
     if not hooks:
         return False
     try:
         with keeping_generators():
             model.eval()
             run()
-    except _OneValue:
+    except _OneValuePerChannel:
         return True
     finally:
         model.train()
@@ -75,6 +77,6 @@ def _fails_alone(model: nn.Module, run: Callable[[], object]) -> bool:
     return False
 
 
-def _look(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+def _raise_on_one_value(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     if inputs and inputs[0].numel() == inputs[0].shape[1]:
-        raise _OneValue
+        raise _OneValuePerChannel

@@ -1,9 +1,12 @@
-"""Optimisers and schedules: those that `train` names, for one trial or many, and a task's own.
+"""Optimisers and learning-rate schedules.
 
-Ours
-equal torch's classes with their defaults. With torch's `AdamW` class around the same fused kernel,
-a step of a two-layer network (64 wide, batch 32, one CPU thread) takes 1.25 ms in place of 0.90 ms.
-The class also imports the compiler, which costs each worker a second.
+`Optimiser` is the one that `train.optimizer` names, and `StackedOptimiser` the same for many trials
+at once. `TorchOptimiser` wraps one that the task builds; `flatten` turns its state into tensors.
+
+The first two give the results of torch's classes with their defaults, and call the same fused
+kernel directly. With torch's `AdamW` class, a step of a two-layer network (64 wide, batch 32, one
+CPU thread) takes 1.25 ms in place of 0.90 ms. The class also imports the compiler, which costs each
+worker a second.
 """
 
 import inspect
@@ -26,9 +29,16 @@ from tune_constraints.devices._tensors import add_scaled, gather_rows, per_trial
 from tune_constraints.training._overrides import overrides
 from tune_constraints.training._task import Task
 
+_STRUCTURE = "structure"
+
+_STATE = ("exp_avg", "exp_avg_sq", "step")
+
+Rate = Tensor | float
+"""A step's learning rate: one number, or one for each trial."""
+
 
 def lr_factor(options: TrainOptions, steps: int, step: int) -> float:
-    """What `lr` is multiplied by at `step`, counted from 0, of a stage of `steps` steps.
+    """What `lr` is multiplied by at `step`, counted from 0, of `steps` steps in all.
 
     It rises from 0 over the first `schedule_warmup` of the steps, and then stays or falls to 0, as
     in the schedules of `transformers`.
@@ -44,9 +54,6 @@ def lr_factor(options: TrainOptions, steps: int, step: int) -> float:
     return 0.5 * (1 + math.cos(math.pi * (step - rising) / falling))
 
 
-_STRUCTURE = "structure"
-
-
 def flatten(state: Mapping[str, object]) -> dict[str, Tensor]:
     """The state's own tensors, numbered, and one more that holds all the rest as JSON.
 
@@ -60,8 +67,8 @@ def flatten(state: Mapping[str, object]) -> dict[str, Tensor]:
             tensors[name] = value
             return {"tensor": name}
         if isinstance(value, Mapping):
-            kept = [(key, item) for key, item in value.items() if not callable(item)]
-            pairs = [[encode(key, where), encode(item, f"{where}.{key}")] for key, item in kept]
+            entries = [(key, item) for key, item in value.items() if not callable(item)]
+            pairs = [[encode(key, where), encode(item, f"{where}.{key}")] for key, item in entries]
             return {"counter" if isinstance(value, Counter) else "dict": pairs}
         if isinstance(value, list | tuple):
             items = [encode(item, where) for item in value]
@@ -99,13 +106,7 @@ def unflatten(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     return decode(json.loads(tensors[_STRUCTURE].numpy().tobytes()))
 
 
-_STATE = ("exp_avg", "exp_avg_sq", "step")
-
-Rate = Tensor | float
-"""A step's learning rate: one number, or one for each trial."""
-
-
-class _Adam(NamedTuple):
+class _AdamArguments(NamedTuple):
     """The fused kernel's arguments for one tensor, but for its gradient."""
 
     target: Tensor
@@ -127,7 +128,7 @@ class Optimiser:
         self._decay: Tensor | float | None = options.weight_decay or None
         self._clip_norm = options.clip_norm
         self.state: dict[str, Tensor] = {}
-        self._arguments: dict[int, list[_Adam]] = {}
+        self._arguments: dict[int, list[_AdamArguments]] = {}
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -161,7 +162,9 @@ class Optimiser:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if "structure" in state:  # The first two releases stored some of these as torch's classes.
             nested = unflatten(state)["optimizer"]["state"]
-            state = {f"{at}.{name}": own[name] for at, own in nested.items() for name in _STATE}
+            state = {
+                f"{at}.{name}": moments[name] for at, moments in nested.items() for name in _STATE
+            }
         device = self.parameters[0].device
         self.state = {name: value.to(device, copy=True) for name, value in state.items()}
         self._arguments = {}
@@ -170,14 +173,14 @@ class Optimiser:
         if self._clip_norm is not None:
             nn.utils.clip_grad_norm_(weights, self._clip_norm, foreach=True)
 
-    def _adam_arguments(self, index: int) -> list[_Adam]:
+    def _adam_arguments(self, index: int) -> list[_AdamArguments]:
         weight = self.parameters[index]
-        return [_Adam(weight, *self._state_of(index, ()))]
+        return [_AdamArguments(weight, *self._state_of(index, ()))]
 
     def _adam(
         self, used: Mapping[int, Tensor], gradients: list[Tensor], rate: Rate, decay: Rate | None
     ) -> None:
-        _fused([self._arguments[index][0] for index in used], gradients, rate, decay or 0.0)
+        _fused_adamw([self._arguments[index][0] for index in used], gradients, rate, decay or 0.0)
 
     def _state_of(self, index: int, trials: tuple[int, ...]) -> list[Tensor]:
         weight, (*moments, step) = self.parameters[index], (f"{index}.{name}" for name in _STATE)
@@ -214,15 +217,15 @@ class StackedOptimiser(Optimiser):
         self._run_starts = torch.tensor(self._starts).repeat_interleave(torch.tensor(runs))
         self._run_starts = self._run_starts.to(self._device)
         self._directions: dict[int, Tensor] = {}
-        self._decay = self._limits = None
-        if any(each.weight_decay for each in options):
-            self._decay = torch.tensor([each.weight_decay for each in options]).to(self._device)
-        if any(each.clip_norm for each in options):
-            limits = [each.clip_norm or math.inf for each in options]
-            self._limits = torch.tensor(limits).to(self._device)
+        self._decay = self._clip_norms = None
+        if any(trial.weight_decay for trial in options):
+            self._decay = torch.tensor([trial.weight_decay for trial in options]).to(self._device)
+        if any(trial.clip_norm for trial in options):
+            clip_norms = [trial.clip_norm or math.inf for trial in options]
+            self._clip_norms = torch.tensor(clip_norms).to(self._device)
 
     def gather(self) -> None:
-        """Take on the state of the trials' own optimisers."""
+        """Copy in the state of each trial's optimiser."""
         gather_rows(self.state, [trial.state for trial in self._trials], self._device)
 
     def scatter(self, devices: Sequence[torch.device]) -> None:
@@ -233,16 +236,16 @@ class StackedOptimiser(Optimiser):
         scatter_rows(self.state, [trial.state for trial in self._trials], devices)
 
     def _clip(self, weights: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-        if self._limits is not None:
-            factors = (self._limits / (row_norms(gradients) + 1e-6)).clamp(max=1)
+        if self._clip_norms is not None:
+            factors = (self._clip_norms / (row_norms(gradients) + 1e-6)).clamp(max=1)
             for gradient in gradients:
                 gradient.mul_(per_trial(factors, gradient))
 
-    def _adam_arguments(self, index: int) -> list[_Adam]:
+    def _adam_arguments(self, index: int) -> list[_AdamArguments]:
         direction = self._directions[index] = torch.zeros_like(self.parameters[index])
         *moments, steps = self._state_of(index, (len(direction),))
         by_run = (tensor.split(self._runs) for tensor in (direction, *moments))
-        return list(map(_Adam, *by_run, [steps[start] for start in self._starts]))
+        return list(map(_AdamArguments, *by_run, [steps[start] for start in self._starts]))
 
     def _adam(
         self, used: Mapping[int, Tensor], gradients: list[Tensor], rate: Rate, decay: Rate | None
@@ -250,11 +253,13 @@ class StackedOptimiser(Optimiser):
         assert isinstance(rate, Tensor)
         arguments = [run for index in used for run in self._arguments[index]]
         # A rate and a decay of 1 make the kernel replace the last direction.
-        _fused(arguments, [run for whole in gradients for run in whole.split(self._runs)], 1.0, 1.0)
-        kept = None if decay is None else 1 - rate * decay
+        _fused_adamw(
+            arguments, [run for whole in gradients for run in whole.split(self._runs)], 1.0, 1.0
+        )
+        decay_factor = None if decay is None else 1 - rate * decay
         for index, weight in used.items():
-            if kept is not None:
-                weight.mul_(per_trial(kept, weight))
+            if decay_factor is not None:
+                weight.mul_(per_trial(decay_factor, weight))
             weight.addcmul_(self._directions[index], per_trial(rate, weight))
 
 
@@ -272,7 +277,9 @@ def laid_out_as(parameter: Tensor, gradient: Tensor) -> Tensor:
     return torch.empty_like(parameter).copy_(gradient)
 
 
-def _fused(arguments: Sequence[_Adam], gradients: list[Tensor], rate: Rate, decay: Rate) -> None:
+def _fused_adamw(
+    arguments: Sequence[_AdamArguments], gradients: list[Tensor], rate: Rate, decay: Rate
+) -> None:
     targets, means, squares, steps = map(list, zip(*arguments, strict=True))
     adamw(
         params=targets,
@@ -351,37 +358,37 @@ class TorchOptimiser:
         if self._scheduler is not None:
             self._scheduler.load_state_dict(nested["scheduler"])
         for parameter in self.parameters:
-            own = self._optimizer.state.get(parameter, {})
-            for name, value in own.items():
+            parameter_state = self._optimizer.state.get(parameter, {})
+            for name, value in parameter_state.items():
                 if isinstance(value, Tensor) and value.dim() and value.shape == parameter.shape:
-                    own[name] = laid_out_as(parameter, value)
+                    parameter_state[name] = laid_out_as(parameter, value)
 
 
 def build_optimiser(
     task: Task, model: nn.Module, options: TrainOptions, steps: Callable[[], int]
 ) -> Optimiser | TorchOptimiser:
-    """The optimiser of a stage that has so many `steps`, and `options` as if it were alone."""
+    """The optimiser for `steps()` steps. With `warmup_lr`, the warm-up gets a separate one."""
     optimizer = task.build_optimizer(model, options)
     if optimizer is None:
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if not overrides(task, "build_scheduler"):
             return Optimiser(parameters, options)
-        optimizer = _named(parameters, options)
+        optimizer = _torch_optimizer(parameters, options)
     else:
         _check_optimizer(optimizer, model)
     scheduler = task.build_scheduler(optimizer, options, steps())
     if scheduler is not None:
         _check_scheduler(scheduler, optimizer)
     elif options.has_schedule:
-        scheduler = LambdaLR(optimizer, _factor(options, steps()))
+        scheduler = LambdaLR(optimizer, _lr_lambda(options, steps()))
     return TorchOptimiser(optimizer, scheduler, model, options.clip_norm)
 
 
-def _factor(options: TrainOptions, steps: int) -> Callable[[int], float]:
+def _lr_lambda(options: TrainOptions, steps: int) -> Callable[[int], float]:
     return lambda step: lr_factor(options, steps, step)
 
 
-def _named(parameters: list[nn.Parameter], options: TrainOptions) -> Optimizer:
+def _torch_optimizer(parameters: list[nn.Parameter], options: TrainOptions) -> Optimizer:
     lr, decay = options.lr, options.weight_decay
     if options.optimizer == "sgd":
         return torch.optim.SGD(parameters, lr, weight_decay=decay)

@@ -66,8 +66,10 @@ class OutputNames:
         names = [str(self.label(index)) for index in range(probabilities.shape[2])]
         shown: list[JsonValue] = []
         for row, real in zip(probabilities, labels != PADDING, strict=True):
-            own: list[JsonValue] = [dict(zip(names, at, strict=True)) for at in row[real].tolist()]
-            shown.append(own[0] if own and self._is_single(labels.shape[1]) else own)
+            dicts: list[JsonValue] = [
+                dict(zip(names, at, strict=True)) for at in row[real].tolist()
+            ]
+            shown.append(dicts[0] if dicts and self._is_single(labels.shape[1]) else dicts)
         return shown
 
     @property
@@ -79,11 +81,11 @@ class OutputNames:
         """How often each label occurs in `labels` [n, N]."""
         if self.counts_words:
             return dict(Counter(w for text in self.show(labels, 0) for w in str(text).split()))
-        found, name = labels[labels != PADDING], self.label
+        occurrences, name = labels[labels != PADDING], self.label
         if self.multi_label:
-            found, name = (labels == 1).nonzero()[:, 1], self.position
+            occurrences, name = (labels == 1).nonzero()[:, 1], self.position
         counts: Counter[str] = Counter()
-        indices, totals = found.unique(return_counts=True)
+        indices, totals = occurrences.unique(return_counts=True)
         for index, count in zip(indices.tolist(), totals.tolist(), strict=True):
             counts[str(name(index))] += count
         return dict(counts)
@@ -136,8 +138,8 @@ class HeadNames(OutputNames):
         """Each row of `probabilities` [n, N, C] as a dict by head."""
         shown = []
         for head, names in self._parts:
-            own = probabilities[:, head.columns, : len(head.labels)]
-            shown.append(names.show_probabilities(own, head.of(labels)))
+            head_probabilities = probabilities[:, head.columns, : len(head.labels)]
+            shown.append(names.show_probabilities(head_probabilities, head.of(labels)))
         return self._by_row(shown)
 
     def count(self, labels: Tensor) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Keeping a model's outputs on a split, in pieces if its rows are too uneven to pad."""
+"""A model's outputs on a split: its logits, kept or recomputed, and unpadded predictions."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -19,8 +19,11 @@ from tune_constraints.training.splits._columns import PackedRows, padded
 MOST_KEPT = 2**24
 """How many logits of one split are kept for a trial: 64 MiB. Most metrics never read them."""
 
-_MOST_TRIALS_WORTH = 8
-"""All the trials of a stack together keep so many times as much."""
+_MAX_KEPT_MULTIPLE = 8
+"""A whole stack keeps at most this many times `MOST_KEPT`."""
+
+# An output of one position is shown as a label, and not as a list of them.
+_MIN_WIDTH = 2
 
 
 class OutputKeeper:
@@ -31,7 +34,7 @@ class OutputKeeper:
     ) -> None:
         self._task, self._models, self._batches, self._size = task, models, batches, batch_size
         self._kept: list[tuple[Tensor, Tensor | None]] = []
-        self._room = MOST_KEPT * min(len(models), _MOST_TRIALS_WORTH)
+        self._logits_left = MOST_KEPT * min(len(models), _MAX_KEPT_MULTIPLE)
         self._factorised = True
 
     def add(self, logits: Tensor | None, mask: Tensor | None) -> None:
@@ -39,8 +42,8 @@ class OutputKeeper:
         if logits is None:
             self._factorised = False
             return
-        self._room -= logits.numel()
-        if self._room < 0:
+        self._logits_left -= logits.numel()
+        if self._logits_left < 0:
             self._kept.clear()
         else:
             # The logits may be a view of something larger, or of a weight that training changes.
@@ -50,13 +53,18 @@ class OutputKeeper:
         """What `Predictions.outputs` holds, for each model."""
         if not self._factorised:
             return [None] * len(self._models)
-        if self._room < 0:
-            return [_SecondPass(self._task, m, self._batches, self._size) for m in self._models]
+        if self._logits_left < 0:
+            return [
+                _RecomputedOutputs(self._task, m, self._batches, self._size) for m in self._models
+            ]
         on_devices: dict[torch.device, list[tuple[Tensor, Tensor | None]]] = {}
-        return [_Kept(self._kept, on_devices, *each) for each in enumerate(self._models)]
+        return [
+            _KeptOutputs(self._kept, on_devices, *row_and_model)
+            for row_and_model in enumerate(self._models)
+        ]
 
 
-class _Kept:
+class _KeptOutputs:
     """One model's row of the kept outputs. All the rows go to its device together, once."""
 
     def __init__(
@@ -89,7 +97,7 @@ class OrderedOutputs:
         return (ordered_probabilities(self._group, output) for output in self._outputs)
 
 
-class _SecondPass:
+class _RecomputedOutputs:
     """Outputs that are computed again each time that they are iterated."""
 
     def __init__(self, task: Task, model: nn.Module, batches: Batches, batch_size: int) -> None:
@@ -117,10 +125,6 @@ def _norm(model: nn.Module) -> torch.Tensor:
     return nn.utils.get_total_norm([p for p in model.parameters() if p.requires_grad]).cpu()
 
 
-# An output of one position is shown as a label, and not as a list of them.
-_LEAST_WIDTH = 2
-
-
 class PiecewisePredictions(Predictions):
     """Holds each batch's labels at their own width. Reading `labels` or `gold` pads them all.
 
@@ -136,8 +140,8 @@ class PiecewisePredictions(Predictions):
     def __init__(
         self, whole: Predictions, pieces: Sequence[Tensor], gold: PackedRows | None
     ) -> None:
-        kept = {key: value for key, value in vars(whole).items() if key not in ("labels", "gold")}
-        vars(self).update(kept, _pieces=pieces, _gold=gold)
+        fields = {key: value for key, value in vars(whole).items() if key not in ("labels", "gold")}
+        vars(self).update(fields, _pieces=pieces, _gold=gold)
 
     @cached_property
     def labels(self) -> Tensor:
@@ -153,14 +157,14 @@ class PiecewisePredictions(Predictions):
 
     def parts(self, outputs: bool = False) -> Iterator[Predictions]:
         edges = pairwise(accumulate(map(len, self._pieces), initial=0))
-        own_outputs = self.outputs if outputs and self.outputs is not None else repeat(None)
-        for (start, stop), labels, output in zip(edges, self._pieces, own_outputs, strict=False):
-            rows, width = slice(start, stop), max(_LEAST_WIDTH, labels.shape[1])
+        batch_outputs = self.outputs if outputs and self.outputs is not None else repeat(None)
+        for (start, stop), labels, output in zip(edges, self._pieces, batch_outputs, strict=False):
+            rows, width = slice(start, stop), max(_MIN_WIDTH, labels.shape[1])
             yield Predictions(
                 nn.functional.pad(labels, (0, width - labels.shape[1]), value=PADDING),
                 self._gold_of(rows, width),
                 self.violated[rows],
-                _SomeRows(self.arrays, rows, self._gold),
+                _RowSlice(self.arrays, rows, self._gold),
                 self.info,
                 {group: flags[rows] for group, flags in self.violated_groups.items()},
                 None if output is None else [output],
@@ -174,7 +178,7 @@ class PiecewisePredictions(Predictions):
         return torch.from_numpy(self._gold.padded(rows, width)).long()
 
 
-class _SomeRows(Mapping[str, Any]):
+class _RowSlice(Mapping[str, Any]):
     """Some rows of each column, which are read when they are asked for."""
 
     def __init__(self, columns: Mapping[str, Any], rows: slice, gold: PackedRows | None) -> None:

@@ -1,4 +1,4 @@
-"""Which of a task's classes wrote a method, for hooks that must be written together."""
+"""Which class of a task overrides a method, for hooks that must be overridden together."""
 
 from tune_constraints.training._task import Task
 

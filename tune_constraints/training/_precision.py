@@ -15,7 +15,7 @@ class Precision:
     """`train.precision`, worked out for one model on one device.
 
     Args:
-        in_a_graph: Whether steps may be captured, which autocast's cache of weights does not allow.
+        in_a_graph: Whether steps may be captured as a CUDA graph, which rules out autocast's cache.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ def _in_float32(layer: nn.Module) -> Iterator[None]:
 
     def enter(module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
         exemption.enter_context(torch.autocast("cuda", enabled=False))
-        return _widened(args), {name: _widened(value) for name, value in kwargs.items()}
+        return _to_float32(args), {name: _to_float32(value) for name, value in kwargs.items()}
 
     def leave(module: nn.Module, args: Any, output: Any) -> None:
         exemption.close()
@@ -78,7 +78,7 @@ def _in_float32(layer: nn.Module) -> Iterator[None]:
         yield
 
 
-def _widened(value: Any) -> Any:
+def _to_float32(value: Any) -> Any:
     if isinstance(value, Tensor | PackedSequence):
         return value.float()
-    return tuple(map(_widened, value)) if isinstance(value, tuple | list) else value
+    return tuple(map(_to_float32, value)) if isinstance(value, tuple | list) else value

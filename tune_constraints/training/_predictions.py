@@ -13,7 +13,10 @@ from tune_constraints.constraints import PADDING, Batch, Factorised, Head
 from tune_constraints.core import InputError
 
 IGNORE_INDEX = -100
-"""How torch's losses and Hugging Face's data sets mark such a position. Ours is `PADDING`."""
+"""How torch's losses and Hugging Face's data sets mark a missing label. Ours is `PADDING`."""
+
+Info = Mapping[str, Any]
+"""The JSON values in `Data.info`, from which a task builds its model and its constraints."""
 
 
 def gold_labels(y: Tensor) -> Tensor:
@@ -35,10 +38,6 @@ def cross_entropy(log_probs: Tensor, gold: Tensor) -> Tensor:
     gold = gold.masked_fill(gold == IGNORE_INDEX, PADDING)
     total = nll_loss(log_probs, gold, ignore_index=PADDING, reduction="sum")
     return total / (gold != PADDING).sum().clamp_min(1)
-
-
-Info = Mapping[str, Any]
-"""The JSON values in `Data.info`, from which a task builds its model and its constraints."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +104,13 @@ class Predictions:
         Raises:
             InputError: If the task's output is not `Factorised`.
         """
-        found = torch.zeros(*self.labels.shape, 0)
+        table = torch.zeros(*self.labels.shape, 0)
         for rows, log_probs in self._log_probs():
             _, positions, classes = log_probs.shape
-            if classes > found.shape[2]:
-                found = nn.functional.pad(found, (0, classes - found.shape[2]))
-            found[rows, :positions, :classes] = log_probs.exp()
-        return found.masked_fill_((self.labels == PADDING).unsqueeze(-1), 0)
+            if classes > table.shape[2]:
+                table = nn.functional.pad(table, (0, classes - table.shape[2]))
+            table[rows, :positions, :classes] = log_probs.exp()
+        return table.masked_fill_((self.labels == PADDING).unsqueeze(-1), 0)
 
     @cached_property
     def gold_log_probs(self) -> Tensor:
@@ -123,14 +122,14 @@ class Predictions:
         Raises:
             InputError: If the task's output is not `Factorised`.
         """
-        gold, found = gold_labels(self.gold), []
+        gold, by_batch = gold_labels(self.gold), []
         for rows, log_probs in self._log_probs():
             wanted = gold[rows, : log_probs.shape[1]]
             real = self.labels[rows, : wanted.shape[1]] != PADDING
             index = wanted.clamp_min(0).unsqueeze(-1).to(log_probs.device)
             picked = log_probs.gather(-1, index).squeeze(-1).cpu()
-            found.append(picked[real & (wanted != PADDING)])
-        return torch.cat(found)
+            by_batch.append(picked[real & (wanted != PADDING)])
+        return torch.cat(by_batch)
 
     def _log_probs(self) -> Iterator[tuple[slice, Tensor]]:
         """Each batch's rows, and their log-probabilities [B, N, C]."""

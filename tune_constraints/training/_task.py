@@ -172,14 +172,15 @@ class Task(ABC, Generic[OptionsT]):
 
         Args:
             options: The trial's, with a searched `lr` or `weight_decay` in its place. With
-                `warmup_lr` each stage has its own optimiser, and its own `lr` and `epochs` here.
+                `warmup_lr` it is called for the warm-up and again for the rest, each time with that
+                phase's `lr` and `epochs`.
         """
         return None
 
     def build_scheduler(
         self, optimizer: Optimizer, options: TrainOptions, steps: int
     ) -> LRScheduler | None:
-        """Any torch scheduler for a stage of `steps` steps, or None for `train.schedule`.
+        """Any torch scheduler for an optimiser's `steps` steps, or None for `train.schedule`.
 
         It is stepped after every step of the optimiser. A `ReduceLROnPlateau` is stepped after
         every epoch instead, with the validation score.

@@ -1,4 +1,4 @@
-"""The constrained trainer. It knows no task and no axis value."""
+"""The constrained trainer. It works with any task, loss, exploration and integration."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -80,10 +80,10 @@ class Trainer:
         self._schema = Schema(group.name for group in self._groups)
         if algorithm:
             for part in algorithm.parts().values():
-                if isinstance(own := getattr(part, "options", None), Settings):
-                    self._schema.add_settings(own.model_fields_set)
+                if isinstance(settings := getattr(part, "options", None), Settings):
+                    self._schema.add_settings(settings.model_fields_set)
         self._trained = trained_names(algorithm, self._groups, data.splits)
-        self._optimiser: Optimiser | TorchOptimiser | None = None  # Built when its stage begins.
+        self._optimiser: Optimiser | TorchOptimiser | None = None  # Built when its phase begins.
         self._stack: Stack | None = None
         self._evaluated: dict[str, tuple[int, Evaluated]] = {}
 
@@ -117,13 +117,13 @@ class Trainer:
     @keeping_generators()
     def item_outputs(self) -> TrialOutputs:
         """Each held-out item's output, for `errors`. It reuses this epoch's `evaluate`."""
-        found: dict[str, Evaluated] = {}
+        evaluations: dict[str, Evaluated] = {}
         for split in ("validation", "test"):
             if split in self.data.splits:
                 if split not in self._evaluated or self._evaluated[split][0] != self.epoch:
                     self.evaluate(split)
-                found[split] = self._evaluated[split][1]
-        return trial_outputs(self.task, self._groups, found)
+                evaluations[split] = self._evaluated[split][1]
+        return trial_outputs(self.task, self._groups, evaluations)
 
     def why_collapsed(self) -> str | None:
         """`Task.why_collapsed` for the predictions of the last `evaluate` on validation data."""
@@ -143,9 +143,9 @@ class Trainer:
         Args:
             copy: Whether to give copies on the CPU, or the very tensors that training changes.
         """
-        state = {"epoch": torch.tensor(self.epoch)} | _under("model", self.model.state_dict())
+        state = {"epoch": torch.tensor(self.epoch)} | _add_prefix("model", self.model.state_dict())
         if self._optimiser is not None:
-            state |= _under("optimizer", self._optimiser.state_dict())
+            state |= _add_prefix("optimizer", self._optimiser.state_dict())
         if self.algorithm and self.epoch > self.options.warmup_epochs:
             state |= self.algorithm.state_dict()
         if not copy:
@@ -156,9 +156,9 @@ class Trainer:
         """Continue from a `state_dict`, which may come from another kind of device."""
         self.epoch = int(state["epoch"])
         self._evaluated.clear()
-        self.model.load_state_dict(_within("model", state))
+        self.model.load_state_dict(_select_prefix("model", state))
         self._optimiser = None
-        if stored := _within("optimizer", state):
+        if stored := _select_prefix("optimizer", state):
             self._optimiser = self._new_optimiser(self.epoch - 1)
             self._optimiser.load_state_dict(stored)
         if self.algorithm and self.epoch > self.options.warmup_epochs:
@@ -181,8 +181,8 @@ class Trainer:
 
     @property
     def _can_replay(self) -> bool:
-        is_ours = self._has_built_in_algorithm and isinstance(self._optimiser, Optimiser)
-        return is_ours and self._has_uniform_steps
+        is_built_in = self._has_built_in_algorithm and isinstance(self._optimiser, Optimiser)
+        return is_built_in and self._has_uniform_steps
 
     @cached_property
     def _has_uniform_steps(self) -> bool:
@@ -194,7 +194,7 @@ class Trainer:
 
     @cached_property
     def _batches(self) -> dict[str, Batches]:
-        """Most trainers of a cohort never make theirs."""
+        """Each split's batches. They are made on first use, as most of a cohort needs none."""
         few_shapes = self.device.type == "cuda" and self._has_uniform_steps
         batches = {}
         for name, split in self.data.splits.items():
@@ -222,8 +222,8 @@ class Trainer:
                 f"the {options.schedule} schedule brought the learning rate to 0 in epoch "
                 f"{options.epochs}. Set `epochs` to the number that you will train for."
             )
-        second_stage_begins = options.warmup_lr is not None and self.epoch == options.warmup_epochs
-        if self._optimiser is None or second_stage_begins:
+        warmup_just_ended = options.warmup_lr is not None and self.epoch == options.warmup_epochs
+        if self._optimiser is None or warmup_just_ended:
             self._optimiser = self._new_optimiser(self.epoch)
 
     def _rows_of_epoch(self) -> list[StepRows]:
@@ -237,7 +237,7 @@ class Trainer:
 
     def _rates_of_epoch(self, steps: int) -> list[float]:
         """The learning rate of each of this epoch's steps."""
-        options, first = self._stage(self.epoch)
+        options, first = self._phase(self.epoch)
         if not options.has_schedule:
             return [options.lr] * steps
         taken = range((self.epoch - first) * steps, (self.epoch - first + 1) * steps)
@@ -264,11 +264,11 @@ class Trainer:
         This one comes first among them, and its model runs for all.
         """
         seed_globals(self._seed, self.epoch, "evaluation")
-        each = [trainer.model for trainer in trainers]
-        if len(each) == 1:
-            models = Models(each, own_dropout=self.task.mixed_precision)
+        modules = [trainer.model for trainer in trainers]
+        if len(modules) == 1:
+            models = Models(modules, keep_fused_dropout=self.task.mixed_precision)
         else:
-            models = StackedModels(each, streams_of(trainers), training=False)
+            models = StackedModels(modules, streams_of(trainers), training=False)
         size, limit = self.options.eval_batch_size, self.options.enforce_time_limit
         parts = [self._batches[k] for k in (split, f"unlabelled_{split}") if k in self._batches]
         with Precision(self.options.precision, self.task, self.model, self.device).evaluation():
@@ -285,20 +285,24 @@ class Trainer:
             self._evaluated[split] = self.epoch, evaluated(decoded, self.data.info, metrics)
         return metrics
 
-    def _stage(self, epoch: int) -> tuple[TrainOptions, int]:
-        """The options of the stage that has `epoch`, as if it were alone, and its first epoch."""
+    def _phase(self, epoch: int) -> tuple[TrainOptions, int]:
+        """The options and the first epoch of the phase that `epoch` is in.
+
+        With `warmup_lr`, the warm-up and the rest are two phases, each with its own optimiser and
+        schedule. Otherwise all of training is one.
+        """
         options = self.options
         if options.warmup_lr is None:
             return options, 0
-        first, stage = 0, {"lr": options.warmup_lr, "epochs": options.warmup_epochs}
+        first, phase = 0, {"lr": options.warmup_lr, "epochs": options.warmup_epochs}
         if epoch >= options.warmup_epochs:
-            first, stage = options.warmup_epochs, {"epochs": options.epochs - options.warmup_epochs}
-        return options.model_copy(update={**stage, "warmup_epochs": 0, "warmup_lr": None}), first
+            first, phase = options.warmup_epochs, {"epochs": options.epochs - options.warmup_epochs}
+        return options.model_copy(update={**phase, "warmup_epochs": 0, "warmup_lr": None}), first
 
     @keeping_generators()
     def _new_optimiser(self, epoch: int) -> Optimiser | TorchOptimiser:
-        """The optimiser of the stage that has `epoch`, as it is when that stage begins."""
-        options, _ = self._stage(epoch)
+        """A new optimiser for the phase that `epoch` is in."""
+        options, _ = self._phase(epoch)
 
         def steps() -> int:
             return options.epochs * (options.steps_per_epoch or len(self._one_pass(0)))
@@ -316,9 +320,9 @@ class Trainer:
         """`Algorithm.logs`, with each name checked against the other columns of the results."""
         logs: dict[str, float] = {}
         for axis, part in algorithm.parts().items():
-            own = part.logs()
-            self._schema.add_logs(axis, getattr(part, "name", type(part).__name__), own)
-            logs |= {name: float(value) for name, value in own.items()}
+            part_logs = part.logs()
+            self._schema.add_logs(axis, getattr(part, "name", type(part).__name__), part_logs)
+            logs |= {name: float(value) for name, value in part_logs.items()}
         return logs
 
     def _unlabelled_rows(self, steps: int) -> Tensor | None:
@@ -340,10 +344,10 @@ class Trainer:
         return order[: steps * size].view(steps, size)
 
 
-def _under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _add_prefix(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {f"{prefix}.{key}": value for key, value in state.items()}
 
 
-def _within(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _select_prefix(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     start = f"{prefix}."
     return {key.removeprefix(start): value for key, value in state.items() if key.startswith(start)}

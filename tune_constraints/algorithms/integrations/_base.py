@@ -48,7 +48,7 @@ class Integration(AxisValue[OptionsT], ABC):
     def finish(self, parameters: Sequence[Tensor]) -> None:
         """End the step. Its update has then been added to each used parameter's `grad`."""
 
-    def _carried(self) -> list[dict[str, Tensor]]:
+    def _state_tensors(self) -> list[dict[str, Tensor]]:
         """A built-in class's state. Steps update it in place, so that a CUDA graph can too."""
         return []
 
@@ -60,7 +60,7 @@ class WeightedSum(Integration[OptionsT]):
 
     @abstractmethod
     def _total(self, supervised: Tensor, terms: Mapping[str, Term]) -> Tensor:
-        """That loss. In a cohort, the losses and the options have a value for each trial."""
+        """The weighted sum. In a cohort, the losses and options have a value for each trial."""
 
     def accumulate(
         self, supervised: Tensor, terms: Mapping[str, Term], parameters: Sequence[Tensor]

@@ -1,4 +1,4 @@
-"""Between the parameters' `grad` and one vector, with the conventions of `loss.backward()`."""
+"""Converting between the parameters' `grad` and one flat vector, as `loss.backward()` would."""
 
 from collections.abc import Sequence
 

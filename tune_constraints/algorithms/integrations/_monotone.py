@@ -46,7 +46,7 @@ class Monotone(WeightedSum["Monotone.Options"]):
             self.lambdas[group] += self.options.dual_lr * violation
         self._violations.clear()
 
-    def _carried(self) -> list[dict[str, Tensor]]:
+    def _state_tensors(self) -> list[dict[str, Tensor]]:
         return [self.lambdas]
 
     def state_dict(self) -> dict[str, Tensor]:

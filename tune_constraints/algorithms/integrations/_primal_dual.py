@@ -48,7 +48,7 @@ class PrimalDual(Monotone):
             dual = self.duals[group].sub_(rate * target).clamp_(min=0)
             self.lambdas[group].copy_(dual + damping * excess[group]).clamp_(min=0)
 
-    def _carried(self) -> list[dict[str, Tensor]]:
+    def _state_tensors(self) -> list[dict[str, Tensor]]:
         return [self.lambdas, self.duals]
 
     def state_dict(self) -> dict[str, Tensor]:

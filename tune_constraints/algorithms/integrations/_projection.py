@@ -46,7 +46,7 @@ class Projection(GradientIntegration[Weighted]):
     def _combine(self, g_sup: Tensor, g_con: Tensor, in_place: bool) -> Tensor:
         if not self.means:
             self.means.update({side: torch.zeros_like(g_sup) for side in self.protects})
-            self._count_from(g_sup.new_zeros(g_sup.shape[:-1], dtype=torch.long))
+            self._reset_counts(g_sup.new_zeros(g_sup.shape[:-1], dtype=torch.long))
         gradients = {"sup": g_sup, "con": g_con}
         for side, mean in self.means.items():
             if mean.shape != g_sup.shape:
@@ -64,7 +64,7 @@ class Projection(GradientIntegration[Weighted]):
             mean.lerp_(gradients[side], per_trial(share, mean))
         return add_scaled(gradients["sup"], gradients["con"], self.options.weight, in_place)
 
-    def _carried(self) -> list[dict[str, Tensor]]:
+    def _state_tensors(self) -> list[dict[str, Tensor]]:
         return [self.means, self._counts]
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -73,7 +73,7 @@ class Projection(GradientIntegration[Weighted]):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.means = {side: state[side].clone() for side in self.protects if side in state}
-        self._count_from(state["steps"].clone())
+        self._reset_counts(state["steps"].clone())
 
     def logs(self) -> dict[str, float]:
         """`projection_rate`: the share of gradients that were changed since the last call."""
@@ -84,6 +84,6 @@ class Projection(GradientIntegration[Weighted]):
         self._counts["conflicts"].zero_()
         return {"projection_rate": conflicts / projections}
 
-    def _count_from(self, steps: Tensor) -> None:
-        none = torch.zeros_like(steps)
-        self._counts.update(steps=steps, projections=none, conflicts=none.clone())
+    def _reset_counts(self, steps: Tensor) -> None:
+        zeros = torch.zeros_like(steps)
+        self._counts.update(steps=steps, projections=zeros, conflicts=zeros.clone())

@@ -1,4 +1,4 @@
-"""The integrations of a cohort's trials as one, over a first axis of trials.
+"""Running the integrations of a cohort's trials together, over a first axis of trials.
 
 Each built-in class is written so that its options and its state may have that axis. So the trials
 of one class share one instance of it, and a step's operations do not grow with the trials.
@@ -40,13 +40,13 @@ class StackedIntegrations(Integration):
         for cls, group in groupby(integrations, type):
             members, stacked = list(group), cls()
             options = {
-                name: torch.tensor([getattr(each.options, name) for each in members]).to(device)
+                name: torch.tensor([getattr(member.options, name) for member in members]).to(device)
                 for name in members[0].Options.model_fields
             }
             stacked.options = SimpleNamespace(**options)
             start = self._classes[-1][0].stop if self._classes else 0
             self._classes.append((slice(start, start + len(members)), stacked))
-        self._sums = sum(isinstance(each, WeightedSum) for each in integrations)
+        self._n_sums = sum(isinstance(member, WeightedSum) for member in integrations)
         # g_sup and g_con, a row for each trial. New memory of this size costs more than its use.
         self._flat: Tensor | None = None
         self._has_g_con = False
@@ -65,15 +65,15 @@ class StackedIntegrations(Integration):
             else supervised[rows]
             for rows, stacked in self._classes
         ]
-        needs_g_con = self._sums < len(supervised)
+        needs_g_con = self._n_sums < len(supervised)
         torch.cat(totals).sum().backward(retain_graph=needs_g_con)
         if needs_g_con:
-            loss = total_loss(_rows_of(terms, slice(self._sums, None))).sum()
-            found = gradients(loss, parameters, keep_graph=False)
-            for parameter, gradient in zip(parameters, found, strict=True):
+            loss = total_loss(_rows_of(terms, slice(self._n_sums, None))).sum()
+            con_gradients = gradients(loss, parameters, keep_graph=False)
+            for parameter, gradient in zip(parameters, con_gradients, strict=True):
                 if gradient is not None and parameter.grad is None:
                     parameter.grad = torch.zeros_like(parameter)
-            self._flatten(found, parameters, 1, add=self._has_g_con)
+            self._flatten(con_gradients, parameters, 1, add=self._has_g_con)
             self._has_g_con = True
 
     def finish(self, parameters: Sequence[Tensor]) -> None:
@@ -87,14 +87,14 @@ class StackedIntegrations(Integration):
                 stacked.finish(parameters)
                 continue
             assert self._flat is not None
-            g_sup, g_con = self._flat[:, rows.start - self._sums : rows.stop - self._sums]
+            g_sup, g_con = self._flat[:, rows.start - self._n_sums : rows.stop - self._n_sums]
             update = stacked._combine(g_sup, g_con, in_place=True)
             for grad, part in zip(grads, update.split(sizes, 1), strict=True):
                 if grad is not None:
                     grad[rows].view_as(part).copy_(part)
 
     def gather(self) -> None:
-        """Take on the state of the trials' own integrations."""
+        """Copy in the state of each trial's integration."""
         for _, stacked, trials in self._states():
             gather_rows(stacked, trials, self._device)
 
@@ -103,14 +103,14 @@ class StackedIntegrations(Integration):
         for rows, stacked, trials in self._states():
             scatter_rows(stacked, trials, devices[rows])
 
-    def _carried(self) -> list[dict[str, Tensor]]:
-        return [state for _, stacked in self._classes for state in stacked._carried()]
+    def _state_tensors(self) -> list[dict[str, Tensor]]:
+        return [state for _, stacked in self._classes for state in stacked._state_tensors()]
 
     def _states(self) -> Iterator[tuple[slice, dict[str, Tensor], list[dict[str, Tensor]]]]:
         for rows, stacked in self._classes:
-            trials = [each._carried() for each in self._integrations[rows]]
-            for state, *theirs in zip(stacked._carried(), *trials, strict=True):
-                yield rows, state, theirs
+            trials = [integration._state_tensors() for integration in self._integrations[rows]]
+            for state, *trial_states in zip(stacked._state_tensors(), *trials, strict=True):
+                yield rows, state, trial_states
 
     def _flatten(
         self,
@@ -120,12 +120,12 @@ class StackedIntegrations(Integration):
         add: bool = False,
     ) -> None:
         """Put the gradient of each trial that has a `GradientIntegration` in its row."""
-        sizes, count = [p.shape[1:].numel() for p in parameters], len(parameters[0]) - self._sums
+        sizes, count = [p.shape[1:].numel() for p in parameters], len(parameters[0]) - self._n_sums
         if self._flat is None:
             self._flat = parameters[0].new_zeros(2, count, sum(sizes))
         for grad, part in zip(grads, self._flat[side].split(sizes, 1), strict=True):
             if grad is not None:
-                (part.add_ if add else part.copy_)(grad[self._sums :].reshape(count, -1))
+                (part.add_ if add else part.copy_)(grad[self._n_sums :].reshape(count, -1))
             elif not add:
                 part.zero_()
 

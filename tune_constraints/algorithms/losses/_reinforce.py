@@ -14,8 +14,8 @@ from tune_constraints.core import InputError, Settings
 class Reinforce(Loss["Reinforce.Options"]):
     """C = (1/k) sum_j w_j log p(y_j), minimised, for weights w >= 0 that carry no gradient.
 
-    With `control_variate` and k >= 2, each weight loses the mean weight of the other draws. That
-    leaves the expected gradient as it is, and lowers its variance.
+    With `control_variate` and k >= 2, the mean weight of the other draws is subtracted from each.
+    That leaves the expected gradient as it is, and lowers its variance.
     """
 
     class Options(Settings):
@@ -45,7 +45,7 @@ class Reinforce(Loss["Reinforce.Options"]):
         violated = group.violated(draws.labels, batch, output.may_have_padding).float()
         weights = self.weights(violated, group, output, draws, batch)
         tied = None
-        if _writes_text(type(output)) and len(weights) > 1:
+        if _generates_text(type(output)) and len(weights) > 1:
             tied = (weights == weights[:1]).all(0)
             self._ties.setdefault(group.name, []).append(tied)
         if self.options.control_variate:
@@ -60,7 +60,9 @@ class Reinforce(Loss["Reinforce.Options"]):
 
         Under `control_variate` they give no gradient. It covers the steps since the last call.
         """
-        logs = {f"tied_{name}": torch.cat(own).double().mean() for name, own in self._ties.items()}
+        logs = {
+            f"tied_{name}": torch.cat(ties).double().mean() for name, ties in self._ties.items()
+        }
         self._ties.clear()
         return {name: float(share) for name, share in logs.items()}
 
@@ -70,6 +72,6 @@ class Reinforce(Loss["Reinforce.Options"]):
 
 
 @cache
-def _writes_text(kind: type) -> bool:
-    """Checking a protocol takes as long as several of a small step's operations."""
+def _generates_text(kind: type) -> bool:
+    """Cached, since checking a protocol takes as long as several of a small step's operations."""
     return issubclass(kind, Rescorable)

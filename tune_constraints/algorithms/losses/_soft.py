@@ -3,7 +3,7 @@ from tune_constraints.algorithms.losses._base import Loss
 from tune_constraints.constraints import Batch, Draws, Factorised, Group, Output, Semantics
 from tune_constraints.core import InputError
 
-_NEEDS = "soft needs rules and a factorised output; programs have no soft form"
+_WHY_NOT = "soft needs rules and a factorised output; programs have no soft form"
 
 
 class Soft(Loss[Semantics]):
@@ -20,11 +20,11 @@ class Soft(Loss[Semantics]):
     @classmethod
     def why_not(cls, situation: Situation) -> str | None:
         has_programs = any(group.programs for group in situation.groups)
-        return _NEEDS if has_programs or not isinstance(situation.output, Factorised) else None
+        return _WHY_NOT if has_programs or not isinstance(situation.output, Factorised) else None
 
     def term(self, group: Group, output: Output, draws: Draws | None, batch: Batch) -> Term:
         if group.programs or not isinstance(output, Factorised):
-            raise InputError(_NEEDS)
+            raise InputError(_WHY_NOT)
         penalties = group.penalties(output, self.options)
         if draws is None:
             loss = penalties.sum() / len(penalties)

@@ -1,1 +1,1 @@
-"""Training steps over a first axis of trials, of which a single trial is the case of one."""
+"""Training steps for a stack: one trial, or several whose weights have a first axis of trials."""

@@ -63,7 +63,7 @@ class SteppedLSTM(nn.LSTM):
             hidden, cell = lstm_cell(from_input + hidden @ from_hidden, cell)
             steps.append(hidden)
         forward, *backward = torch.stack(steps, 1).unbind()
-        return torch.cat([forward, *(each.flip(0) for each in backward)], -1), (hidden, cell)
+        return torch.cat([forward, *(states.flip(0) for states in backward)], -1), (hidden, cell)
 
 
 def lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:

@@ -33,7 +33,7 @@ def loss_key(algorithm: Algorithm) -> Hashable:
 
 
 @dataclass
-class _Alike:
+class _SharedLoss:
     """The trials `rows`, which share a `loss_key`. Each stream has a generator for their draws."""
 
     algorithm: Algorithm
@@ -64,34 +64,36 @@ class Losses:
         self._weighted_as = {source: weighted_as(source, splits) for source in trained}
         device = models.parameters[0].device
         self._group_weights: dict[tuple[DataSource, str], Tensor] = {}
-        if any(each.group_weights != algorithms[0].group_weights for each in algorithms):
+        if any(trial.group_weights != algorithms[0].group_weights for trial in algorithms):
             for source, key in self._weighted_as.items():
                 for group in trained[source]:
-                    weights = [float(each.group_weight(group, key)) for each in algorithms]
+                    weights = [float(trial.group_weight(group, key)) for trial in algorithms]
                     self._group_weights[source, group] = torch.tensor(weights).to(device)
-            algorithms = [replace(each, group_weights={}) for each in algorithms]
+            algorithms = [replace(trial, group_weights={}) for trial in algorithms]
         rows: dict[Hashable, list[int]] = {}
         for row, algorithm in enumerate(algorithms):
             rows.setdefault(loss_key(algorithm) if len(algorithms) > 1 else None, []).append(row)
-        self._alike = [
-            _Alike(
-                algorithms[own[0]],
-                torch.tensor(own).to(device),
+        self._shared_losses = [
+            _SharedLoss(
+                algorithms[members[0]],
+                torch.tensor(members).to(device),
                 [torch.Generator(device) for _ in range(streams)],
             )
-            for own in rows.values()
+            for members in rows.values()
         ]
-        order = torch.tensor([row for own in rows.values() for row in own], dtype=torch.long)
-        self._order, self._back = order.to(device), order.argsort().to(device)
+        order = torch.tensor(
+            [row for members in rows.values() for row in members], dtype=torch.long
+        )
+        self._order, self._inverse_order = order.to(device), order.argsort().to(device)
 
     @property
     def generators(self) -> list[list[torch.Generator]]:
         """For each loss and exploration, the generator of each stream."""
-        return [alike.generators for alike in self._alike]
+        return [shared.generators for shared in self._shared_losses]
 
     def __call__(self, part: Part) -> tuple[Tensor, list[Terms]]:
         """The supervised loss, and the terms of the labelled and of the unlabelled rows."""
-        supervised, terms = self._of("labelled", part.labelled, part.share, part.loss_share)
+        supervised, terms = self._losses_on("labelled", part.labelled, part.share, part.loss_share)
         if supervised is None:  # A 0 that has a gradient.
             weight = self._models.parameters[0]
             is_stack = isinstance(self._models, StackedModels)
@@ -99,7 +101,7 @@ class Losses:
         if part.unlabelled is not None:
             return supervised, [
                 terms,
-                self._of("unlabelled", part.unlabelled, part.unlabelled_share)[1],
+                self._losses_on("unlabelled", part.unlabelled, part.unlabelled_share)[1],
             ]
         # With more parts than unlabelled rows, some parts have none. Zeros keep a violation the
         # mean over both sources, as it is in the other parts.
@@ -110,14 +112,16 @@ class Losses:
         }
         return supervised, [terms, zeros]
 
-    def _of(
+    def _losses_on(
         self, source: DataSource, batch: Batch, share: float, loss_share: Tensor | None = None
     ) -> tuple[Tensor | None, Terms]:
         task, models = self._task, self._models
         is_supervised = source == "labelled" and self._has_gold
         if not is_supervised and not self._trained[source]:
             return None, {}
-        apart = _OutputApart() if len(self._alike) > 1 and self._trained[source] else None
+        carrier = (
+            _OutputCarrier() if len(self._shared_losses) > 1 and self._trained[source] else None
+        )
 
         def one_trial(batch: Batch) -> tuple[list[Tensor], Any]:
             if not self._trained[source]:
@@ -126,13 +130,13 @@ class Losses:
             with models.forward_pass():
                 output = task.forward(models.first, batch)
             losses = [self._scaled(task.loss(output, batch), loss_share)] if is_supervised else []
-            if apart:
-                return losses, apart.tensors_of(output)
-            return losses, self._terms(self._alike[0], source, share, output, batch)
+            if carrier:
+                return losses, carrier.tensors_of(output)
+            return losses, self._terms(self._shared_losses[0], source, share, output, batch)
 
         losses, terms = models.run(one_trial, batch)
-        if apart:
-            terms = self._terms_of_each_loss(source, share, apart, terms, batch)
+        if carrier:
+            terms = self._terms_of_each_loss(source, share, carrier, terms, batch)
         for name, (loss, violation) in terms.items():
             if (weights := self._group_weights.get((source, name))) is not None:
                 terms[name] = Term(loss * weights, violation)
@@ -140,51 +144,51 @@ class Losses:
 
     def _scaled(self, loss: Tensor, share: Tensor | None) -> Tensor:
         if not isinstance(loss, Tensor) or loss.dim():
-            found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
-            raise InputError(f"Task.loss must return a scalar tensor, of shape [], found {found}")
-        return loss if share is None else loss * self._models.of_own_stream(share)
+            actual = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise InputError(f"Task.loss must return a scalar tensor, of shape [], found {actual}")
+        return loss if share is None else loss * self._models.select_stream(share)
 
     def _terms(
-        self, alike: _Alike, source: DataSource, share: float, output: Output, batch: Batch
+        self, shared: _SharedLoss, source: DataSource, share: float, output: Output, batch: Batch
     ) -> Terms:
-        with self._models.drawing(alike.generators):
-            return alike.algorithm.terms(
+        with self._models.drawing(shared.generators):
+            return shared.algorithm.terms(
                 self._groups,
                 output,
                 batch,
                 source=self._weighted_as[source],
                 only=self._trained[source],
                 share=share,
-                generator=alike.generators[0],
+                generator=shared.generators[0],
             )
 
     def _terms_of_each_loss(
         self,
         source: DataSource,
         share: float,
-        apart: "_OutputApart",
+        carrier: "_OutputCarrier",
         tensors: Sequence[Tensor],
         batch: Batch,
     ) -> Terms:
         assert isinstance(self._models, StackedModels)
         names = [group.name for group in self._groups if group.name in self._trained[source]]
 
-        def one_trial(alike: _Alike, tensors: Sequence[Tensor], batch: Batch) -> Tensor:
-            terms = self._terms(alike, source, share, apart.output_from(tensors), batch)
+        def one_trial(shared: _SharedLoss, tensors: Sequence[Tensor], batch: Batch) -> Tensor:
+            terms = self._terms(shared, source, share, carrier.output_from(tensors), batch)
             return torch.stack([value for name in names for value in terms[name]])
 
-        sizes = [len(alike.rows) for alike in self._alike]
+        sizes = [len(shared.rows) for shared in self._shared_losses]
         pieces = [tensor.index_select(0, self._order).split(sizes) for tensor in tensors]
-        found = [
-            self._models.run_on(alike.rows, partial(one_trial, alike), own, batch)
-            for alike, *own in zip(self._alike, *pieces, strict=True)
+        by_loss = [
+            self._models.run_on(shared.rows, partial(one_trial, shared), trial_tensors, batch)
+            for shared, *trial_tensors in zip(self._shared_losses, *pieces, strict=True)
         ]
-        values = torch.cat(found).index_select(0, self._back).unbind(1)
+        values = torch.cat(by_loss).index_select(0, self._inverse_order).unbind(1)
         pairs = zip(names, values[::2], values[1::2], strict=True)
         return {name: Term(loss, violation.detach()) for name, loss, violation in pairs}
 
 
-class _OutputApart:
+class _OutputCarrier:
     """Takes an output out of one `vmap` and into another, through which only tensors pass."""
 
     def tensors_of(self, output: Output) -> list[Tensor]:
@@ -197,17 +201,19 @@ class _OutputApart:
             if not isinstance(value, Tensor) or not is_stacked(value):
                 return value
             tensors.append(value)
-            return _Place(len(tensors) - 1)
+            return _TensorSlot(len(tensors) - 1)
 
         self._rest = _replaced(output, take)
         return tensors
 
     def output_from(self, tensors: Sequence[Tensor]) -> Output:
-        return _replaced(self._rest, lambda v: tensors[v.index] if isinstance(v, _Place) else v)
+        return _replaced(
+            self._rest, lambda v: tensors[v.index] if isinstance(v, _TensorSlot) else v
+        )
 
 
 @dataclass(frozen=True)
-class _Place:
+class _TensorSlot:
     index: int
 
 

@@ -29,6 +29,16 @@ from tune_constraints.training.engine._layers import (
 
 Result = TypeVar("Result")
 
+_FUSED_DROPOUTS: dict[Any, Callable[..., Any]] = {
+    functional.dropout: lambda x, p=0.5, training=True, inplace=False: p and training,
+    torch.dropout: lambda x, p, train: p and train,
+    functional.multi_head_attention_forward: lambda *given, training, **_: given[10] and training,
+    functional.scaled_dot_product_attention: (
+        lambda q, k, v, attn_mask=None, dropout_p=0.0, *_, **__: dropout_p
+    ),
+}
+"""The functions that use CUDA's fused dropout, and whether a call of one drops anything."""
+
 
 class CannotStack(Exception):
     """These trials need several stacks: one for each stream, each loss, or each trial."""
@@ -39,10 +49,10 @@ class CannotStack(Exception):
 
 
 class Models:
-    """The case of one trial, whose model runs as it is.
+    """Runs one trial's model directly. `StackedModels` has the same methods for several.
 
     Args:
-        own_dropout: Leave torch's fused dropout to a model that is never stacked.
+        keep_fused_dropout: Keep torch's dropout, for a model that is never stacked.
 
     Attributes:
         each: Every trial's model.
@@ -50,17 +60,17 @@ class Models:
         generators: With several streams, each one's stand-in for torch's global generator.
     """
 
-    def __init__(self, models: Sequence[nn.Module], own_dropout: bool = False) -> None:
+    def __init__(self, models: Sequence[nn.Module], keep_fused_dropout: bool = False) -> None:
         self.each, self.first = models, models[0]
         self.parameters: list[Tensor] = [p for p in self.first.parameters() if p.requires_grad]
         self.generators: list[torch.Generator] = []
-        self._stand_ins: dict[nn.Module, type[nn.Module]] = {}
-        if not own_dropout:
-            self._stand_ins = dict.fromkeys(dropouts(self.first), UniformDropout)
+        self._replacements: dict[nn.Module, type[nn.Module]] = {}
+        if not keep_fused_dropout:
+            self._replacements = dict.fromkeys(dropouts(self.first), UniformDropout)
 
     def in_use(self) -> AbstractContextManager[None]:
         """The context of all calls of `run`."""
-        return replacing_layers(self._stand_ins)
+        return replacing_layers(self._replacements)
 
     def run(self, function: Callable[[Batch], Result], batch: Batch) -> Result:
         """What `function`, which uses the `first` model, gives for each trial."""
@@ -74,7 +84,7 @@ class Models:
         """The context, within `run`, of draws from the first of each stream's `generators`."""
         return nullcontext()
 
-    def of_own_stream(self, tensor: Tensor) -> Tensor:
+    def select_stream(self, tensor: Tensor) -> Tensor:
         """Within `run`, the trial's part of a tensor that came with its batch."""
         return tensor
 
@@ -98,8 +108,8 @@ class StackedModels(Models):
         self, models: Sequence[nn.Module], streams: Sequence[int], training: bool = True
     ) -> None:
         super().__init__(models)
-        self._device, self._holder = self.parameters[0].device, _Holder(self.first)
-        self._own: list[dict[str, Tensor]] = [
+        self._device, self._runner = self.parameters[0].device, _FunctionRunner(self.first)
+        self._trial_weights: list[dict[str, Tensor]] = [
             {f"model.{name}": p for name, p in model.named_parameters() if p.requires_grad}
             for model in models
         ]
@@ -109,10 +119,10 @@ class StackedModels(Models):
         self._dropouts = dropouts(self.first)
         rates = [[layer.p for layer in dropouts(model)] for model in models]
         self._rates = None
-        if any(own != rates[0] for own in rates):
+        if any(trial_rates != rates[0] for trial_rates in rates):
             self._rates = torch.tensor(rates).to(self._device)
         lstms = [layer for layer in self.first.modules() if type(layer) is nn.LSTM]
-        self._stand_ins |= dict.fromkeys(lstms, SteppedLSTM)
+        self._replacements |= dict.fromkeys(lstms, SteppedLSTM)
         self._streams, self._has_streams = None, max(streams) > 0
         if self._has_streams and training:
             self._streams = torch.tensor(streams).unsqueeze(1).to(self._device)
@@ -120,12 +130,12 @@ class StackedModels(Models):
         self._stream: Tensor | None = None  # Within `run`, the trial's own.
 
     def gather(self) -> None:
-        """Take on the weights of the trials' models."""
-        gather_rows(self._weights, self._own, self._device)
+        """Copy in the weights of each trial's model."""
+        gather_rows(self._weights, self._trial_weights, self._device)
 
     def scatter(self, devices: Sequence[torch.device]) -> None:
         """Give each trial's model its weights back."""
-        scatter_rows(self._weights, self._own, devices)
+        scatter_rows(self._weights, self._trial_weights, devices)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -157,19 +167,21 @@ class StackedModels(Models):
             raise CannotStack("trial", "its model reaches a weight other than through its module")
 
     def run(self, function: Callable[[Batch], Result], batch: Batch) -> Result:
-        def one_trial(own: dict[str, Any]) -> Result:
-            self._stream = own.get("stream")
+        def one_trial(trial: dict[str, Any]) -> Result:
+            self._stream = trial.get("stream")
             rates = [layer.p for layer in self._dropouts]
             try:
-                for layer, rate in zip(self._dropouts, own.get("rates", rates), strict=True):
+                for layer, rate in zip(self._dropouts, trial.get("rates", rates), strict=True):
                     layer.p = rate
-                arguments = function, dict(self._own_batch(batch))
-                return torch.func.functional_call(self._holder, own["weights"], arguments)
+                arguments = function, dict(self._stream_batch(batch))
+                return torch.func.functional_call(self._runner, trial["weights"], arguments)
             finally:
                 for layer, rate in zip(self._dropouts, rates, strict=True):
                     layer.p = rate
 
-        return _for_each(one_trial, weights=self._weights, rates=self._rates, stream=self._streams)
+        return _vmap_over_trials(
+            one_trial, weights=self._weights, rates=self._rates, stream=self._streams
+        )
 
     def run_on(
         self,
@@ -180,32 +192,32 @@ class StackedModels(Models):
     ) -> Result:
         """Like `run`, for the trials `rows` and without their models. `tensors` are theirs."""
 
-        def one_trial(own: dict[str, Any]) -> Result:
-            self._stream = own.get("stream")
-            return function(own["tensors"], self._own_batch(batch))
+        def one_trial(trial: dict[str, Any]) -> Result:
+            self._stream = trial.get("stream")
+            return function(trial["tensors"], self._stream_batch(batch))
 
         streams = None if self._streams is None else self._streams.index_select(0, rows)
-        return _for_each(one_trial, tensors=tensors, stream=streams)
+        return _vmap_over_trials(one_trial, tensors=tensors, stream=streams)
 
-    def of_own_stream(self, tensor: Tensor) -> Tensor:
+    def select_stream(self, tensor: Tensor) -> Tensor:
         return tensor if self._stream is None else tensor[self._stream].squeeze(0)
 
     def forward_pass(self) -> AbstractContextManager[object]:
-        return _Calls(self, None, self.generators)
+        return _VmapOverrides(self, None, self.generators)
 
     def drawing(self, generators: Sequence[torch.Generator]) -> AbstractContextManager[object]:
-        return _Calls(self, generators[0], generators) if self.generators else nullcontext()
+        return _VmapOverrides(self, generators[0], generators) if self.generators else nullcontext()
 
-    def _own_batch(self, batch: Batch) -> Batch:
-        return batch if self._stream is None else _OwnBatch(batch, self.of_own_stream)
+    def _stream_batch(self, batch: Batch) -> Batch:
+        return batch if self._stream is None else _StreamBatch(batch, self.select_stream)
 
 
-def _for_each(function: Callable[[dict[str, Any]], Result], **stacked: Any) -> Result:
+def _vmap_over_trials(function: Callable[[dict[str, Any]], Result], **stacked: Any) -> Result:
     given = {name: value for name, value in stacked.items() if value is not None}
     return torch.func.vmap(function, randomness="same")(given)
 
 
-class _Calls(TorchFunctionMode):
+class _VmapOverrides(TorchFunctionMode):
     """Changes the calls of torch that `vmap` would take slowly, or with the wrong random numbers.
 
     Args:
@@ -226,23 +238,14 @@ class _Calls(TorchFunctionMode):
         if func is functional.linear and not kwargs and is_stacked(args[1]) and args[1].dim() == 2:
             return _linear(*args)
         if func is torch.rand and self._generators and kwargs.get("generator") is self._generator:
-            drawn = [func(*args, **kwargs | {"generator": each}) for each in self._generators]
-            return self._models.of_own_stream(torch.stack(drawn))
-        if func in _DROPS and args[0].is_cuda and _DROPS[func](*args, **kwargs):
+            drawn = [
+                func(*args, **kwargs | {"generator": generator}) for generator in self._generators
+            ]
+            return self._models.select_stream(torch.stack(drawn))
+        if func in _FUSED_DROPOUTS and args[0].is_cuda and _FUSED_DROPOUTS[func](*args, **kwargs):
             reason = f"on a GPU, {func.__name__} drops other units in a stack than nn.Dropout does"
             raise CannotStack("trial", reason)
         return func(*args, **kwargs)
-
-
-_DROPS: dict[Any, Callable[..., Any]] = {
-    functional.dropout: lambda x, p=0.5, training=True, inplace=False: p and training,
-    torch.dropout: lambda x, p, train: p and train,
-    functional.multi_head_attention_forward: lambda *given, training, **_: given[10] and training,
-    functional.scaled_dot_product_attention: (
-        lambda q, k, v, attn_mask=None, dropout_p=0.0, *_, **__: dropout_p
-    ),
-}
-"""The functions that use CUDA's fused dropout, and whether a call of one drops anything."""
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -255,14 +258,14 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     return product if bias is None else product + bias.to(product.dtype)
 
 
-class _OwnBatch(Mapping[str, Tensor]):
+class _StreamBatch(Mapping[str, Tensor]):
     """A trial's part of the streams' batches. A column is looked up when it is read."""
 
-    def __init__(self, batch: Batch, own: Callable[[Tensor], Tensor]) -> None:
-        self._batch, self._own = batch, own
+    def __init__(self, batch: Batch, select: Callable[[Tensor], Tensor]) -> None:
+        self._batch, self._select = batch, select
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._own(self._batch[name])
+        return self._select(self._batch[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._batch)
@@ -271,7 +274,7 @@ class _OwnBatch(Mapping[str, Tensor]):
         return len(self._batch)
 
 
-class _Holder(nn.Module):
+class _FunctionRunner(nn.Module):
     """Lets `functional_call` run anything that uses the model, and not only its `forward`."""
 
     def __init__(self, model: nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""The parts in which a step's batch goes through the model, and how much each counts."""
+"""Gradient accumulation: splitting a step's batch into parts, and weighting each part's loss."""
 
 import logging
 import math
@@ -23,14 +23,23 @@ logger = logging.getLogger(__name__)
 
 _TRIED_ROWS = 16
 
+DataSource = Literal["labelled", "unlabelled"]
+SPLIT_OF: dict[DataSource, str] = {"labelled": "train", "unlabelled": "unlabelled"}
+
+Trained = Mapping[DataSource, frozenset[str]]
+"""For each data source, the names of the groups that are trained on it."""
+
+StepRows = tuple[Tensor, Tensor | None]
+"""A step's labelled rows, and any unlabelled ones."""
+
 
 def loss_shares(
     task: Task, model: nn.Module, batches: Sequence[Batch], sizes: Sequence[int]
 ) -> Tensor:
     """Each part's share of the denominator of L, [parts], for parts of `sizes` examples."""
-    found = [_denominator(task, model, *part) for part in zip(batches, sizes, strict=True)]
+    denominators = [_denominator(task, model, *part) for part in zip(batches, sizes, strict=True)]
     device = next(model.parameters()).device
-    counts = torch.stack([_on(device, count) for count in found])
+    counts = torch.stack([_count_on_device(device, count) for count in denominators])
     total = counts.sum()
     return torch.where(total == 0, 0.0, counts / total)
 
@@ -104,20 +113,10 @@ def _output_mask(task: Task, model: nn.Module, batch: Batch) -> Tensor | None:
     return output.mask if isinstance(output, Factorised) else None
 
 
-def _on(device: torch.device, count: Tensor | float) -> Tensor:
+def _count_on_device(device: torch.device, count: Tensor | float) -> Tensor:
     if isinstance(count, Tensor):
         return send(count.detach().float(), device)
     return torch.full((), count, dtype=torch.float32, device=device)
-
-
-DataSource = Literal["labelled", "unlabelled"]
-SPLIT_OF: dict[DataSource, str] = {"labelled": "train", "unlabelled": "unlabelled"}
-
-Trained = Mapping[DataSource, frozenset[str]]
-"""For each data source, the names of the groups that are trained on it."""
-
-StepRows = tuple[Tensor, Tensor | None]
-"""A step's labelled rows, and any unlabelled ones."""
 
 
 class Part(NamedTuple):
@@ -141,10 +140,10 @@ def trained_names(
     trained = dict.fromkeys(SPLIT_OF, frozenset[str]())
     for source, name in SPLIT_OF.items():
         if algorithm and name in splits:
-            found = algorithm.trained_groups(
+            source_groups = algorithm.trained_groups(
                 groups, weighted_as(source, splits), splits[name].groups
             )
-            trained[source] = frozenset(group.name for group in found)
+            trained[source] = frozenset(group.name for group in source_groups)
     return trained
 
 
@@ -186,8 +185,8 @@ def _split_by_length(
     batches: Mapping[str, Batches], rows: Tensor, unlabelled: Tensor
 ) -> list[tuple[Tensor, Tensor]]:
     """A part, or two if a few of its rows are so long that the rest would be mostly padding."""
-    by_length = batches["train"].long_apart(rows)
-    others = batches["unlabelled"].long_apart(unlabelled) if len(unlabelled) else None
+    by_length = batches["train"].split_by_length(rows)
+    others = batches["unlabelled"].split_by_length(unlabelled) if len(unlabelled) else None
     if (by_length is None and others is None) or len(rows) == 1:
         return [(rows, unlabelled)]
     pieces = by_length or rows.tensor_split(2), others or (unlabelled, unlabelled[:0])

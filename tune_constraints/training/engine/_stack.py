@@ -1,4 +1,4 @@
-"""The training steps of trials that take them as one model."""
+"""The training loop of a stack: the trials that take their steps as one model."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
@@ -42,11 +42,11 @@ class Epoch(NamedTuple):
 
 
 def in_stack_order(trainers: Sequence["Trainer"]) -> list["Trainer"]:
-    """With each integration's trials together, and among them those of as many steps so far."""
+    """Sorted by integration, and then by the steps that their optimisers have taken."""
 
     def place(trainer: "Trainer") -> tuple[object, ...]:
         algorithm = trainer._active_algorithm
-        return algorithm and StackedIntegrations.order(algorithm.integration), _age(trainer)
+        return algorithm and StackedIntegrations.order(algorithm.integration), _progress(trainer)
 
     return sorted(trainers, key=place) if len(trainers) > 1 else list(trainers)
 
@@ -54,24 +54,28 @@ def in_stack_order(trainers: Sequence["Trainer"]) -> list["Trainer"]:
 def streams_of(trainers: Sequence["Trainer"]) -> list[int]:
     """A number from 0 for each trainer, which is equal for those of one seed and epoch."""
     numbers: dict[tuple[int, int], int] = {}
-    return [numbers.setdefault((each._seed, each.epoch), len(numbers)) for each in trainers]
+    return [
+        numbers.setdefault((trainer._seed, trainer.epoch), len(numbers)) for trainer in trainers
+    ]
 
 
 def layout(trainers: Sequence["Trainer"]) -> tuple[Hashable, ...]:
-    """While this stays the same, so can the `Stack` of these trainers, with its graphs."""
+    """A key for reusing a `Stack` and its CUDA graphs: while it is equal, they are valid."""
     return tuple(
         (
-            *map(id, (each.model, each._optimiser, each.options, each._active_algorithm)),
-            *(layer.p for layer in dropouts(each.model)),
-            each.epoch - trainers[0].epoch,
-            each.device,
+            *map(
+                id, (trainer.model, trainer._optimiser, trainer.options, trainer._active_algorithm)
+            ),
+            *(layer.p for layer in dropouts(trainer.model)),
+            trainer.epoch - trainers[0].epoch,
+            trainer.device,
         )
-        for each in trainers
+        for trainer in trainers
     )
 
 
 class Stack:
-    """One trainer, or several `in_stack_order` that have the same `stack_key`.
+    """One trainer, or several `in_stack_order` that a `Cohort` has grouped together.
 
     One is trained in place. For several, the weights, the optimiser and the integrations each have
     a first axis of trials, and an epoch copies the trainers' state in and out. It keeps no
@@ -82,14 +86,15 @@ class Stack:
         lead, self.layout = trainers[0], layout(trainers)
         assert lead._optimiser is not None
         self._task, self._options, self._device = lead.task, lead.options, lead.device
-        algorithms = [own for each in trainers if (own := each._active_algorithm)]
-        self._in_layout = [(each.options, each.algorithm) for each in trainers]  # By their ids.
+        algorithms = [algorithm for trainer in trainers if (algorithm := trainer._active_algorithm)]
+        # `layout` holds their ids, so these objects must stay alive.
+        self._layout_objects = [(trainer.options, trainer.algorithm) for trainer in trainers]
         streams = streams_of(trainers)
         self._stream_leads = [streams.index(stream) for stream in range(max(streams) + 1)]
         self._algorithm, self._optimiser = lead._active_algorithm, lead._optimiser
         self._stacked: list[StackedModels | StackedOptimiser | StackedIntegrations] = []
         if len(trainers) == 1:
-            self._models = Models([lead.model], own_dropout=lead.task.mixed_precision)
+            self._models = Models([lead.model], keep_fused_dropout=lead.task.mixed_precision)
         else:
             self._stack(trainers, streams)
         trained, splits = lead._trained_now, lead.data.splits
@@ -113,7 +118,7 @@ class Stack:
             CannotStack: If the trainers need several stacks. They are then as they were.
         """
         lead, leads = trainers[0], [trainers[row] for row in self._stream_leads]
-        steps = list(zip(*(each._rows_of_epoch() for each in leads), strict=True))
+        steps = list(zip(*(trainer._rows_of_epoch() for trainer in leads), strict=True))
         rates = self._rates(trainers, len(steps))
         self._begin(leads)
         lead.model.train()
@@ -153,15 +158,19 @@ class Stack:
         self._totals[name] += loss
 
     def _stack(self, trainers: Sequence["Trainer"], streams: Sequence[int]) -> None:
-        self._models = models = StackedModels([each.model for each in trainers], streams)
-        optimisers = [own for each in trainers if isinstance(own := each._optimiser, Optimiser)]
-        runs = [len(list(run)) for _, run in groupby(trainers, _age)]
-        options = [each.options for each in trainers]
+        self._models = models = StackedModels([trainer.model for trainer in trainers], streams)
+        optimisers = [
+            optimiser
+            for trainer in trainers
+            if isinstance(optimiser := trainer._optimiser, Optimiser)
+        ]
+        runs = [len(list(run)) for _, run in groupby(trainers, _progress)]
+        options = [trainer.options for trainer in trainers]
         self._optimiser = StackedOptimiser(models.parameters, optimisers, options, runs)
         self._stacked = [models, self._optimiser]
         if self._algorithm:
-            each = [trainer.algorithm.integration for trainer in trainers if trainer.algorithm]
-            self._stacked.append(integrations := StackedIntegrations(each, self._device))
+            members = [trainer.algorithm.integration for trainer in trainers if trainer.algorithm]
+            self._stacked.append(integrations := StackedIntegrations(members, self._device))
             self._algorithm = replace(self._algorithm, integration=integrations)
 
     def _begin(self, leads: Sequence["Trainer"]) -> None:
@@ -175,9 +184,9 @@ class Stack:
         for name, generators in kinds:
             for generator, lead in zip(generators, leads, strict=False):
                 reseed(generator, lead._seed, lead.epoch, name)
-        # Loading a state between epochs puts it where the graphs do not look.
+        # Loading a state between epochs moves its tensors, and the graphs hold the old addresses.
         if self._replays and (self._graphs is None or self._addresses != self._state_addresses()):
-            self._graphs = StepGraphs(self._device, [each for _, own in kinds for each in own])
+            self._graphs = StepGraphs(self._device, [rng for _, rngs in kinds for rng in rngs])
 
     def _end(self, trainers: Sequence["Trainer"], steps: int) -> list[Epoch]:
         if self._graphs or self._stacked:
@@ -188,7 +197,7 @@ class Stack:
             weights = self._models.parameters
             norms = row_norms(weights) if self._stacked else nn.utils.get_total_norm(weights)
         for stacked in self._stacked:
-            stacked.scatter([each.device for each in trainers])
+            stacked.scatter([trainer.device for trainer in trainers])
         means = {name: (total / steps).view(-1).tolist() for name, total in self._totals.items()}
         return [
             Epoch({name: values[row] for name, values in means.items()}, norm)
@@ -196,8 +205,8 @@ class Stack:
         ]
 
     def _rates(self, trainers: Sequence["Trainer"], steps: int) -> Sequence[Rate]:
-        """Each step's learning rates. A graph would freeze a number, so one that varies is not."""
-        rates = [each._rates_of_epoch(steps) for each in trainers]
+        """Each step's learning rates. One that varies is a tensor, as a graph freezes numbers."""
+        rates = [trainer._rates_of_epoch(steps) for trainer in trainers]
         if not self._stacked and not (self._replays and self._options.has_schedule):
             return rates[0]
         table = send(torch.tensor(rates).T.contiguous(), self._device)
@@ -211,31 +220,31 @@ class Stack:
                 return loss_shares(lead.task, lead.model, batches, sizes).unbind()
 
         count = self._options.accumulate
-        streams = [parts_of_step(lead._batches, own, count, shares) for own in rows]
-        return streams[0] if len(streams) == 1 else tree_map(_of_streams, *streams)
+        streams = [parts_of_step(lead._batches, step_rows, count, shares) for step_rows in rows]
+        return streams[0] if len(streams) == 1 else tree_map(_stack_streams, *streams)
 
     def _state(self) -> list[list[Tensor]]:
         """All that a step changes, for `StepGraphs`."""
         assert isinstance(self._optimiser, Optimiser)
-        carried = self._algorithm.integration._carried() if self._algorithm else []
+        integration_state = self._algorithm.integration._state_tensors() if self._algorithm else []
         moments = self._optimiser.state
         return [
             self._models.parameters,
             *([v for k, v in moments.items() if k.endswith(end)] for end in ("avg", "sq", "step")),
             *([buffer] for buffer in self._models.first.buffers()),
-            *([value] for state in (*carried, self._totals) for value in state.values()),
+            *([value] for state in (*integration_state, self._totals) for value in state.values()),
         ]
 
     def _state_addresses(self) -> list[int]:
         return [tensor.data_ptr() for group in self._state() for tensor in group]
 
 
-def _age(trainer: "Trainer") -> tuple[int, int, bool]:
+def _progress(trainer: "Trainer") -> tuple[int, int, bool]:
     """Equal for trainers whose optimisers have taken the same steps."""
     return trainer.epoch, trainer.options.warmup_epochs, trainer.options.warmup_lr is None
 
 
-def _of_streams(first: object, *others: object) -> object:
+def _stack_streams(first: object, *others: object) -> object:
     if not isinstance(first, Tensor):
         if any(other != first for other in others):
             raise CannotStack("stream")

@@ -18,7 +18,7 @@ from tune_constraints.training.splits._split import uneven_lengths
 if TYPE_CHECKING:
     from tune_constraints.training._trainer import Trainer
 
-_OF_A_STEP = ("collate", "forward", "loss", "supervised_loss")
+_STEP_METHODS = ("collate", "forward", "loss", "supervised_loss")
 _SHARED_OPTIONS = (
     "batch_size",
     "unlabelled_batch_size",
@@ -32,7 +32,7 @@ _SHARED_OPTIONS = (
 
 
 def why_unstackable(task: Task, algorithm: Algorithm | None) -> str | None:
-    """Why such a trial has a stack of its own, as far as that shows without its model."""
+    """Why such a trial must train alone, as far as can be told without its model."""
     if task.mixed_precision:
         return "a pretrained model is too large to gain from stacking"
     if overrides(task, "build_optimizer") or overrides(task, "build_scheduler"):
@@ -48,7 +48,7 @@ def why_unstackable(task: Task, algorithm: Algorithm | None) -> str | None:
 
 
 def why_model_is_unstackable(model: nn.Module) -> str | None:
-    """What stacking would get wrong without an error."""
+    """Why stacking this model would give wrong results without raising an error, or None."""
     parameters = list(model.parameters())
     if any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
         return "its weights have hooks"
@@ -65,7 +65,9 @@ def why_model_is_unstackable(model: nn.Module) -> str | None:
 def shape_key(task: Task, options: TrainOptions) -> Hashable:
     """Equal for trials whose models and batches have one shape."""
     settings = task.options.model_dump()
-    if not any(overridden_after(task, name, "dropout_options") for name in ("model", *_OF_A_STEP)):
+    if not any(
+        overridden_after(task, name, "dropout_options") for name in ("model", *_STEP_METHODS)
+    ):
         settings |= {name: settings[name] > 0 for name in task.dropout_options}
     shared = tuple(getattr(options, name) for name in _SHARED_OPTIONS)
     return type(task), task.objective_metric, repr(settings), shared
@@ -80,11 +82,12 @@ def has_uniform_steps(task: Task, model: nn.Module, groups: Sequence[Group], dat
         return False
     if task.can_replay(model):
         return not any(
-            overridden_after(task, m, "can_replay") for m in (*_OF_A_STEP, "model", "constraints")
+            overridden_after(task, m, "can_replay")
+            for m in (*_STEP_METHODS, "model", "constraints")
         )
     return (
-        not any(overrides(task, method) for method in _OF_A_STEP)
-        and all(map(_is_torchs_own, model.modules()))
+        not any(overrides(task, method) for method in _STEP_METHODS)
+        and all(map(_is_plain_torch_layer, model.modules()))
         and not any(group.programs for group in groups)
         and not any(rule.has_own_degree or rule.solver for g in groups for rule in g.rules)
     )
@@ -97,12 +100,14 @@ def can_mix_streams(lead: "Trainer") -> bool:
     return lead._has_uniform_steps and is_all_trained  # The rest would be the first seed's.
 
 
-def _is_torchs_own(layer: nn.Module) -> bool:
+def _is_plain_torch_layer(layer: nn.Module) -> bool:
     hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks
     is_plain = not any(hooks) and "forward" not in vars(layer)
     return is_plain and type(layer).__module__.startswith("torch.nn.modules.")
 
 
 def _keeps_state(part: AxisValue) -> bool:
-    own = (cls for cls in type(part).__mro__ if not cls.__module__.startswith("tune_constraints."))
-    return any(name in vars(cls) for cls in own for name in ("state_dict", "logs"))
+    user_classes = (
+        cls for cls in type(part).__mro__ if not cls.__module__.startswith("tune_constraints.")
+    )
+    return any(name in vars(cls) for cls in user_classes for name in ("state_dict", "logs"))

@@ -15,6 +15,11 @@ from tune_constraints.core import InputError
 
 Arrays = dict[str, np.ndarray]
 
+# Padding is left alone up to this many positions, and up to this many times the real ones.
+_FREE_POSITIONS = 2**17
+_MAX_PADDING_RATIO = 16
+_BLOCK_POSITIONS = 2**20
+
 
 def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
     """Views of the arrays, without a copy. Nothing may write to them."""
@@ -73,10 +78,10 @@ def content(value: Any, numbers: np.ndarray | None) -> bytes:
     """Bytes that are equal only for equal values, in any process. `numbers` is `as_numbers`'."""
     if numbers is not None:
         return f"{numbers.dtype.str}{numbers.shape}".encode() + numbers.tobytes()
-    return json.dumps(value, sort_keys=True, default=_stand_in).encode()
+    return json.dumps(value, sort_keys=True, default=_json_default).encode()
 
 
-def _stand_in(value: Any) -> Any:
+def _json_default(value: Any) -> Any:
     numbers = as_numbers(value)
     if numbers is not None:
         return hashlib.sha256(content(value, numbers)).hexdigest()
@@ -95,18 +100,12 @@ def _starts_with_text(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
-# Padding is left alone up to this many positions, and up to this many times the real ones.
-_FREE_POSITIONS = 2**17
-_MOST_PER_REAL = 16
-_BLOCK_POSITIONS = 2**20
-
-
 def is_wasteful(lengths: np.ndarray) -> bool:
     """Whether padding sequences of these lengths [n] to the longest would dwarf them."""
     if not len(lengths):
         return False
     padded = len(lengths) * int(lengths.max())
-    return padded > max(_FREE_POSITIONS, _MOST_PER_REAL * int(lengths.sum()))
+    return padded > max(_FREE_POSITIONS, _MAX_PADDING_RATIO * int(lengths.sum()))
 
 
 def split_into_even_runs(lengths: np.ndarray, start: int = 0) -> list[slice]:

@@ -112,8 +112,8 @@ class Examples:
 
     def read(self, rows: Sequence[int]) -> dict[str, Any]:
         """Each column of these rows: a tensor if its values have one shape, and else a list."""
-        found = read_columns(self._dataset, rows)
-        return {name: column.gather(found[name]) for name, column in self._columns.items()}
+        values = read_columns(self._dataset, rows)
+        return {name: column.gather(values[name]) for name, column in self._columns.items()}
 
     def column(self, name: str) -> Tensor | list[Any]:
         """One column of all the rows."""
@@ -130,7 +130,7 @@ class Examples:
         for _ in range(2):
             seed_globals("examples")
             first = read_columns(self._dataset, range(min(len(self), 8)))
-            readings.append([content(v, as_numbers(v)) for each in first.values() for v in each])
+            readings.append([content(v, as_numbers(v)) for cells in first.values() for v in cells])
         if readings[0] != readings[1]:
             logger.warning(
                 "%s gives other examples each time that it is read, even under one seed, so trials "
@@ -187,9 +187,9 @@ def _named(example: Any, row: int) -> Mapping[str, Any]:
     return dict(zip("xy", example, strict=False))
 
 
-def _require_keys(found: Mapping[str, Any], names: list[str], row: int) -> None:
-    if found.keys() != set(names):
+def _require_keys(example: Mapping[str, Any], names: list[str], row: int) -> None:
+    if example.keys() != set(names):
         raise InputError(
-            f"every example of a split needs the same keys, found {list(found)} in row {row} and "
+            f"every example of a split needs the same keys, found {list(example)} in row {row} and "
             f"{names} in others"
         )

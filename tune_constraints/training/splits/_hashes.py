@@ -30,9 +30,9 @@ class ColumnHashes:
 
     def add(self, value: Any, numbers: np.ndarray | None) -> None:
         """Add the next example's value. `numbers` is `as_numbers`'."""
-        held = content(value, None) if numbers is None else _bytes(numbers)
+        encoded = content(value, None) if numbers is None else _bytes(numbers)
         is_scalar = numbers is not None and numbers.size == 1
-        self.hashes.frombytes(held if is_scalar else hashlib.sha256(held).digest()[:8])
+        self.hashes.frombytes(encoded if is_scalar else hashlib.sha256(encoded).digest()[:8])
         self.kind = max(self.kind, _kind(value, numbers), key=get_args(Kind).index)
 
 

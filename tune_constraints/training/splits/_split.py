@@ -1,4 +1,4 @@
-"""One split of a task's data."""
+"""One split of a task's data: reading its rows, joining two, and showing examples as text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -23,6 +23,11 @@ from tune_constraints.training.splits._columns import (
 from tune_constraints.training.splits._examples import Examples, MapStyle
 from tune_constraints.training.splits._hashes import ColumnHashes
 from tune_constraints.training.splits._sources import open_source
+
+_JOIN_HINT = "Write Task.join_splits to say how they go together."
+
+_MAX_TEXT_LENGTH = 1000
+"""The characters of a text that are kept. A sweep's folder is no copy of a corpus of documents."""
 
 
 class Split:
@@ -69,7 +74,9 @@ class Split:
             else:
                 self._packed = gold
                 source = {name: column for name, column in source.items() if name != "y"}
-        self.arrays, dataset = _by_storage(source) if isinstance(source, Mapping) else ({}, source)
+        self.arrays, dataset = (
+            _arrays_and_other_rows(source) if isinstance(source, Mapping) else ({}, source)
+        )
         self._examples = None if dataset is None else Examples(dataset)
         self.ragged = frozenset(ragged)
         if self._examples is not None:
@@ -215,7 +222,7 @@ class _SplitRows:
         return example
 
 
-def _by_storage(columns: Mapping[str, Any]) -> tuple[Arrays, MapStyle | None]:
+def _arrays_and_other_rows(columns: Mapping[str, Any]) -> tuple[Arrays, MapStyle | None]:
     """The columns that are blocks of numbers, and the rows of the others if there are any."""
     arrays, others = {}, {}
     for name, column in columns.items():
@@ -239,9 +246,9 @@ def _by_storage(columns: Mapping[str, Any]) -> tuple[Arrays, MapStyle | None]:
 def _packed_gold(labels: Any, lengths: np.ndarray) -> PackedRows:
     values = as_numbers(labels)
     if values is None or values.shape != (lengths.sum(),):
-        found = f"{labels!r:.60}" if values is None else f"the shape {list(values.shape)}"
+        actual = f"{labels!r:.60}" if values is None else f"the shape {list(values.shape)}"
         raise InputError(
-            f"with `lengths`, 'y' must be all {lengths.sum()} labels end to end, found {found}"
+            f"with `lengths`, 'y' must be all {lengths.sum()} labels end to end, found {actual}"
         )
     return PackedRows(values, lengths)
 
@@ -263,26 +270,23 @@ def _gold_array(examples: Examples) -> np.ndarray:
     return padded(gold, PADDING).numpy()
 
 
-_WAY_OUT = "Write Task.join_splits to say how they go together."
-
-
 def joined(first: Split, second: Split) -> Split:
     """The examples of `first` and then those of `second`, under the groups of `first`."""
     if set(first.columns) != set(second.columns):
         raise InputError(
             f"splits with the columns {first.columns} and {second.columns} cannot be joined. "
-            f"{_WAY_OUT}"
+            f"{_JOIN_HINT}"
         )
     if second.groups is not None and (first.groups is None or {*first.groups} - {*second.groups}):
         raise InputError(
             f"only the groups {list(second.groups)} apply to one of the splits, and more to the "
-            f"other, so they cannot be joined. {_WAY_OUT}"
+            f"other, so they cannot be joined. {_JOIN_HINT}"
         )
     if all(len(stored_arrays(split)) == len(split.columns) for split in (first, second)):
         return _joined_arrays(first, second)
     whole = Split(concatenate_splits([first, second]), first.groups, ragged=first.ragged)
     if uneven := sorted(whole.ragged - first.ragged):
-        raise _differs_in_shape(uneven[0])
+        raise _shape_mismatch_error(uneven[0])
     return whole
 
 
@@ -300,13 +304,13 @@ def _joined_arrays(first: Split, second: Split) -> Split:
 
 
 def _concatenated(name: str, parts: list[np.ndarray], is_ragged: bool) -> Any:
-    """Of all the columns, only `y` has a padding that is known."""
+    """Join a column's parts. Only `y` can be padded to fit, as no other's padding is known."""
     if len({part.shape[1:] for part in parts}) == 1:
         return np.concatenate(parts)
     if is_ragged:
         return [row for part in parts for row in part]
     if name != "y" or any(part.ndim != 2 or part.dtype.kind == "u" for part in parts):
-        raise _differs_in_shape(name)
+        raise _shape_mismatch_error(name)
     width = max(part.shape[1] for part in parts)
     return np.concatenate(
         [
@@ -316,15 +320,11 @@ def _concatenated(name: str, parts: list[np.ndarray], is_ragged: bool) -> Any:
     )
 
 
-def _differs_in_shape(name: str) -> InputError:
+def _shape_mismatch_error(name: str) -> InputError:
     return InputError(
         f"the rows of {name!r} have another shape in each split, so they cannot be joined. Pad "
         "both to one width, give rows of their own lengths, or write Task.join_splits."
     )
-
-
-_LONGEST = 1000
-"""The characters of a text that are kept. A sweep's folder is no copy of a corpus of documents."""
 
 
 @keeping_generators()
@@ -356,7 +356,7 @@ def _as_text(value: Any) -> str | list[str]:
         parts = map(_as_text, value)
         return " | ".join(part if isinstance(part, str) else " ".join(part) for part in parts)
     text = _encodable(value)
-    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+    return text if len(text) <= _MAX_TEXT_LENGTH else text[:_MAX_TEXT_LENGTH] + "..."
 
 
 def _encodable(value: Any) -> str:
