@@ -11,11 +11,11 @@ from tune_constraints.cli._display import Display
 from tune_constraints.core._spec_file import read_spec
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.sweep._ray._driver import drive
-from tune_constraints.sweep._ray._worker_watch import Workers
+from tune_constraints.sweep._ray._worker_watch import WorkerWatch
 from tune_constraints.trial._plan import plan_conditions
 
 times = {}
-check_time_limits = Workers.check_time_limits
+check_time_limits = WorkerWatch.check_time_limits
 
 
 def noting_the_start(workers):
@@ -31,7 +31,7 @@ class NotingTheEnd(Display):
 
 
 if __name__ == "__main__":
-    Workers.check_time_limits, folder = noting_the_start, SweepFolder(sys.argv[2])
+    WorkerWatch.check_time_limits, folder = noting_the_start, SweepFolder(sys.argv[2])
     assert drive(plan_conditions(read_spec(sys.argv[1])), folder, observer=NotingTheEnd())
     epochs = sum(record.epochs for record in folder.trials() if record.status == "completed")
     print(json.dumps({"seconds": times["end"] - times["start"], "epochs": epochs}))

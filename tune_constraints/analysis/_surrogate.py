@@ -1,7 +1,6 @@
 """A Gaussian process of the score over a sweep's whole space, for the search and the estimates.
 
-A Gaussian process of a validation figure, on scikit-learn. The constants were chosen on the SNLI,
-STE and SNIPS tables in `benchmarks/tables`.
+The constants were chosen on the SNLI, STE and SNIPS tables in `benchmarks/tables`.
 """
 
 import math

@@ -8,13 +8,13 @@ import torch
 from rich.filesize import decimal
 
 from tune_constraints.core._spec import condition_label, in_condition
+from tune_constraints.devices._gpus import default_device
 from tune_constraints.store._progress import duration_text
 from tune_constraints.sweep._confirm import confirm_bound
 from tune_constraints.sweep._search import Search
 from tune_constraints.trial._plan import Loaded, Plan
 from tune_constraints.trial._space import Space
-from tune_constraints.trial._timing import TrialCost as Cost
-from tune_constraints.trial._timing import trial_cost
+from tune_constraints.trial._timing import TrialCost, trial_cost
 from tune_constraints.trial.user_code._loading import user_errors
 
 _CELLS_TIMED = 4
@@ -27,7 +27,7 @@ class Timed:
     plan: Plan
     space: Space
     trials: int
-    costs: list[Cost]
+    costs: list[TrialCost]
 
     @property
     def seconds(self) -> float:
@@ -42,7 +42,7 @@ def time_sweep(plan: Plan, loaded: Loaded) -> Timed:
     count = min(_CELLS_TIMED, len(cells))
     chosen = [cells[(2 * part + 1) * len(cells) // (2 * count)] for part in range(count)]
     torch.set_num_threads(spec.resources.cpus)
-    device = "cpu" if spec.resources.gpus == 0 else None
+    device = "cpu" if spec.resources.gpus == 0 else default_device().type
     with in_condition(plan.file.values), user_errors("a timed step failed"):
         costs = [trial_cost(plan.recipe, loaded.data, loaded.typical(c), device) for c in chosen]
     trials = Search(spec, loaded.space).planned + confirm_bound(spec, loaded.space)

@@ -1,6 +1,5 @@
 """Writing where the user asked, but never over an input or a sweep's or an export's own files.
 
-The files that no output may replace: a command's inputs, and a sweep's or an export's own.
 Manifests are read as plain JSON, so that a folder of any format version is protected.
 """
 

@@ -1,6 +1,6 @@
 """Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage.
 
-A bundle: the files that a cohort's trials write at one moment, as one file. It is a safetensors
+A bundle is the files that a cohort's trials write at one moment, as one file. It is a safetensors
 file whose entries are those files' bytes, under their names. The ledger says which bundle holds a
 name, and a reader fetches only that entry.
 """
@@ -185,7 +185,7 @@ def frozen_checkpoint(own_checksum: str) -> str:
     return f"{own_checksum}.frozen.safetensors"
 
 
-def stage_checkpoint(key: str) -> str:
+def warmup_checkpoint(key: str) -> str:
     """The name of the weights after a first stage that several trials share."""
     return f"{key}.stage.safetensors"
 

@@ -1,7 +1,7 @@
 """Which checkpoints a sweep keeps, and deleting the rest.
 
-Which files of training states a running sweep keeps. An unfinished trial goes on from its last
-recorded state, and a completed one from its final state if `train.epochs` is raised.
+An unfinished trial goes on from its last recorded state, and a completed one from its final state
+if `train.epochs` is raised.
 """
 
 import heapq

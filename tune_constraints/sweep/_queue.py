@@ -9,7 +9,7 @@ from tune_constraints.core._records import Params, Report, Stage, TrialRecord
 from tune_constraints.store._checkpoints import (
     CheckpointStore,
     epoch_checkpoint,
-    stage_checkpoint,
+    warmup_checkpoint,
     weights_of,
 )
 from tune_constraints.store._ledger import Ledger
@@ -120,7 +120,7 @@ class TrialQueue:
                 if k in (last_checkpoint, weights_of(record))
             }
         warmup = self._warmup_key(record)
-        if warmup and (name := stage_checkpoint(warmup)) in self._warmup_checksums:
+        if warmup and (name := warmup_checkpoint(warmup)) in self._warmup_checksums:
             known[name] = self._warmup_checksums[name]
         return known
 
@@ -254,7 +254,7 @@ class TrialQueue:
         return self._warmup_keys[record.trial]
 
     def _note_warmup_checksums(self, checksums: dict[str, str]) -> None:
-        suffix = stage_checkpoint("")
+        suffix = warmup_checkpoint("")
         self._warmup_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
 
     def _awaits_warmup(self, record: TrialRecord) -> bool:

@@ -102,6 +102,13 @@ class Recipe:
         algorithm, options = self.algorithm(params), self.train_options(params)
         return Trainer(self.task(params), data, algorithm, options, seed=seed, device=device)
 
+    def probe(self, data: Data, params: Mapping[str, Any], steps: int, device: str) -> Trainer:
+        """A trainer with which to try a configuration: an epoch is `steps` constrained steps."""
+        trainer = self.trainer(data, params, 0, device)
+        brief = {"steps_per_epoch": steps, "warmup_epochs": 0, "warmup_lr": None}
+        trainer.options = trainer.options.model_copy(update=brief)
+        return trainer
+
     def why_length_matters(self, params: Mapping[str, Any]) -> str | None:
         """Why a trial's epochs would not be the first ones of a longer run, if they would not."""
         options = self.train_options(params)

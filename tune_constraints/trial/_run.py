@@ -21,7 +21,7 @@ from tune_constraints.store._checkpoints import (
     epoch_checkpoint,
     frozen_checkpoint,
     model_checkpoint,
-    stage_checkpoint,
+    warmup_checkpoint,
 )
 from tune_constraints.training import Cohort, Data, Diverged, Trainer
 from tune_constraints.trial._measuring import final_figures, reported_outputs
@@ -280,7 +280,7 @@ class TrialRun:
             if "selected_epoch" not in report:  # Weights that are kept anyway are written once.
                 weights = final_files(state.weights)[0]
         elif self._recorded == options.warmup_epochs and (warmup := self._warmup_key):
-            name, content = stage_checkpoint(warmup), state.packed(optimiser=False)
+            name, content = warmup_checkpoint(warmup), state.packed(optimiser=False)
             self.write({name: content})  # Other trials look for it under this name.
             report["checksums"][name] = content.checksum
             return None
@@ -341,7 +341,7 @@ class TrialRun:
             last_checkpoint = epoch_checkpoint(self._config, self._seed, self._recorded)
             restored = self._recorded > 0 and self._restore(last_checkpoint)
             if not restored and (warmup := self._warmup_key):
-                self._restore(stage_checkpoint(warmup))
+                self._restore(warmup_checkpoint(warmup))
             self._recorded = min(self._recorded, self._built_state.trainer.epoch)
         return self._built_state
 

@@ -90,10 +90,7 @@ class Space:
 
     def typical(self, cell: Cell) -> Params:
         """The cell's configuration with the first of each list and the middle of each range."""
-        return cell.params() | {
-            key: domain.at(0 if domain.kind == "choice" else 0.5)
-            for key, domain in self.domains[cell].items()
-        }
+        return cell.params() | {key: domain.typical for key, domain in self.domains[cell].items()}
 
     def identity(self, params: Mapping[str, Any]) -> str:
         """Equal for configurations that train alike, whether or not they spell out defaults."""

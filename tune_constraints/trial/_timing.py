@@ -21,7 +21,7 @@ from torch import Tensor
 from tune_constraints.core._records import Params
 from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.devices._tensors import TABLE_SHARE
-from tune_constraints.training import Cohort, Data, Diverged, Trainer, predict
+from tune_constraints.training import Cohort, Data, Diverged, Trainer
 from tune_constraints.trial._recipe import Recipe
 from tune_constraints.trial._space import Space
 from tune_constraints.trial._state import TrialState
@@ -53,15 +53,8 @@ processes had 3.5 times the throughput of one."""
 _SECONDS_A_WEIGHT = 4e-8
 _SECONDS_AN_ITEM = 1e-5
 
-_MOST_TIMED_STEPS = 20
-_MOST_TIMED_SECONDS = 2.0
-
 
 class _TooLarge(Exception):
-    pass
-
-
-class _Stepped(Exception):
     pass
 
 
@@ -72,7 +65,7 @@ def small_trial_bytes(recipe: Recipe, data: Data, space: Space) -> int | None:
         return None
     try:
         for params in _largest(space):
-            take_a_small_step(recipe.trainer(data, params, 0, "cpu"))
+            _take_a_small_step(recipe, data, params)
     except Exception:  # Too large; or a mistake, which the trial that has it will report.
         return None
     tables = sum(data.shared[name].nbytes for name in data.shared.keys() & task.gpu_tables)
@@ -97,8 +90,9 @@ def _are_numbers(values: tuple[object, ...]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def take_a_small_step(trainer: Trainer) -> None:
+def _take_a_small_step(recipe: Recipe, data: Data, params: Params) -> None:
     """Take one step. Raise `_TooLarge` once weights and saved activations pass `_SMALL_STEP`."""
+    trainer = recipe.probe(data, params, 1, "cpu")
     weights = {weight.data_ptr(): weight.nbytes for weight in trainer.model.parameters()}
     total, seen = _COPIES_OF_A_WEIGHT * sum(weights.values()), set(weights)
     # Evaluation keeps less of each example than training does, but may take many more at once.
@@ -113,12 +107,8 @@ def take_a_small_step(trainer: Trainer) -> None:
             raise _TooLarge
         return saved.detach()
 
-    def stop(step: int, steps: int) -> None:
-        raise _Stepped
-
-    trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss.
-    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved), suppress(_Stepped):
-        trainer.train_epoch(stop)
+    with torch.autograd.graph.saved_tensors_hooks(count, lambda saved: saved), suppress(Diverged):
+        trainer.train_epoch()
 
 
 class Cost(NamedTuple):
@@ -172,12 +162,12 @@ def time_cohorts(sample: Sample, data: Data, device: str) -> Timing:
     threads = torch.get_num_threads()
     torch.set_num_threads(sample.recipe.spec.resources.cpus)
     try:
-        return _Timer(sample, data, device).timing()
+        return StepTimer(sample, data, device).timing()
     finally:
         torch.set_num_threads(threads)
 
 
-class _Timer:
+class StepTimer:
     def __init__(self, sample: Sample, data: Data, device: str) -> None:
         self._sample, self._device = sample, device
         self._steps = _UNTIMED_STEPS[device] + _TIMED_STEPS
@@ -198,7 +188,7 @@ class _Timer:
         alone = self._sample.configurations[: max(largest, _TIMED_ALONE)]
         alone = alone[:: math.ceil(len(alone) / _TIMED_ALONE)]
         if self._device == "cpu" and self._sample.recipe.spec.resources.cohort == "auto":
-            take_a_small_step(self._trainer(alone[0]))
+            _take_a_small_step(self._sample.recipe, self._data, alone[0])
         costs = [self._cost(Cohort([self._trainer(params)], self._device)) for params in alone]
         timing.costs[1] = Cost(*map(fmean, zip(*costs, strict=True)))
         sizes = [size for size in _COHORT_SIZES if size < largest] + [
@@ -219,11 +209,23 @@ class _Timer:
                 break
         return timing
 
-    def _trainer(self, params: Params) -> Trainer:
-        trainer = self._sample.recipe.trainer(self._data, params, 0, "cpu")
-        brief = {"steps_per_epoch": self._steps, "warmup_epochs": 0, "warmup_lr": None}
+    def trial_cost(self) -> "TrialCost":
+        """That of the sample's first configuration, alone."""
+        trainer = self._trainer(self._sample.configurations[0], self._device)
+        state = TrialState(trainer, self._sample.recipe.spec.objective)
+        self._cost(Cohort([trainer]))
+        seconds = self._epoch_steps * self._step_seconds + self._validation_seconds
+        trained, frozen = final_files(state.weights)
+        state_bytes = state.packed().size + (
+            trained.size if trainer.options.select == "best" else 0
+        )
+        frozen_bytes = sum(shard.size for shard in frozen)
+        return TrialCost(seconds, trained.size, state_bytes, self._device, frozen_bytes)
+
+    def _trainer(self, params: Params, device: str = "cpu") -> Trainer:
+        trainer = self._sample.recipe.probe(self._data, params, self._steps, device)
         # So small a rate lets no trial diverge.
-        trainer.options = trainer.options.model_copy(update=brief | {"lr": 1e-12})
+        trainer.options = trainer.options.model_copy(update={"lr": 1e-12})
         return trainer
 
     def _reset_trainers(self, count: int) -> list[Trainer]:
@@ -257,8 +259,9 @@ class _Timer:
         for _ in range(2):  # The first fills the caches.
             started = self._now()
             cohort.evaluate()
+        self._validation_seconds = (self._now() - started) / self._validated
         # After its last epoch a trial is also tested, and enforced on both splits.
-        evaluating = (self._now() - started) / self._validated * (1 + 3 / self._epochs)
+        evaluating = self._validation_seconds * (1 + 3 / self._epochs)
         weights = sum(p.numel() for p in cohort.trainers[0].model.parameters() if p.requires_grad)
         recording = _SECONDS_A_WEIGHT * weights + _SECONDS_AN_ITEM * self._items / self._epochs
         rest = ending + evaluating + len(cohort.trainers) * recording
@@ -302,54 +305,6 @@ class TrialCost(NamedTuple):
     frozen_bytes: int = 0
 
 
-class _Timed(Exception):
-    pass
-
-
-def trial_cost(recipe: Recipe, data: Data, params: Params, device: str | None) -> TrialCost:
+def trial_cost(recipe: Recipe, data: Data, params: Params, device: str) -> TrialCost:
     """Train for a few steps, evaluate one batch, and scale both up to an epoch."""
-    trainer = recipe.trainer(data, params, recipe.spec.search.seed, device)
-    state = TrialState(trainer, recipe.spec.objective)
-    trainer.epoch = trainer.options.warmup_epochs  # The warm-up has no constraint loss to time.
-    seconds = _validation_seconds(trainer) + _training_seconds(trainer)
-    trainer.epoch = trainer.options.epochs  # So that the state includes the algorithm's.
-    trained, frozen = final_files(state.weights)
-    state_bytes = state.packed().size
-    if trainer.options.select == "best":
-        state_bytes += trained.size
-    frozen_bytes = sum(shard.size for shard in frozen)
-    return TrialCost(seconds, trained.size, state_bytes, trainer.device.type, frozen_bytes)
-
-
-def _now(trainer: Trainer) -> float:
-    if trainer.device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def _training_seconds(trainer: Trainer) -> float:
-    times, epoch_steps = [_now(trainer)], 0
-
-    def after_step(step: int, steps: int) -> None:
-        nonlocal epoch_steps
-        times.append(_now(trainer))
-        epoch_steps = steps
-        if step > 1 and (step > _MOST_TIMED_STEPS or times[-1] - times[1] > _MOST_TIMED_SECONDS):
-            raise _Timed
-
-    with suppress(_Timed, Diverged):
-        trainer.train_epoch(after_step)
-    if len(times) > 2:
-        del times[0]  # The first step allocates memory and loads kernels.
-    return (times[-1] - times[0]) / max(1, len(times) - 1) * epoch_steps
-
-
-def _validation_seconds(trainer: Trainer) -> float:
-    data, size = trainer.data, trainer.options.eval_batch_size
-    split = data.splits["validation"]
-    batch = split.take(range(min(size, len(split))))
-    for _ in range(2):  # Only the second is timed, as with the steps.
-        started = _now(trainer)
-        predict(trainer.task, trainer.model, batch, data.info, shared=data.shared, batch_size=size)
-    examples = sum(len(part) for name, part in data.splits.items() if name.endswith("validation"))
-    return (_now(trainer) - started) * examples / len(batch)
+    return StepTimer(Sample(recipe, [params], 1), data, device).trial_cost()

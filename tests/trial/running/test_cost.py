@@ -3,10 +3,9 @@
 import pytest
 from typer.testing import CliRunner
 
-from tests.internals import CheckpointStore, TrialRun, app, patch_internal
+from tests.internals import CheckpointStore, StepTimer, TrialRun, app, trial_cost
 from tests.sweeps import plan_and_load, toy_spec, write_spec
 from tune_constraints.training import Task
-from tune_constraints.trial import _timing as _cost
 
 PARAMS = {"loss": "soft", "exploration": "top1", "integration": "proj_both"}
 SPEC = toy_spec({"size": 200}, train={"epochs": 3, "batch_size": 2, "eval_batch_size": 50})
@@ -16,14 +15,14 @@ SPEC = toy_spec({"size": 200}, train={"epochs": 3, "batch_size": 2, "eval_batch_
 def passes(monkeypatch):
     made, forward = [], Task.forward
     monkeypatch.setattr(Task, "forward", lambda *given: made.append(1) or forward(*given))
-    patch_internal(monkeypatch, "_now", lambda trainer: len(made))
+    monkeypatch.setattr(StepTimer, "_now", lambda *given, **named: len(made))
     return made
 
 
 def test_a_few_steps_foretell_an_epoch_and_its_files(passes, tmp_path):
     plan, loaded = plan_and_load(SPEC)
     passes.clear()
-    cost = _cost.trial_cost(plan.recipe, loaded.data, PARAMS, "cpu")
+    cost = trial_cost(plan.recipe, loaded.data, PARAMS, "cpu")
     assert len(passes) < 10
     passes.clear()
     run = TrialRun(plan.recipe, loaded.data, PARAMS, 0, store=CheckpointStore(str(tmp_path)))

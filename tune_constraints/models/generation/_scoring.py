@@ -1,10 +1,9 @@
 """The log-probabilities of given texts, and their gradient a chunk at a time.
 
-The log-probabilities of given texts, each in one forward pass. Shapes: B prompts, R texts, T
-tokens, V the vocabulary. `rows` [R] gives each text's prompt.
+Shapes: B prompts, R texts, T tokens, V the vocabulary. `rows` [R] gives each text's prompt.
 
-Their values are known from drawing them. By the backward pass so is each one's weight in the loss,
-so a draw whose weight is 0 costs nothing, and only one chunk's activations are ever held.
+The log-probabilities of draws are known from drawing them. By the backward pass so is each one's
+weight in the loss, so a draw of weight 0 costs nothing, and only one chunk's activations are held.
 """
 
 import logging

@@ -30,7 +30,7 @@ from tune_constraints.sweep._ray._runtime import Runtime
 from tune_constraints.sweep._ray._shutdown import Interrupts
 from tune_constraints.sweep._ray._tuner import TuneState, run_tuner
 from tune_constraints.sweep._ray._worker import TrialActor, WorkerInputs
-from tune_constraints.sweep._ray._worker_watch import Workers
+from tune_constraints.sweep._ray._worker_watch import WorkerWatch
 from tune_constraints.sweep._resuming import Permissions
 from tune_constraints.trial._plan import Plan
 
@@ -171,7 +171,7 @@ class _Run:
         keep_off_broken_gpus()
         tune_state = TuneState(
             sweep_group,
-            Workers(sweep_group, worker_status),
+            WorkerWatch(sweep_group, worker_status),
             room,
             tick,
             lambda: self.chooser.is_ready,

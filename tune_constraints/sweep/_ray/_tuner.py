@@ -17,7 +17,7 @@ from tune_constraints.sweep._group import OpenSweep, SweepGroup
 from tune_constraints.sweep._ray._internals import kill_actor_of
 from tune_constraints.sweep._ray._messages import Job, Result
 from tune_constraints.sweep._ray._worker import figures
-from tune_constraints.sweep._ray._worker_watch import Workers
+from tune_constraints.sweep._ray._worker_watch import WorkerWatch
 
 
 class TensorBoard(tune.Callback):
@@ -68,7 +68,7 @@ class TuneState:
     def __init__(
         self,
         sweep_group: SweepGroup,
-        workers: Workers,
+        workers: WorkerWatch,
         room: Callable[[], int],
         tick: Callable[[], None],
         is_ready: Callable[[], bool],

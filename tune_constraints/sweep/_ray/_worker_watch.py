@@ -59,7 +59,7 @@ class _Attempt:
     overdue: bool = False
 
 
-class Workers:
+class WorkerWatch:
     """Reports what happens to Tune's trials to the group of sweeps.
 
     Ray cannot be told to avoid one GPU. So a worker that starts in an excluded place declines its

@@ -146,9 +146,7 @@ class _FirstSteps(GpuJob):
 
 
 def _first_steps(recipe: Recipe, data: Data, params: Params, device: str) -> dict[str, list[float]]:
-    trainer = recipe.trainer(data, params, 0, device)
-    brief = {"steps_per_epoch": _STEPS, "warmup_epochs": 0, "warmup_lr": None}
-    trainer.options = trainer.options.model_copy(update=brief)
+    trainer = recipe.probe(data, params, _STEPS, device)
     first = {f"model.{name}": _summary(value) for name, value in trainer.model.named_buffers()}
     weights = {
         f"model.{k}": v.detach().clone()
