@@ -7,8 +7,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 sweep: .venv/installed
 	$(BIN)/tune-constraints run ste-demo
 
+# Hundreds of processes import the package, and the environment may forbid them to keep bytecode.
 # One thread to a process, as a trial has: several in each would spin while they wait for a core.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q tune_constraints
 	PATH="$(CURDIR)/$(BIN):$$PATH" OMP_NUM_THREADS=1 \
 		$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 

@@ -1,5 +1,6 @@
 """Fixtures and skips that every test folder shares."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -9,7 +10,13 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+gc.set_threshold(10_000)  # As the command line does.
+
 CORPORA = os.environ.get("TUNE_CONSTRAINTS_TEST_DATA")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks through every imported library.
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,8 @@
 """The list of commands, their `--help`, and how their errors become exit statuses."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import sys
@@ -91,6 +93,10 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     """Exit status: 0 done; 1 not finished; 2 bad input; 130 interrupted."""
+    # Importing torch and Ray makes a million objects. By default the collector walks them several
+    # times as they come, and again at the exit, which is a third of a command's start-up.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("tune_constraints")
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
