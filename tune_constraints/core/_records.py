@@ -155,8 +155,7 @@ class TrialRecord:
         left_behind: Whether it did not go on when its set-up's epochs were raised, as the space had
             lost its values. It then counts as pruned in the search, and has no row in the results.
         provenance: Which of the sweep's provenances it ran under; see `Manifest.provenance_of`.
-        checksums: Those of the checkpoints that it wrote, by name. None if it has reported no
-            epoch, or ran in a release that recorded none.
+        checksums: Those of the checkpoints that it wrote, by name; None where unknown.
         bundles: For each of those that a cohort wrote together with others, the file that has it.
         selections: For each epoch after which an earlier one stood for the trial, that one.
         rescored: Whether a metric was mended after it ended. If it completed, its selected epoch
@@ -177,7 +176,7 @@ class TrialRecord:
     node: str | None = None
     device: str | None = None
     provenance: int = 0
-    checksums: dict[str, str] | None = field(default=None, compare=False, repr=False)
+    checksums: dict[str, str | None] = field(default_factory=dict, compare=False, repr=False)
     selections: dict[int, int] = field(default_factory=dict)
     rescored: bool = False
     setup: int = 1
@@ -217,9 +216,7 @@ class TrialRecord:
 
     def newest(self, ending: str) -> str | None:
         """The name of the last file that it wrote whose name ends so."""
-        return next(
-            (name for name in reversed(self.checksums or {}) if name.endswith(ending)), None
-        )
+        return next((name for name in reversed(self.checksums) if name.endswith(ending)), None)
 
     def file_of(self, name: str) -> str:
         """The file that holds its checkpoint or its outputs of that name."""

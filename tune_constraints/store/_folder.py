@@ -17,7 +17,8 @@ from tune_constraints.store._checkpoints import CheckpointStore
 from tune_constraints.store._item_files import ITEMS
 from tune_constraints.store._ledger import Ledger, read_ledger
 from tune_constraints.store._lock import Claim, DriverLock
-from tune_constraints.store._manifest import Ablation, Condition, Manifest, read_manifest
+from tune_constraints.store._manifest import Ablation, Condition, Manifest
+from tune_constraints.store._migrations import read_manifest
 from tune_constraints.store._progress import Progress
 
 logger = logging.getLogger(__name__)

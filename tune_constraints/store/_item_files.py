@@ -71,7 +71,7 @@ class ItemFiles:
             OutputsMissing: Otherwise, with the reason.
         """
         name, subject = record.newest(_OUTPUTS), f"the outputs of trial {record.trial}"
-        if name is None or record.checksums is None:
+        if name is None:
             raise OutputsMissing(f"{subject} were not stored")
         try:
             with (self.path / record.file_of(name)).open("rb") as file:

@@ -11,17 +11,15 @@ Every line starts with the CRC-32 of its remainder, and is one of these events:
 - `carry`: a trial's record is copied from the set-up `source`, where it stays as it is. `becomes`
   says what happens to the copy.
 - `rescore`: a metric was mended. It has a completed trial's new figures, for its selected epoch.
-- `reopen`: the second release's way of raising `train.epochs`, within one set-up.
 
-An event names its `provenance` and its `setup`, except under the first provenance. Earlier releases
-named a provenance only when the trial's changed, and no set-up.
+An event names its `provenance` and its `setup`, except under the first provenance.
 """
 
 import json
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
@@ -41,6 +39,7 @@ from tune_constraints.core._records import (
 from tune_constraints.store._item_files import ItemFiles
 from tune_constraints.store._lock import folder_is_gone
 from tune_constraints.store._manifest import Manifest
+from tune_constraints.store._migrations import upgrade_event
 
 _CRC_DIGITS = slice(len(b'{"crc":"'), len(b'{"crc":"00000000'))
 _AFTER_CRC = slice(len(b'{"crc":"00000000",'), None)
@@ -74,11 +73,6 @@ class _RetryEvent(_AnyEvent):
     event: Literal["retry"]
 
 
-class _ReopenEvent(_AnyEvent):
-    event: Literal["reopen"]
-    status: Literal["unfinished", "pruned"]
-
-
 class _RescoreEvent(_AnyEvent, Report):
     event: Literal["rescore"]
 
@@ -89,7 +83,7 @@ class _CarryEvent(_AnyEvent):
     becomes: Carried
 
 
-_Event = _StartEvent | _ReportEvent | _RetryEvent | _CarryEvent | _RescoreEvent | _ReopenEvent
+_Event = _StartEvent | _ReportEvent | _RetryEvent | _CarryEvent | _RescoreEvent
 
 
 def read_ledger(path: Path, manifest: Manifest | None = None) -> BySetup:
@@ -220,12 +214,15 @@ def _replay(path: Path, manifest: Manifest | None) -> tuple["_Records", int]:
     """The trials, and the size of the file up to a last line that was cut short."""
     content = path.read_bytes() if path.exists() else b""
     *lines, torn = content.split(b"\n")
-    trials = _Records([each.setup for each in manifest.history] if manifest else [1])
+    trials = _Records()
+    setup_of = [each.setup for each in manifest.history] if manifest else [1]
     for number, line in enumerate(lines, 1):
         try:
             if line[_CRC_DIGITS] != b"%08x" % zlib.crc32(line[_AFTER_CRC].rstrip(b"\r")):
                 raise ValueError("its checksum does not match")
-            trials.apply(from_json(line))
+            event = from_json(line)
+            event = upgrade_event(event, trials.latest.get(event["trial"]), trials.setups, setup_of)
+            trials.apply(event)
         except (ValueError, KeyError) as error:
             cause = f"it refers to an unknown {error}" if isinstance(error, KeyError) else error
             raise InputError(
@@ -236,10 +233,9 @@ def _replay(path: Path, manifest: Manifest | None) -> tuple["_Records", int]:
 
 
 class _Records:
-    """What a ledger's events add up to. `setup_of` has the set-up of each provenance."""
+    """What a ledger's events add up to."""
 
-    def __init__(self, setup_of: Sequence[int]) -> None:
-        self._setup_of = setup_of
+    def __init__(self) -> None:
         self.setups: BySetup = defaultdict(dict)
         self.latest: dict[str, TrialRecord] = {}
 
@@ -251,8 +247,6 @@ class _Records:
             _start_afresh(record)
         elif event["event"] == "carry":
             _apply_carry(record, event["becomes"])
-        elif event["event"] == "reopen":
-            _apply_carry(record, event["status"])
         elif event["event"] == "rescore":
             _apply_rescore(record, event)
 
@@ -269,18 +263,15 @@ class _Records:
         else:
             record = self.setups[setup][trial] if setup else self.latest[trial]
         if "provenance" in event:
-            record.provenance = event["provenance"]
-            if setup is None:
-                self.setups[record.setup].pop(trial, None)
-            record.setup = setup or self._setup_of[: record.provenance + 1][-1]
+            record.provenance, record.setup = event["provenance"], event["setup"]
         self.setups[record.setup][trial] = record
         return record
 
 
 def _start_afresh(record: TrialRecord) -> None:
     record.status, record.history, record.test = "unfinished", [], {}
-    record.error = record.traceback = record.checksums = record.collapse_reason = None
-    record.selections, record.bundles, record.rescored = {}, {}, False
+    record.error = record.traceback = record.collapse_reason = None
+    record.selections, record.checksums, record.bundles, record.rescored = {}, {}, {}, False
 
 
 def _apply_carry(record: TrialRecord, becomes: Carried) -> None:
@@ -306,7 +297,6 @@ def _apply_rescore(record: TrialRecord, new: Report) -> None:
 
 def _apply_files(record: TrialRecord, report: Report) -> None:
     if "checksums" in report:
-        record.checksums = record.checksums or {}
         for name, value in report["checksums"].items():
             record.bundles.pop(name, None)
             record.checksums.pop(name, None)  # So that the newest comes last.

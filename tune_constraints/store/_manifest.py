@@ -1,25 +1,16 @@
 """The manifest: what a sweep or an ablation is, as opposed to what it has done."""
 
-import json
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from tune_constraints.core import InputError, Objective, TrainOptions
-from tune_constraints.core._errors import explain
-from tune_constraints.core._records import TrialRecord, digest
+from tune_constraints.core._records import TrialRecord
 from tune_constraints.core._spec import condition_label, overlaps, value_text
-from tune_constraints.store._fingerprints import code_fingerprint, with_info
 
 FORMAT_VERSION = 4
-"""The version of every manifest that is written now, of a plain sweep or of conditions.
-
-Version 4 has set-ups, and a cohort's files lie in bundles. Earlier releases wrote 1; 2 for a sweep
-with accepted changes, a selected epoch or reopened trials; and 3 for conditions.
-"""
+"""The version of every manifest that is written, of a plain sweep or of conditions."""
 
 
 class Condition(BaseModel):
@@ -38,7 +29,7 @@ class Condition(BaseModel):
     setups: dict[int, int] = {}
 
     def is_in(self, setup: int) -> bool:
-        """Whether it has a part in that set-up of the ablation. Earlier releases knew only one."""
+        """Whether it has a part in that set-up of the ablation. Until it begins, in the first."""
         return setup in (self.setups or [1])
 
     def __str__(self) -> str:
@@ -118,8 +109,8 @@ class Provenance(BaseModel):
             dotted keys: `task.*`, `train.*`, `search.seed`, `data`, `info` and `code.FILE`.
         evaluation: A fingerprint of the validation and test data and the names of the
             constraints. Sweeps that differ in it measure different things.
-        rules: A fingerprint of each group's constraints. The first release stored none.
-        applies: The groups that apply to each split. The first release stored none.
+        rules: A fingerprint of each group's constraints; empty if unknown.
+        applies: The groups that apply to each split; empty if unknown.
         corrections: The names of the corrections that the trials had, or did not need.
         files: Fingerprints of the other files that the user's code read outside `load`, by name.
         example_files: For each split whose examples are paths, a hash of those files.
@@ -284,59 +275,3 @@ def changed_files(old: Provenance, new: Provenance) -> list[str]:
         if set(old.files[name]) - set(new.files[name])
         and set(new.files[name]) - set(old.files[name])
     ]
-
-
-def read_versioned(path: Path, supported: int) -> dict[str, Any]:
-    """Read a JSON object whose `format_version` is at most `supported`."""
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} has no format_version, so tune-constraints did not write it")
-    if version > supported:
-        raise InputError(
-            f"{path} has format version {version}, and this tune-constraints reads up to version "
-            f"{supported}. Upgrade tune-constraints to open it."
-        )
-    return content
-
-
-def read_manifest(path: Path) -> Manifest | Ablation:
-    content = read_versioned(path, FORMAT_VERSION)
-    has_conditions = "conditions" in content or content["format_version"] == 3
-    model: type[Manifest | Ablation] = Ablation if has_conditions else Manifest
-    try:
-        manifest = model.model_validate(content)
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {explain(error, model)}") from None
-    if isinstance(manifest, Manifest) and not manifest.since:
-        manifest.comparable = _fingerprinted_afresh(manifest)
-    if isinstance(manifest, Manifest) and "shown" not in content:
-        _number_setups(manifest)
-    if isinstance(manifest, Manifest) and "train" in manifest.spec:
-        for key, default in TrainOptions.later_defaults().items():
-            manifest.spec["train"].setdefault(key, default)
-    return manifest
-
-
-def _number_setups(manifest: Manifest) -> None:
-    """The second release ranked trials together even after a change to what they measure."""
-    for before, after in pairwise(manifest.history):
-        measures = [
-            (each.evaluation, each.comparable.get("objective.metric")) for each in (before, after)
-        ]
-        differs = measures[0] != measures[1] or (before.rules and before.rules != after.rules)
-        after.setup = before.setup + bool(after.accepted and differs)
-    manifest.shown = manifest.setup
-
-
-def _fingerprinted_afresh(manifest: Manifest) -> dict[str, Any]:
-    """The first release's `comparable`, which has code by its exact text and lacks the info."""
-    afresh = {digest(text): code_fingerprint(text) for text in manifest.code.values()}
-    comparable = {
-        key: afresh.get(value, value) if key.startswith("code.") else value
-        for key, value in manifest.comparable.items()
-    }
-    return with_info(comparable, manifest.spec.get("task", {}), manifest.info)

@@ -24,7 +24,7 @@ MOST_BYTES = 2**30
 def needed_state(record: TrialRecord) -> str | None:
     """The file from which the trial could go on, if it wrote one after its last epoch."""
     name = epoch_checkpoint(record.config, record.seed, record.epochs)
-    is_final = record.status == "completed" and name in (record.checksums or {})
+    is_final = record.status == "completed" and record.checksums.get(name) is not None
     return record.file_of(name) if is_final or not record.finished else None
 
 

@@ -138,9 +138,6 @@ def with_setups(ablation: Ablation, running: Mapping[str, int], joins_shown: boo
 def _so_far(root: SweepFolder, keys: list[str]) -> tuple[Ablation | None, dict[str, SweepFolder]]:
     """The folder's conditions, and where each lies now."""
     if ablation := root.ablation():
-        for condition in ablation.conditions:
-            if not condition.setups and root.of(condition).exists():
-                condition.setups = {1: root.of(condition).manifest().setup}
         return ablation, {c.name: root.of(c, ablation) for c in ablation.conditions}
     if not root.exists():
         return None, {}

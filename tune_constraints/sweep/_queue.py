@@ -58,9 +58,9 @@ class TrialQueue:
         self._trained_stages: set[str | None] = {None}
         self._searched = sum(record.stage == "search" for record in records)
         self._searched_at_once = 1
-        self._stage_checksums: dict[str, str] = {}
+        self._stage_checksums: dict[str, str | None] = {}
         for record in records:
-            self._note_stages(record.checksums or {})
+            self._note_stages(record.checksums)
         # The failures so far, or None once some trial has ended in another way.
         self._first_errors: list[TrialRecord] | None = []
         if any(record.finished and record.status != "failed" for record in records):
@@ -109,12 +109,8 @@ class TrialQueue:
 
     def checksums(self, record: TrialRecord) -> dict[str, str | None]:
         """What the ledger knows of the checkpoints from which a trial may go on."""
-        known: dict[str, str | None] = {}
-        own = epoch_checkpoint(record.config, record.seed, record.epochs)
-        if record.history and record.checksums is None:
-            known[own] = None
-        elif record.checksums:
-            known |= {k: v for k, v in record.checksums.items() if k in (own, weights_of(record))}
+        names = epoch_checkpoint(record.config, record.seed, record.epochs), weights_of(record)
+        known = {name: value for name, value in record.checksums.items() if name in names}
         stage = self._stage(record)
         if stage and (name := stage_checkpoint(stage)) in self._stage_checksums:
             known[name] = self._stage_checksums[name]
@@ -249,7 +245,7 @@ class TrialQueue:
             self._stages[record.trial] = self._recipe.stage_key(record.params, record.seed)
         return self._stages[record.trial]
 
-    def _note_stages(self, checksums: dict[str, str]) -> None:
+    def _note_stages(self, checksums: Mapping[str, str | None]) -> None:
         suffix = stage_checkpoint("")
         self._stage_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
 

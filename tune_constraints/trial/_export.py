@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
-from tune_constraints.core._corrections import only_corrections
 from tune_constraints.core._files import atomic_path
 from tune_constraints.core._output_paths import refuse_overwrite
 from tune_constraints.core._ranking import is_ranked, rank, score_of
-from tune_constraints.core._records import Measured, TrialRecord, digest
+from tune_constraints.core._records import Measured, TrialRecord
 from tune_constraints.core._spec import SweepSpec
 from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.store._confirm_advice import ConfirmAdvice, lead_text
 from tune_constraints.store._fingerprints import code_fingerprint
 from tune_constraints.store._folder import SweepFolder, choose_folder, named_trial
 from tune_constraints.store._manifest import Manifest, Provenance
+from tune_constraints.store._migrations import (
+    EXPORT_VERSION,
+    code_as_trained,
+    info_as_trained,
+    is_fingerprint_of,
+)
 from tune_constraints.trial._recipe import Recipe
 from tune_constraints.trial._refit import Refitted, recipe_and_data, refitted
 from tune_constraints.trial._weights import Packed, read_weights
@@ -80,7 +85,6 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
     return first.best
 
 
-EXPORT_VERSION = 1
 DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
 _COLLAPSED = "Its predictions have collapsed: it obeys the rules by avoiding them."
 
@@ -116,7 +120,7 @@ def export_model(
     record, objective = choose_trial(folder, trial, beta)
     measured = manifest.provenance_of(record)
     spec = trial_spec(manifest, measured)
-    recipe = Recipe(SweepSpec.parse(spec), measured.code)
+    recipe = Recipe(SweepSpec.parse(spec), code_as_trained(measured.code, measured.corrections))
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
     refit_result = None
@@ -153,9 +157,9 @@ def export_model(
         description["test_left_out"] = refit_result.test_left_out
         description["trained_with"] = description["versions"]
     try:
-        with atomic_path(out) as partial, only_corrections(measured.corrections):
+        with atomic_path(out) as partial:
             partial.mkdir(parents=True)
-            task.export(model.eval(), measured.info, partial)
+            task.export(model.eval(), info_as_trained(measured.info, measured.corrections), partial)
             with (partial / WEIGHTS).open("wb") as file:
                 file.writelines(weights)
             description["files"] = sorted({DESCRIPTION, *(e.name for e in partial.iterdir())})
@@ -193,12 +197,12 @@ def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
 
 
 def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRecord) -> None:
-    """A sweep holds no copy of an installed task, which may have changed since the trial ran."""
+    """An installed task may have changed since the trial ran."""
     changed = ", ".join(
         name
         for name, text in recipe.installed_code.items()
-        if measured.comparable.get(f"code.{name}")
-        not in (None, code_fingerprint(text), digest(text))
+        if (stored := measured.comparable.get(f"code.{name}"))
+        and not is_fingerprint_of(stored, text)
     )
     if not changed:
         return

@@ -13,9 +13,9 @@ from tune_constraints.core import InputError
 from tune_constraints.core._records import Params
 from tune_constraints.core._spec import SweepSpec
 from tune_constraints.store._folder import SweepFolder, choose_folder
-from tune_constraints.store._manifest import read_versioned
+from tune_constraints.store._migrations import read_export
 from tune_constraints.training import HeadNames, Info
-from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, choose_trial
+from tune_constraints.trial._export import DESCRIPTION, choose_trial
 from tune_constraints.trial._recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def load_method(
             raise InputError(
                 f"{path} is the export of one trial; trial, beta and condition choose in a sweep"
             )
-        stored = read_versioned(path / DESCRIPTION, EXPORT_VERSION)
+        stored = read_export(path / DESCRIPTION)
         try:
             recipe = Recipe(SweepSpec.parse(stored["spec"]), stored["code"])
             params, info = stored["params"], stored["info"]

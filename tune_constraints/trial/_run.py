@@ -158,7 +158,7 @@ class TrialRun:
         store: Where its checkpoints go; None to keep none.
         recorded: How many of its epochs the ledger has. Without their checkpoint it starts over.
         checksums: The ledger's, by name. A checkpoint that is not among them, or differs, is not
-            used. None stands for one that was recorded by a release without checksums.
+            used. One whose checksum is None must repeat its recorded performance.
         bundles: The ledger's, by the name of a checkpoint that lies in one.
         resumable: Whether to write a checkpoint after every epoch, or only the final weights.
 

@@ -165,7 +165,7 @@ class Weights:
         """A whole `state_dict`: what `changed` gave once, and the rest as the model has it now."""
         state = self._model.state_dict()
         whole = {name: state[name] for name in self._initial} | dict(changed)
-        # An older checkpoint is whole already, and a damaged one is `load_state_dict`'s to refuse.
+        # A damaged checkpoint is `load_state_dict`'s to refuse.
         return {alias: whole[name] for alias, name in self.ties().items() if name in whole} | whole
 
     def _state(self) -> dict[str, Tensor]:
@@ -205,7 +205,7 @@ def final_files(weights: Weights) -> tuple[Packed, list[Packed]]:
 def read_weights(store: CheckpointStore, record: TrialRecord) -> dict[str, Tensor]:
     """The trial's whole `state_dict`, if its files are those that the ledger knows."""
     name = weights_of(record)
-    expected = (record.checksums or {}).get(name)
+    expected = record.checksums.get(name)
     state, notes = _read(store, record, name, expected)
     if expected is None:
         logger.warning(

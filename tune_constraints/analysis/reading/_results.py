@@ -120,7 +120,7 @@ def _differences(first: LoadedSource, second: LoadedSource) -> list[str]:
     keys = [k for k in ours | theirs if not k.startswith("code.") or k in ours.keys() & theirs]
     found = sorted(key for key in keys if ours.get(key) != theirs.get(key))
     rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
-    if len(rules) == 2 and rules[0] != rules[1]:  # The first release stored none.
+    if len(rules) == 2 and rules[0] != rules[1]:
         found.append("rules")
     if first.manifest and second.manifest:
         found += changed_files(first.manifest, second.manifest)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tune_constraints.core import InputError, TrainOptions
-from tune_constraints.core._records import digest
 from tune_constraints.core._spec import overlaps
 from tune_constraints.store._fingerprints import code_fingerprint, exact_info
 from tune_constraints.store._manifest import Manifest, Provenance, changed_files
+from tune_constraints.store._migrations import is_fingerprint_of
 from tune_constraints.trial._plan import Plan
 
 MEASURING = ("code", "file", "objective.metric", "correction.measuring")
@@ -121,8 +121,7 @@ def _changed_keys(old: Provenance, now: Mapping[str, Any], plan: Plan) -> list[C
     then, now = defaults | old.comparable, {**defaults, **now}
     for key in (then.keys() & now.keys()) - _COMPARED_ELSEWHERE:
         before = then[key]
-        # The first release fingerprinted an installed module's exact text, and kept no copy of it.
-        if before == now[key] or (key in texts and before == digest(texts[key])):
+        if before == now[key] or (key in texts and is_fingerprint_of(before, texts[key])):
             continue
         if key == "data":
             text = "the data (or the encoder) is different"
