@@ -13,9 +13,9 @@ from tune_constraints.sweep._resuming import Permissions, check_resumable
 from tune_constraints.trial._plan import Plan
 from tune_constraints.trial.changes._changes import (
     Change,
-    besides,
+    Kind,
+    all_changes,
     changed_settings,
-    changes,
     refuse_changes,
 )
 from tune_constraints.trial.changes._manifests import new_manifest
@@ -80,9 +80,10 @@ def place(plans: Sequence[Plan], root: SweepFolder, allowed: Permissions) -> Pla
     ]
     if finished and not any(condition.setups for condition in placed):
         replaced = finished[-1]
-        found = changed_settings(folders[replaced.name].manifest(), plans[0])
+        changes = changed_settings(folders[replaced.name].manifest(), plans[0])
         if not allowed.accept_changes:  # Another task has other defaults.
-            refuse_changes(besides(found, [*keys, *["task"] * ("task.name" in keys)]), root.path)
+            ablated = [*keys, *["task"] * ("task.name" in keys)]
+            refuse_changes([each for each in changes if not each.is_setting(*ablated)], root.path)
     code = dict(before.code) if before else {}
     for plan in plans:
         code |= plan.code.files
@@ -108,9 +109,9 @@ def changes_since_replaced(
     old = root.of(condition, root.ablation()).manifest()
     try:
         again = Plan(plan.file.with_values(condition.values))
-        return changes(old, new_manifest(again, again.load(context)), again)
+        return all_changes(old, new_manifest(again, again.load(context)), again)
     except InputError as error:
-        return [Change("data", f"the condition {condition} can no longer be checked: {error}")]
+        return [Change(Kind.DATA, f"the condition {condition} can no longer be checked: {error}")]
 
 
 def with_setups(ablation: Ablation, running: Mapping[str, int], joins_shown: bool) -> Ablation:

@@ -23,11 +23,12 @@ from tune_constraints.trial._plan import Loaded, Plan
 from tune_constraints.trial._space import Space
 from tune_constraints.trial.changes._behaviour import changes_to_training
 from tune_constraints.trial.changes._changes import (
-    MEASURING,
+    CORRECTION_KINDS,
+    EDITS,
     Change,
-    besides,
+    all_changes,
+    beyond_measuring,
     changed_settings,
-    changes,
     refuse_changes,
     refuse_other_storage,
 )
@@ -55,7 +56,12 @@ def why_withdrawn(record: TrialRecord, space: Space) -> str | None:
 
 def end_withdrawn(ledger: Ledger, space: Space) -> None:
     """Fail those that are unfinished. With their value back, `--retry-failed` runs them again."""
-    shorter = {trial for own in ledger.setups.values() if own is not ledger.trials for trial in own}
+    shorter = {
+        trial
+        for trials in ledger.setups.values()
+        if trials is not ledger.trials
+        for trial in trials
+    }
     for record in ledger.trials.values():
         if record.cell.is_baseline and record.trial in shorter:
             continue  # It had completed, and the verdict needs it.
@@ -65,16 +71,16 @@ def end_withdrawn(ledger: Ledger, space: Space) -> None:
             ledger.report(record.trial, status="failed", error=error, traceback=error)
 
 
-def unless_only_longer(found: list[Change], setup: Setup, plan: Plan) -> list[Change]:
-    """The changes `found`; none if the one change is to more epochs, and trials can go on."""
-    if [change.key for change in found] != ["train.epochs"]:
-        return found
+def unless_only_longer(changes: list[Change], setup: Setup, plan: Plan) -> list[Change]:
+    """The `changes`; none if the one change is to more epochs, and trials can go on."""
+    if len(changes) != 1 or not changes[0].is_setting("train.epochs"):
+        return changes
     if plan.spec.train.epochs < setup.manifest.epochs:
-        return found
+        return changes
     for record in setup.records:
         if record.history and (reason := plan.recipe.why_length_matters(record.params)):
-            text = f"{found[0].text}, and going on would not equal a fresh run, because {reason}"
-            return [found[0]._replace(text=text)]
+            text = f"{changes[0].text}, and going on would not equal a fresh run, because {reason}"
+            return [changes[0]._replace(text=text)]
     return []
 
 
@@ -87,15 +93,15 @@ def carry_from_shorter_run(plan: Plan, space: Space, manifest: Manifest, ledger:
     began = next(each for each in manifest.history if each.setup == manifest.setup)
     if manifest.parent is None or began.rescored:
         return
-    own = {(r.config, r.seed) for r in ledger.trials.values() if not r.left_behind}
+    present = {(r.config, r.seed) for r in ledger.trials.values() if not r.left_behind}
     shorter = list(ledger.setups[manifest.parent].values())
-    if own >= {(record.config, record.seed) for record in shorter}:
+    if present >= {(record.config, record.seed) for record in shorter}:
         return
     pruner, counts = Pruner(plan.spec), Counter[Carried]()
     with ledger.together():
         for record in shorter:
             lags = pruner.replay(record)
-            if (record.config, record.seed) in own:
+            if (record.config, record.seed) in present:
                 continue
             origin = _before_left_behind(record, manifest, ledger)
             becomes = _fate(origin, plan, space, manifest, lags)
@@ -165,11 +171,11 @@ def check_resumable(plan: Plan, folder: SweepFolder, allowed: Permissions) -> No
     refuse_other_storage(setups[0].manifest, plan.spec.storage, folder.path)
     obstacles = []
     for setup in setups:
-        found = changed_settings(setup.manifest, plan)
+        changes = changed_settings(setup.manifest, plan)
         if allowed.rescore:
-            obstacles.append(besides(found, MEASURING))
+            obstacles.append(beyond_measuring(changes))
         else:
-            obstacles.append(unless_only_longer(found, setup, plan))
+            obstacles.append(unless_only_longer(changes, setup, plan))
     if not allowed.accept_changes:
         refuse_changes(min(obstacles, key=len), folder.path)
 
@@ -233,39 +239,42 @@ class _Chooser:
 
     def after_failures(self) -> Manifest:
         """Any change may be the cure, and begins a new set-up."""
-        found, setup = self._latest
-        if not found and all(self._last.spec[k] == self._new.spec[k] for k in ("space", "storage")):
+        changes, setup = self._latest
+        if not changes and all(
+            self._last.spec[k] == self._new.spec[k] for k in ("space", "storage")
+        ):
             return self._same_setup(setup)
         logger.info("The sweep has changed, and starts afresh")
         return self._new_setup()
 
     def resuming(self, accept: bool, adds_trials: Callable[[Setup], bool] | None) -> Manifest:
-        found, nearest = self._nearest_first[0]
-        if not found:
+        changes, nearest = self._nearest_first[0]
+        if not changes:
             return self._same_setup(nearest)
-        if adds_trials and not besides(found, ["correction"]) and not adds_trials(nearest):
+        only_corrections = all(change.kind in CORRECTION_KINDS for change in changes)
+        if adds_trials and only_corrections and not adds_trials(nearest):
             # No new trial will be ranked with the old ones, so a warning is enough.
-            logger.warning("%s: %s", self._folder.path, "; ".join(_texts(found)))
+            logger.warning("%s: %s", self._folder.path, "; ".join(_texts(changes)))
             self._new.corrections = nearest.manifest.corrections
             self._new.comparable = nearest.manifest.comparable
             return self._same_setup(nearest)
         candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
         if adds_trials:
             obstacles = [(unless_only_longer(*pair, self._plan), pair[1]) for pair in candidates]
-            if shorter := [setup for found, setup in obstacles if not found]:
+            if shorter := [setup for changes, setup in obstacles if not changes]:
                 return self._new_setup(max(shorter, key=lambda setup: setup.manifest.epochs))
-            found = min((found for found, _ in obstacles), key=len)
+            changes = min((changes for changes, _ in obstacles), key=len)
         if not accept:
-            refuse_changes(found, self._folder.path)
-        found, nearest = candidates[0]
-        if self._are_harmless(found, nearest):
-            return self._same_setup(nearest, found)
-        return self._new_setup(None, found)
+            refuse_changes(changes, self._folder.path)
+        changes, nearest = candidates[0]
+        if self._are_harmless(changes, nearest):
+            return self._same_setup(nearest, changes)
+        return self._new_setup(None, changes)
 
     def rescoring(self, accept: bool) -> Continuation:
         candidates = [pair for pair in self._nearest_first if has_results(pair[1])]
-        found, setup = min(candidates, key=lambda pair: len(besides(pair[0], MEASURING)))
-        accepted = besides(found, MEASURING) or self._changes_to_training(found, setup)
+        changes, setup = min(candidates, key=lambda pair: len(beyond_measuring(pair[0])))
+        accepted = beyond_measuring(changes) or self._changes_to_training(changes, setup)
         if not accept:
             refuse_changes(accepted, self._folder.path)
         completed = [r for r in setup.records if r.status == "completed"]
@@ -277,20 +286,21 @@ class _Chooser:
         logger.info(
             "Measured %d trials again, and the figures of %d changed", len(figures), altered
         )
-        if not altered and not found:
+        if not altered and not changes:
             return Continuation(self._same_setup(setup))
         return Continuation(self._new_setup(setup, accepted, rescored=True), figures)
 
     def _changes(self, setup: Setup) -> list[Change]:
-        found = changes(setup.manifest, self._new, self._plan)
-        return found + corrections_lacking(*setup, self._plan, self._loaded)
+        changes = all_changes(setup.manifest, self._new, self._plan)
+        return changes + corrections_lacking(*setup, self._plan, self._loaded)
 
-    def _changes_to_training(self, found: Sequence[Change], setup: Setup) -> list[Change]:
-        return changes_to_training(found, setup, self._plan, self._loaded.data, self._context)
+    def _changes_to_training(self, changes: Sequence[Change], setup: Setup) -> list[Change]:
+        return changes_to_training(changes, setup, self._plan, self._loaded.data, self._context)
 
-    def _are_harmless(self, found: Sequence[Change], setup: Setup) -> bool:
+    def _are_harmless(self, changes: Sequence[Change], setup: Setup) -> bool:
         """Whether only code has changed, and it trains and measures as it did."""
-        if besides(found, ["code", "file"]) or self._changes_to_training(found, setup):
+        only_edits = all(change.kind in EDITS for change in changes)
+        if not only_edits or self._changes_to_training(changes, setup):
             return False
         ranked = [entry.best for entry in rank(setup.records, setup.manifest.objective)]
         completed = ranked or [record for record in setup.records if record.status == "completed"]
@@ -328,5 +338,5 @@ class _Chooser:
         return with_history(self._new, self._last, number, base, _texts(accepted), rescored)
 
 
-def _texts(found: Sequence[Change]) -> list[str]:
-    return [change.text for change in found]
+def _texts(changes: Sequence[Change]) -> list[str]:
+    return [change.text for change in changes]

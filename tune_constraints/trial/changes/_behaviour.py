@@ -32,7 +32,7 @@ from tune_constraints.store._manifest import Manifest
 from tune_constraints.training import Data
 from tune_constraints.trial._plan import Plan
 from tune_constraints.trial._recipe import Recipe
-from tune_constraints.trial.changes._changes import Change
+from tune_constraints.trial.changes._changes import EDITS, Change, Kind
 from tune_constraints.trial.changes._rule_fingerprint import describe_code
 from tune_constraints.trial.user_code._loading import UserCode, stored_code, user_errors
 
@@ -58,10 +58,10 @@ class Behaviour(NamedTuple):
 
 
 def changes_to_training(
-    found: Sequence[Change], setup: Setup, plan: Plan, data: Data, context: LoadContext
+    changes: Sequence[Change], setup: Setup, plan: Plan, data: Data, context: LoadContext
 ) -> list[Change]:
-    """How the changes `found` in code, or in a file that it reads, affect training."""
-    edited = [change for change in found if change.key.startswith(("code.", "file."))]
+    """How the changes to code, or to a file that it reads, affect training."""
+    edited = {(change.kind, change.name) for change in changes if change.kind in EDITS}
     if not edited:
         return []
     old = setup.manifest
@@ -72,13 +72,13 @@ def changes_to_training(
     code = old.code | plan.code.files
     try:
         for name in plan.code.installed.keys() - old.installed.keys():
-            if f"code.{name}" in dict(edited):
+            if (Kind.CODE, name) in edited:
                 raise InputError(f"the folder has no copy of {name}")
         (before,) = context.map(_FirstSteps(spec, old.code, old, configurations, True), [data])
         (after,) = context.map(_FirstSteps(now, code, old, configurations, False), [data])
     except InputError as error:
-        return [Change("training", f"the old and the new code could not be compared: {error}")]
-    reasons = [f"training reads {name}" for name in after.files if f"file.{name}" in dict(edited)]
+        return [Change(Kind.TRAINING, f"the old and the new code could not be compared: {error}")]
+    reasons = [f"training reads {name}" for name in after.files if (Kind.FILE, name) in edited]
     for kind in ("functions", "untried"):
         then, since = getattr(before, kind), getattr(after, kind)
         names = [name for name in sorted(then | since) if then.get(name) != since.get(name)]
@@ -88,7 +88,7 @@ def changes_to_training(
         _is_close(*pair, tolerance) for pair in zip(before.states, after.states, strict=True)
     ):
         reasons.append("the first steps of training give other weights")
-    return [Change("training", reason) for reason in reasons]
+    return [Change(Kind.TRAINING, reason) for reason in reasons]
 
 
 def _covering(records: Iterable[TrialRecord], plan: Plan) -> list[Params]:

@@ -1,6 +1,7 @@
 """What has changed since a folder's trials ran, such that new ones would not compare with them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,48 @@ from tune_constraints.store._manifest import Manifest, Provenance, changed_files
 from tune_constraints.store._migrations import is_fingerprint_of
 from tune_constraints.trial._plan import Plan
 
-MEASURING = ("code", "file", "objective.metric", "correction.measuring")
-"""The keys of the changes that mending a metric can make."""
-
 _COMPARED_ELSEWHERE = {"info", "corrections", "accepted changes"}
 
 
-class Change(NamedTuple):
-    """What has changed, as a dotted key such as `train.epochs` or `code.task.py`, and in words."""
+class Kind(Enum):
+    """What a change is to."""
 
-    key: str
+    SETTING = auto()
+    CODE = auto()
+    FILE = auto()  # One that the user's code reads.
+    DATA = auto()
+    INFO = auto()
+    RULES = auto()
+    TRAINING = auto()  # What edited code turned out to do.
+    TRAINING_CORRECTION = auto()
+    MEASURING_CORRECTION = auto()
+
+
+EDITS = (Kind.CODE, Kind.FILE)
+CORRECTION_KINDS = (Kind.TRAINING_CORRECTION, Kind.MEASURING_CORRECTION)
+
+
+class Change(NamedTuple):
+    """One difference between a folder's trials and those of a new run.
+
+    Attributes:
+        text: The difference in words, for people only.
+        name: The setting's dotted key, or the name of the code or the file.
+    """
+
+    kind: Kind
     text: str
+    name: str = ""
+
+    def is_setting(self, *keys: str) -> bool:
+        """Whether it is to one of these settings, or to a part of one."""
+        return self.kind is Kind.SETTING and any(overlaps(self.name, key) for key in keys)
+
+    @property
+    def may_only_measure(self) -> bool:
+        """Whether mending a metric can make such a change."""
+        kinds = (*EDITS, Kind.MEASURING_CORRECTION)
+        return self.kind in kinds or self.is_setting("objective.metric")
 
 
 def code_texts(plan: Plan) -> dict[str, str]:
@@ -45,8 +77,9 @@ def comparable_settings(plan: Plan) -> dict[str, Any]:
     }
 
 
-def besides(found: Iterable[Change], keys: Sequence[str]) -> list[Change]:
-    return [change for change in found if not any(overlaps(change.key, key) for key in keys)]
+def beyond_measuring(changes: Iterable[Change]) -> list[Change]:
+    """Those that `--rescore` cannot make good."""
+    return [change for change in changes if not change.may_only_measure]
 
 
 def changed_settings(old: Manifest, plan: Plan) -> list[Change]:
@@ -56,46 +89,50 @@ def changed_settings(old: Manifest, plan: Plan) -> list[Change]:
     return _changed_keys(old, settings, plan)
 
 
-def changes(old: Provenance, new: Manifest, plan: Plan) -> list[Change]:
+def all_changes(old: Provenance, new: Manifest, plan: Plan) -> list[Change]:
     """The changes of the settings, the code and the files that it reads, the data and the rules."""
-    found = _changed_keys(old, new.comparable, plan)
-    found += [
-        Change(f"file.{name}", f"the file {name}, which the code reads, has changed")
+    changes = _changed_keys(old, new.comparable, plan)
+    changes += [
+        Change(Kind.FILE, f"the file {name}, which the code reads, has changed", name)
         for name in changed_files(old, new)
     ]
-    found += [
-        Change("data", f"the files that the {split} examples name are different")
+    changes += [
+        Change(Kind.DATA, f"the files that the {split} examples name are different")
         for split, before in old.example_files.items()
         if new.example_files.get(split, before) != before
     ]
     if old.comparable.get("info") != new.comparable.get("info"):
         keys = _differing(exact_info(old.info), exact_info(new.info))
-        found.append(Change("info", f"Data.info is different, in {keys}"))
-    elif old.info.get("revision") != new.info.get("revision") and besides(found, MEASURING):
+        changes.append(Change(Kind.INFO, f"Data.info is different, in {keys}"))
+    elif old.info.get("revision") != new.info.get("revision") and beyond_measuring(changes):
         commits = old.info.get("revision"), new.info.get("revision")
-        found.append(Change("info", "the encoder's commit was {} and is now {}".format(*commits)))
+        changes.append(
+            Change(Kind.INFO, "the encoder's commit was {} and is now {}".format(*commits))
+        )
     if old.rules and old.rules != new.rules:
         groups = _differing(old.rules, new.rules)
-        found.append(Change("rules", f"the constraints are different, in {groups}"))
+        changes.append(Change(Kind.RULES, f"the constraints are different, in {groups}"))
     elif old.applies and old.applies != new.applies:
         splits = _differing(old.applies, new.applies)
         text = f"the groups that apply to the data are different, in {splits}"
-        found.append(Change("rules", text))
-    elif old.evaluation not in ("", new.evaluation) and not besides(found, (*MEASURING, "train")):
-        found.append(
-            Change("rules", "the constraints' names or the evaluation splits are different")
+        changes.append(Change(Kind.RULES, text))
+    elif old.evaluation not in ("", new.evaluation) and all(
+        change.is_setting("train") for change in beyond_measuring(changes)
+    ):
+        changes.append(
+            Change(Kind.RULES, "the constraints' names or the evaluation splits are different")
         )
-    return found
+    return changes
 
 
-def refuse_changes(found: Sequence[Change], folder: Path) -> None:
-    if found:
+def refuse_changes(changes: Sequence[Change], folder: Path) -> None:
+    if changes:
         mended = ""
-        if not besides(found, MEASURING):
+        if not beyond_measuring(changes):
             mended = "If only a metric has changed, add --rescore to measure the trials again. "
         raise InputError(
             f"{folder} holds a sweep that this one would not compare with: "
-            f"{'; '.join(change.text for change in found)}. {mended}"
+            f"{'; '.join(change.text for change in changes)}. {mended}"
             "Choose another folder with --out, or undo what you changed. To go on here all the "
             "same, add --accept-changes (in Python, accept_changes=True): the old trials are kept, "
             "and ranked apart if the change matters. "
@@ -114,23 +151,25 @@ def refuse_other_storage(old: Manifest, storage: str | None, folder: Path) -> No
 
 def _changed_keys(old: Provenance, now: Mapping[str, Any], plan: Plan) -> list[Change]:
     """A key that only one side has is no change: a new file of code, say, or a newer option."""
-    found, texts = [], code_texts(plan)
+    changes, texts = [], code_texts(plan)
     defaults = {f"train.{key}": value for key, value in TrainOptions.later_defaults().items()}
     defaults |= {f"task.{key}": value for key, value in plan.task.options.later_defaults().items()}
     defaults["objective.metric"] = "performance"
     then, now = defaults | old.comparable, {**defaults, **now}
-    for key in (then.keys() & now.keys()) - _COMPARED_ELSEWHERE:
+    for key in sorted((then.keys() & now.keys()) - _COMPARED_ELSEWHERE):
         before = then[key]
         if before == now[key] or (key in texts and is_fingerprint_of(before, texts[key])):
             continue
         if key == "data":
-            text = "the data (or the encoder) is different"
-        elif key.startswith("code."):
-            text = f"the code in {key.removeprefix('code.')} has changed"
+            changes.append(Change(Kind.DATA, "the data (or the encoder) is different"))
+        elif key in texts:
+            name = key.removeprefix("code.")
+            changes.append(Change(Kind.CODE, f"the code in {name} has changed", name))
         else:
-            text = f"{key} was {before!r} and is now {now[key]!r}"
-        found.append(Change(key, text))
-    return sorted(found)
+            changes.append(
+                Change(Kind.SETTING, f"{key} was {before!r} and is now {now[key]!r}", key)
+            )
+    return changes
 
 
 def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -30,7 +30,7 @@ from tune_constraints.store._manifest import Manifest, Provenance
 from tune_constraints.tasks import BUILT_IN_TASKS
 from tune_constraints.training import Split, Task, Trainer, iterate_batches
 from tune_constraints.trial._plan import Loaded, Plan
-from tune_constraints.trial.changes._changes import Change
+from tune_constraints.trial.changes._changes import Change, Kind
 from tune_constraints.trial.user_code._loading import user_errors
 
 _LAYOUT_OR_CHECKPOINTING = re.compile(
@@ -271,7 +271,7 @@ def corrections_lacking(
     with user_errors(f"the task {plan.label} failed"), keeping_generators():
         return [
             Change(
-                "correction.measuring" if each.only_measures else "correction.training",
+                Kind.MEASURING_CORRECTION if each.only_measures else Kind.TRAINING_CORRECTION,
                 f"its trials ran before the correction {each.name} ({each.description})",
             )
             for each in CORRECTIONS
