@@ -8,7 +8,7 @@ import transformers
 from safetensors.torch import load, save
 from torch.optim import lr_scheduler as schedulers
 
-from tests.internals import TrialRun
+from tests.internals import Recipe, SweepSpec, TrialRun
 from tests.sweeps import TOY, plan_and_load, sweep_in_process
 from tests.training.toy import Toy, soft, train, trainer, weights
 from tests.trial.changes.own_task import small_spec, write_task
@@ -173,14 +173,20 @@ def test_a_plateau_is_judged_by_the_validation_score(tmp_path):
     assert run.trainer.task.plateau.best == score
 
 
-def test_a_tasks_own_option_keeps_a_name_that_train_took_later(tmp_path):
+def test_a_tasks_option_with_a_name_of_train_is_refused_but_stays_its_own_in_a_stored_trial(
+    tmp_path,
+):
     body = """
     class Options(Toy.Options):
         schedule: str = "early"
     model_options = ("schedule",)"""
     spec = small_spec(write_task(tmp_path, body))
-    spec["space"]["schedule"] = ["late"]
-    plan, loaded = plan_and_load(spec)
-    params = loaded.typical(loaded.space.cells[0])
-    assert plan.recipe.task(params).options.schedule == "late"
-    assert plan.recipe.train_options(params).schedule == "constant"
+    with pytest.raises(InputError, match="'schedule' is also another option's name; rename it"):
+        plan_and_load(spec)
+    recipe = Recipe(
+        SweepSpec.parse(spec | {"task": {"name": "mine.py:Mine"}}),
+        {"mine.py": (tmp_path / "mine.py").read_text()},
+    )
+    params = {"schedule": "late"}
+    assert recipe.task(params).options.schedule == "late"
+    assert recipe.train_options(params).schedule == "constant"

@@ -112,9 +112,6 @@ class Domain:
 
 AxisClasses = dict[str, dict[str, type[AxisValue]]]
 
-LATER_VALUES = {"primal_dual"}
-"""Built-in values that 0.1.0 lacked. Users' code may have taken their names and their options'."""
-
 _PARENTS = {"loss": Loss, "exploration": Exploration, "integration": Integration}
 
 
@@ -132,15 +129,9 @@ def read_axes(space: Mapping[str, Any], code: UserCode) -> tuple[AxisClasses, bo
                 continue
             if isinstance(value, str) and ":" in value:
                 cls = code.load(value, _PARENTS[axis], key)
-                _check_declarations(
-                    cls, value, {*(known.keys() - LATER_VALUES), *classes[axis], BASELINE}
-                )
+                _check_declarations(cls, value, {*known, *classes[axis], BASELINE})
             elif value in known:
                 cls = known[value]
-                if value in classes[axis]:
-                    raise InputError(
-                        f"{key} names {value!r} and your class of that name; rename it"
-                    )
             else:
                 raise _unknown_value(axis, value)
             classes[axis][cls.name] = cls
@@ -174,20 +165,6 @@ TRAINER_KEYS = [key for key in TrainOptions.model_fields if key not in _SAME_FOR
 _RESERVED = {*AXES, "when", GROUP_WEIGHTS, *IDENTITY, "first_epoch"}
 
 
-def trainer_keys(task: type[Task], classes: AxisClasses) -> list[str]:
-    """The keys of `space` that set an option of `train`.
-
-    A task or an axis value may have named an option `schedule`, say, before `train` had one. In
-    `space` that name stays theirs.
-    """
-    theirs = set(task.model_options)
-    for axis in AXES:
-        for cls in classes[axis].values():
-            theirs.update(cls.Options.model_fields)
-    ceded = theirs.intersection(TrainOptions.later_defaults())
-    return [key for key in TRAINER_KEYS if key not in ceded]
-
-
 class _GroupWeight(Settings):
     weight: float = Field(1.0, ge=0)
 
@@ -198,18 +175,14 @@ class OptionDomains:
     def __init__(self, task: Task, train: TrainOptions, classes: AxisClasses) -> None:
         self._task = task
         self._owners: dict[str, list[tuple[type[Settings], dict[str, Any]]]] = {}
-        free: list[str] = []  # Accepted in `space`, but a task may use them for its own options.
         for axis in AXES:
             for cls in (built_in_values(axis) | classes[axis]).values():
                 for key in cls.Options.model_fields:
                     if cls.name in classes[axis]:
                         self._owners.setdefault(key, []).append((cls.Options, {}))
-                    elif cls.name in LATER_VALUES:
-                        free.append(key)
                     else:
                         self._owners.setdefault(key, [])
-        of_train = trainer_keys(type(task), classes)
-        for settings, keys in ((train, of_train), (task.options, task.model_options)):
+        for settings, keys in ((train, TRAINER_KEYS), (task.options, task.model_options)):
             for key in keys:
                 if key in self._owners or key not in type(settings).model_fields:
                     problem = (
@@ -217,8 +190,6 @@ class OptionDomains:
                     )
                     raise InputError(f"the searchable option {key!r} {problem}; rename it")
                 self._owners[key] = [(type(settings), settings.model_dump(exclude_unset=True))]
-        for key in free:
-            self._owners.setdefault(key, [])
         if clashes := sorted(_RESERVED & self._owners.keys()):
             raise InputError(
                 f"the option {clashes[0]!r} has the name of a results column; rename it"

@@ -14,7 +14,7 @@ from tune_constraints.core._records import AXES, Cell, digest
 from tune_constraints.core._spec import SweepSpec
 from tune_constraints.tasks import BUILT_IN_TASKS, built_in_task
 from tune_constraints.training import Data, Task, Trainer
-from tune_constraints.trial._options import AxisClasses, read_axes, trainer_keys
+from tune_constraints.trial._options import TRAINER_KEYS, AxisClasses, read_axes
 from tune_constraints.trial.user_code._loading import UserCode
 
 
@@ -72,8 +72,11 @@ class Recipe:
 
     @cached_property
     def trainer_keys(self) -> list[str]:
-        """The keys of a configuration that set an option of `train`."""
-        return trainer_keys(task_class(self.spec.task["name"], self._code), self._classes)
+        """The keys of a configuration that set an option of `train`, and not one of a class."""
+        taken = set(task_class(self.spec.task["name"], self._code).model_options)
+        for classes in self._classes.values():
+            taken.update(*(cls.Options.model_fields for cls in classes.values()))
+        return [key for key in TRAINER_KEYS if key not in taken]
 
     def task(self, params: Mapping[str, Any]) -> Task:
         """The task, with its model options as the configuration sets them."""

@@ -15,10 +15,10 @@ from tune_constraints.core._spec import SweepSpec
 from tune_constraints.training import Task
 from tune_constraints.trial._options import (
     GROUP_WEIGHTS,
+    TRAINER_KEYS,
     Domain,
     OptionDomains,
     read_axes,
-    trainer_keys,
 )
 from tune_constraints.trial.user_code._loading import UserCode
 
@@ -173,7 +173,7 @@ class SpaceReader:
         for value, domains in self._when.items():
             if value in (*cell.values().values(), cell.exploration):
                 given |= domains
-        keys = [*trainer_keys(type(self._task), self.classes), *self._task.model_options]
+        keys = [*TRAINER_KEYS, *self._task.model_options]
         recorded = {"lr": self._spec.train.lr}
         if situation is not None:
             keys += [key for key in given if key.startswith(GROUP_WEIGHTS)]
@@ -189,8 +189,7 @@ class SpaceReader:
         return fixed | {key: domain for key, domain in given.items() if key in keys}
 
     def _defaults(self) -> dict[str, Any]:
-        of_train = trainer_keys(type(self._task), self.classes)
-        defaults = self._spec.train.model_dump(include=set(of_train))
+        defaults = self._spec.train.model_dump(include=set(TRAINER_KEYS))
         defaults |= self._task.options.model_dump(mode="json", include={*self._task.model_options})
         for classes in self.classes.values():
             for cls in classes.values():

@@ -2,7 +2,7 @@
 
 The trial's own file has what training changed. Its notes name the tied weights, and the files of
 frozen weights, which trials share. With those it is whole, so an export needs neither the data nor
-the pretrained model. The first release's files have every tensor and no notes.
+the pretrained model. A file with no notes has every tensor.
 """
 
 import json

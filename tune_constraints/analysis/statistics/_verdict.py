@@ -88,15 +88,13 @@ class Verdict:
     @property
     def sentences(self) -> list[str]:
         """The advice, then any warnings, then the figures behind it."""
-        if self.best is None:
+        if self.advice is None:
             return [
                 f"On {self.task}, no trial completed without collapsing, so none can be advised."
             ]
-        # A verdict that a program builds from the first eight fields advises its best.
-        advice = self.advice or ("neither" if self.best.cell == BASELINE else "train")
         first, *reasons = advice_sentences(
-            advice,
-            self.approaches or {advice: self.best},
+            self.advice,
+            self.approaches,
             self.margins,
             self.objective,
             meets_limit=self.advice_meets_limit is not False,

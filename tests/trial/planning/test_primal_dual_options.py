@@ -1,8 +1,7 @@
-"""`primal_dual` is searched only on request, and takes no name away from users' code."""
+"""`primal_dual` is searched only on request, and users' code cannot take its names."""
 
 import pytest
 
-from tests.internals import Cell
 from tests.sweeps import plan_and_load, toy_spec
 from tune_constraints import InputError
 
@@ -43,24 +42,11 @@ def test_its_options_change_nothing_in_the_default_space():
     assert given.domains == plain.domains
 
 
-def test_a_task_keeps_an_option_of_the_same_name(own):
-    space = CELL | {"integration": "static", "damping": [1, 2]}
-    loaded = plan_and_load(toy_spec({"name": f"{own}:Task"}, space=space))[1]
-    assert loaded.space.domains[Cell("soft", "exhaustive", None, "static")]["damping"].values == (
-        1,
-        2,
-    )
-    with pytest.raises(InputError, match="'damping' is also another option's name"):
-        plan_and_load(toy_spec({"name": f"{own}:Task"}, space={"integration": "primal_dual"}))
+def test_a_task_cannot_search_an_option_of_the_same_name(own):
+    with pytest.raises(InputError, match="'damping' is also another option's name; rename it"):
+        plan_and_load(toy_spec({"name": f"{own}:Task"}))
 
 
-def test_a_class_keeps_the_same_name(own):
-    plan, _ = plan_and_load(toy_spec(space=CELL | {"integration": f"{own}:Mine"}))
-    algorithm = plan.recipe.algorithm(CELL | {"integration": "primal_dual"})
-    assert type(algorithm.integration).__name__ == "Mine"
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_one_name_cannot_stand_for_both(own, order):
-    with pytest.raises(InputError, match="'primal_dual'"):
-        plan_and_load(toy_spec(space={"integration": [f"{own}:Mine", "primal_dual"][::order]}))
+def test_a_class_cannot_have_the_same_name(own):
+    with pytest.raises(InputError, match="'primal_dual', which is already taken"):
+        plan_and_load(toy_spec(space={"integration": f"{own}:Mine"}))
