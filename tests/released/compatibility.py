@@ -1,5 +1,7 @@
 """Which differences between two surfaces would break a program written against the older one."""
 
+import re
+
 POSITIONAL = ("positional_only", "positional_or_keyword")
 VARIADIC = ("var_positional", "var_keyword")
 MAY_GROW = ("parents", "searchable", "columns")
@@ -21,6 +23,17 @@ def breaks(old, new):
         if new[name].get("required") and owner_of(name) in {"", *old}:
             found.append(f"{name}: is new and required")
     return sorted(found)
+
+
+def unexcused(problems, undocumented, changelog):
+    """The breaks of what the docs showed, less those that the changelog's upgrade steps name."""
+    steps = re.split(r"^## Corrections", changelog, flags=re.MULTILINE)[0]
+
+    def is_excused(name):
+        is_named = f"`{name.removeprefix('tune_constraints.')}`" in steps
+        return is_named or name in undocumented or owner_of(name) in undocumented
+
+    return [line for line in problems if not is_excused(line.split(":")[0])]
 
 
 def owner_of(name):

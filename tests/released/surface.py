@@ -1,7 +1,8 @@
 """The public surface as plain data: a name for each entry, and the facts that users rely on.
 
 It reaches everything through public names, and records neither annotations nor where a thing is
-defined. To store a release's surface: PYTHONPATH=. python tests/released/surface.py FIXTURES.
+defined. To store a release's surface, and the list of its entries that the release's docs and
+examples do not show: PYTHONPATH=. python tests/released/surface.py FIXTURES.
 """
 
 import ast
@@ -316,6 +317,34 @@ SECTIONS = {
 }
 
 
+# What the docs show
+
+
+def shown_words(checkout):
+    """The words in the examples, and in the code that the user docs quote."""
+    pages = [checkout / "README.md", *checkout.glob("docs/*.md")]
+    pages = [page for page in pages if page.name != "development.md"]
+    files = [file for top in ("examples", "analysis") for file in (checkout / top).rglob("*")]
+    pages += [file for file in files if file.suffix == ".md"]
+    code = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".ipynb", ".yaml")]
+    for page in pages:
+        code += re.findall(r"```.*?```|`[^`]+`", page.read_text("utf-8"), re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+# The docs use these classes' members, on objects that users are given, and may not name the class.
+GIVEN_TO_USERS = {"Choice", "Estimate", "ItemDifference", "Summary", "Verdict", "ExportedModel"}
+GIVEN_TO_USERS |= {"Decision", "Frame", "Pairs", "Records", "Sentence", "Tagged", "Triples"}
+GIVEN_TO_USERS |= {"DataSummary", "Enforced", "Formula", "Head", "Objective", "Predictions"}
+GIVEN_TO_USERS |= {"Situation"}
+
+
+def undocumented(surface, words):
+    """The Python names with a part that is not shown. Keys, flags and columns are all protected."""
+    shown = words | GIVEN_TO_USERS | {f"__{name}__" for name in OPERATORS}
+    return sorted(name for name in surface["python"] if not shown.issuperset(name.split(".")))
+
+
 def as_text(surface):
     """JSON with one entry to a line."""
     sections = []
@@ -327,6 +356,8 @@ def as_text(surface):
 
 if __name__ == "__main__":
     fixtures = Path(sys.argv[1]).absolute()
-    text = as_text({name: describe(fixtures) for name, describe in SECTIONS.items()})
+    surface = {name: describe(fixtures) for name, describe in SECTIONS.items()}
     with (fixtures / "surface.json").open("x") as file:
-        file.write(text)
+        file.write(as_text(surface))
+    with (fixtures / "undocumented.txt").open("x") as file:
+        print(*undocumented(surface, shown_words(Path(__file__).parents[2])), sep="\n", file=file)

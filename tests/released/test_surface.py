@@ -1,4 +1,4 @@
-"""A program written against any release keeps working: the surface may only grow."""
+"""What a release's docs or examples show keeps working, unless the changelog has the step."""
 
 import json
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ import pytest
 from pydantic import Field, create_model
 
 from tests.released import surface
-from tests.released.compatibility import breaks
+from tests.released.compatibility import breaks, unexcused
 from tests.released.releases import FIXTURES, RELEASES
 
 CHANGELOG = (FIXTURES.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
@@ -19,14 +19,34 @@ CHANGELOG = (FIXTURES.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
 def test_nothing_released_is_broken(release, section):
     released = json.loads((release / "surface.json").read_text())[section]
     assert released
-    found = breaks(released, surface.SECTIONS[section](release))
-    # A break is allowed only where the changelog names it, with what to do.
-    found = [
-        line
-        for line in found
-        if f"`{line.split(':')[0].removeprefix('tune_constraints.')}`" not in CHANGELOG
-    ]
-    assert not found, "\n".join(found)
+    undocumented = (release / "undocumented.txt").read_text().splitlines()
+    problems = breaks(released, surface.SECTIONS[section](release))
+    problems = unexcused(problems, undocumented, CHANGELOG)
+    assert not problems, "\n".join(problems)
+
+
+def test_only_what_users_were_shown_is_protected(tmp_path):
+    files = {
+        "README.md": "Call `core.quoted`, or any prose.\n```python\nimport tune_constraints\n```",
+        "docs/development.md": "`internal`",
+        "examples/task.py": "core.Used()()",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    shown = [f"tune_constraints.core.{name}" for name in ("Used", "Used.__call__", "quoted")]
+    hidden = [f"tune_constraints.core.{name}" for name in ("Used.part", "internal", "prose")]
+    old = {name: {} for name in shown + hidden}
+    undocumented = surface.undocumented({"python": old}, surface.shown_words(tmp_path))
+    assert undocumented == hidden
+    problems = unexcused(breaks(old, {}), undocumented, "")
+    assert problems == sorted(f"{name}: is gone" for name in shown)
+
+
+def test_only_an_upgrade_step_excuses_a_break():
+    problems = ["tune_constraints.core.a: is gone", "tune_constraints.core.b: is gone"]
+    changelog = "- `core.a` is gone: use `core.c`.\n\n## Corrections\n\n`core.b` was wrong."
+    assert unexcused(problems, [], changelog) == problems[1:]
 
 
 @pytest.mark.parametrize(
