@@ -222,7 +222,7 @@ def _replay(path: Path, manifest: Manifest | None) -> tuple["_Records", int]:
                 raise ValueError("its checksum does not match")
             event = from_json(line)
             event = upgrade_event(event, trials.latest.get(event["trial"]), trials.setups, setup_of)
-            trials.apply(event)
+            trials.apply(cast(_Event, event))
         except (ValueError, KeyError) as error:
             cause = f"it refers to an unknown {error}" if isinstance(error, KeyError) else error
             raise InputError(

@@ -147,7 +147,13 @@ def upgrade_event(
 
 def read_export(path: Path) -> dict[str, Any]:
     """An export's description, with every key that this release reads."""
-    added = {"checksum": None, "installed": {}, "applies": {}, "corrections": [], "refit": False}
+    added: dict[str, Any] = {
+        "checksum": None,
+        "installed": {},
+        "applies": {},
+        "corrections": [],
+        "refit": False,
+    }
     description = added | read_versioned(path, EXPORT_VERSION)
     if "code" in description:
         description["code"] = code_as_trained(description["code"], description["corrections"])
