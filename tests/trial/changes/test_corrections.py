@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import transformers
 
 from tests.internals import SweepFolder
 from tests.sweeps import sweep_in_process, trials
+from tests.tiny_writers import save_writer, tiny_model, word_task
 from tests.trial.changes.own_task import (
     as_first_release,
     small_spec,
@@ -127,3 +129,25 @@ def test_a_sweep_whose_data_is_now_read_otherwise_is_refitted_as_it_read_it(
     export_model(out, tmp_path / "model", trial=0, refit=True)
     with pytest.raises(InputError, match=refusal):
         sweep_in_process(out, small_spec(task, 2))
+
+
+@pytest.mark.parametrize("takes_positions", [True, False])
+def test_only_a_model_that_left_padding_disturbs_lacks_that_correction(tmp_path, takes_positions):
+    model, out = save_writer("gpt2", tmp_path / "model"), tmp_path / "out"
+    if not takes_positions:
+        config = tiny_model(
+            "bart", transformers.AutoConfig.from_pretrained(model).vocab_size
+        ).config
+        transformers.BartForCausalLM(config).save_pretrained(model)
+    spec = small_spec(word_task(model, tmp_path))
+    spec["space"] = {"loss": "none", "lr": spec["space"]["lr"]}
+    sweep_in_process(out, spec)
+    manifest = json.loads((out / "manifest.json").read_text())
+    manifest["corrections"].remove("left-padding")
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    spec["search"]["trials"] = 2
+    if takes_positions:
+        assert len(sweep_in_process(out, spec)) == 2
+    else:
+        with pytest.raises(InputError, match="before the correction left-padding"):
+            sweep_in_process(out, spec)
