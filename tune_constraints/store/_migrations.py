@@ -20,7 +20,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from tune_constraints.core import InputError, TrainOptions
-from tune_constraints.core._corrections import OF_INPUTS, SKIPPED, WORD_SPACES, Corrections
+from tune_constraints.core._corrections import (
+    OF_INPUTS,
+    PADDING_TOKEN,
+    SKIPPED,
+    WORD_SPACES,
+    Corrections,
+)
 from tune_constraints.core._errors import explain
 from tune_constraints.core._records import TrialRecord, digest
 from tune_constraints.store._checkpoints import epoch_checkpoint
@@ -167,10 +173,11 @@ def corrections_as_trained(had: Collection[str]) -> Corrections:
 
 def info_as_trained(info: Any, had: Collection[str]) -> Any:
     """`info` with the skipped corrections in each backbone's part, for saving its tokenizer."""
-    if not isinstance(info, dict):
+    skipped = sorted({WORD_SPACES, PADDING_TOKEN}.difference(had))
+    if not skipped or not isinstance(info, dict):
         return info
-    if info.keys() >= {"config", "revision", "max_length"}:
-        info = info | {SKIPPED: sorted(OF_INPUTS.difference(had))}
+    if info.keys() >= {"config", "revision"}:
+        info = info | {SKIPPED: skipped}
     return {key: info_as_trained(value, had) for key, value in info.items()}
 
 
