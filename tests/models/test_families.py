@@ -9,12 +9,12 @@ import pytest
 import torch
 import transformers
 
-from tests.internals import cache_folder, corrections_as_trained, read_export
+from tests.internals import cache_folder, only_corrections
 from tests.models.families import END_OF_TEXT, FAMILIES, SENTENCEPIECE_FILES, make_model
 from tests.sweeps import sweep_in_process
 from tests.tasks.nli_data import PAIRS
 from tests.tasks.no_code import write_rows
-from tests.trial.changes.own_task import as_first_release, small_spec, without_corrections
+from tests.trial.changes.own_task import as_first_release, small_spec
 from tune_constraints import InputError, export_model, load_model
 from tune_constraints.core import LoadContext
 from tune_constraints.models import Encoder, FineTunedBackbone, load_tokenizer, tokenise_words
@@ -114,32 +114,10 @@ def test_a_t5_with_no_decoder_can_be_frozen(tiny, tmp_path):
     assert np.array_equal(alone, whole)
 
 
-WORD_TASK = """
-from tune_constraints import models
-from tune_constraints.data import tokenise_words as ids_of
-
-def both(name, words):
-    return ids_of(name, [words]), models.tokenise_words(name, [words], max_length=16)
-"""
-
-
-@pytest.mark.parametrize("had", [[], ["word-spaces"]])
-def test_an_exports_own_code_tokenises_words_as_it_did_in_training(tiny, tmp_path, had):
-    description = {"format_version": 1, "code": {"task.py": WORD_TASK}, "corrections": had}
-    (tmp_path / "export.json").write_text(json.dumps(description))
-    name, words, code = tiny("modernbert"), ["the", "dog", "runs"], {}
-    exec(read_export(tmp_path / "export.json")["code"]["task.py"], code)
-    plain = transformers.AutoTokenizer.from_pretrained(name)
-    spaced, joined = plain(" the dog runs"), plain(words, is_split_into_words=True)
-    assert spaced.input_ids != joined.input_ids
-    for arrays in code["both"](name, words):
-        assert arrays["input_ids"][0].tolist() == (spaced if had else joined).input_ids
-
-
 def test_frozen_words_have_their_spaces_whatever_the_cache_held(tiny):
     name, words = tiny("modernbert"), ["the", "dog", "runs"]
-    uncorrected = LoadContext(corrections=corrections_as_trained([]))
-    run_together = Encoder(name).encode_words([words], uncorrected)[0]
+    with only_corrections(()):
+        run_together = Encoder(name).encode_words([words], PLAIN)[0]
     found = Encoder(name).encode_words([words], PLAIN)[0]
     close(found, plainly(name, "AutoModel", [" the dog runs"])[1].last_hidden_state[0, 1:-1])
     assert not np.allclose(found, run_together, atol=0.01)
@@ -221,7 +199,7 @@ def test_a_model_from_before_a_correction_reads_text_as_it_was_trained(
     if key == "model":
         options["keep_head"] = False
     out, rows = tmp_path / "out", TASKS[task][0]
-    with without_corrections():
+    with only_corrections(()):
         (record,) = sweep_in_process(out, spec_of(tmp_path, task, **options))
     as_first_release(out)
     export = export_model(out, tmp_path / "export", trial=record.trial)

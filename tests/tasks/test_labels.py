@@ -127,13 +127,14 @@ def test_a_hierarchy_keeps_its_codes_and_its_names_whole(tmp_path, encoder):
     assert data.info["hierarchies"] == {"0": [["01", "0117"], ["1", "117"]]}
 
 
-def test_a_rule_must_spell_a_label_as_the_data_does(tmp_path, encoder):
+def test_a_rule_written_for_labels_read_as_integers_still_holds(tmp_path, encoder, caplog):
     path = table(tmp_path / "a.csv", ["01|0117", "11|117"])
     options = {"encoder": encoder, "multi_label": True}
-    task, data = load(Classification, path, rules=["117 -> not 01"], **options)
+    task, data = load(Classification, path, rules=["117 -> not 1"], **options)
     assert task.constraints(data.info)[0].positions == [0, 3]
+    assert "there is no label 1, so it is taken for 01" in caplog.text
     with pytest.raises(InputError, match="unknown label '1'"):
-        load(Classification, path, rules=["117 -> not 1"], **options)
+        load(Classification, table(tmp_path / "a.csv", ["01|001"]), rules=["not 1"], **options)
 
 
 def test_nli_labels_as_other_corpora_spell_them(tmp_path):

@@ -1,11 +1,14 @@
-"""The corrections to how data is read and given to a model, each of which can be skipped.
+"""Corrections to how data is read and given to a model, which older models must not get.
 
-A model must get its inputs as it got them in training. The names are those in the table of
-corrections.
+A user's task reaches these through public functions, with sources and tokenizers of its own making.
+No argument of ours passes through such code, so the choice is held in a context variable. The names
+are those in the table of corrections.
 """
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tune_constraints.core._errors import InputError
 
@@ -17,35 +20,45 @@ NEW_HEAD = "new-head"
 WHOLE_FILES = "whole-files"
 CONLLU_BLANKS = "conllu-blanks"
 AMBIGUOUS_DATA = "ambiguous-data"
-OF_INPUTS = frozenset(
-    (WORD_SPACES, PADDING_TOKEN, NEW_HEAD, WHOLE_FILES, CONLLU_BLANKS, AMBIGUOUS_DATA)
-)
+LEFT_PADDING = "left-padding"
 
-SKIPPED = "skipped_corrections"
-"""The key under which a backbone's info may list those that its model was trained without."""
+_allowed: ContextVar[Collection[str] | None] = ContextVar("allowed corrections", default=None)
+_used: ContextVar[set[str] | None] = ContextVar("used corrections", default=None)
 
 
-@dataclass(frozen=True)
-class Corrections:
-    """A `LoadContext` and each `Source` carry one. By default it applies them all.
+def use_correction(name: str) -> bool:
+    """Whether to apply a correction. Ask only where it makes a difference, as that is recorded."""
+    allowed, used = _allowed.get(), _used.get()
+    if allowed is not None and name not in allowed:
+        return False
+    if used is not None:
+        used.add(name)
+    return True
 
-    Attributes:
-        skipped: Those not to apply.
-        applied: Those that have made a difference so far.
-    """
 
-    skipped: frozenset[str] = frozenset()
-    applied: set[str] = field(default_factory=set, compare=False)
+def refuse_ambiguous(message: str) -> None:
+    """Refuse data that has two readings. An older model keeps its reading, with a warning."""
+    if use_correction(AMBIGUOUS_DATA):
+        raise InputError(message)
+    logger.warning("%s", message)
 
-    def use(self, name: str) -> bool:
-        """Whether to apply one. Ask only where it makes a difference, as that is recorded."""
-        if name in self.skipped:
-            return False
-        self.applied.add(name)
-        return True
 
-    def refuse_ambiguous(self, message: str) -> None:
-        """Refuse data that has two readings or, if that correction is skipped, warn of it."""
-        if self.use(AMBIGUOUS_DATA):
-            raise InputError(message)
-        logger.warning("%s", message)
+@contextmanager
+def only_corrections(names: Collection[str]) -> Iterator[None]:
+    """Read inputs as a trial that had just these corrections did."""
+    token = _allowed.set(names)
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+@contextmanager
+def recording_corrections() -> Iterator[set[str]]:
+    """Yield a set that collects the names of the corrections that make a difference."""
+    used: set[str] = set()
+    token = _used.set(used)
+    try:
+        yield used
+    finally:
+        _used.reset(token)

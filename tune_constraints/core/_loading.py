@@ -1,10 +1,8 @@
 """What the caller lends to a task while it loads its data."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
-
-from tune_constraints.core._corrections import Corrections
 
 MapFunction = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -32,8 +30,6 @@ class LoadContext:
             placeholders at once, and `Task.load` may skip heavy work of its own.
         skips_empty: For the readers of an `input_source`: whether a row with no input is skipped.
             It is refused where predictions are matched to rows by their order alone.
-        corrections: For encoders and backbones, which give a stored model its inputs as it got them
-            in training. So pass on the context that you are given.
     """
 
     map: MapFunction = map
@@ -42,4 +38,3 @@ class LoadContext:
     found_inputs: Callable[[Sequence[int]], None] = _ignore
     encodes: bool = True
     skips_empty: bool = True
-    corrections: Corrections = field(default_factory=Corrections)

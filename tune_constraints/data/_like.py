@@ -43,7 +43,6 @@ def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> So
             whole._avoids = ()
             return whole
     plain = Source.parse({"path": str(path), "format": format})
-    plain._corrections = context.corrections
     if not known:
         return plain
     first = known[0]

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from tune_constraints.core import InputError
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data._cells import as_integer, as_number, has_decimal_commas, items_of
 from tune_constraints.data._format import Accepted, Decision, decide_format
 from tune_constraints.data._notes import note_table
@@ -179,9 +180,9 @@ def read_records(
             note_table(setting, source, file.places, empty)
             if labelled and setting != INPUT:  # A trained model refuses a label that it lacks.
                 if source.header is None and not file.places.has_header:
-                    _refuse_a_likely_header(source, file, rows, gold)
+                    _refuse_a_likely_header(file, rows, gold)
                 for field in gold:
-                    _refuse_a_likely_class(source, file, [rows[at] for at in filled], field)
+                    _refuse_a_likely_class(file, [rows[at] for at in filled], field)
             usable = with_gold(file, rows) if labelled else filled
             note_lack_of_gold(setting, source, len(filled) - len(usable), len(filled))
             chosen = sample(source, usable, taken)
@@ -231,9 +232,7 @@ def note_lack_of_gold(setting: str, source: Source, dropped: int, total: int) ->
         logger.warning(message + advice, setting, dropped, describe(source))
 
 
-def _refuse_a_likely_class(
-    source: Source, file: File, rows: list[dict[str, Any]], field: str
-) -> None:
+def _refuse_a_likely_class(file: File, rows: list[dict[str, Any]], field: str) -> None:
     """Among unnamed numbers, -1 may be a class: if it is common, or mirrors a positive one."""
     spelling = file.spellings[field]
     if spelling.names or any(as_integer(label) != -1 for label in spelling.renamed):
@@ -246,7 +245,7 @@ def _refuse_a_likely_class(
         return
     values = set(map(as_integer, numbers))
     if lacking.total() > _USUAL_SHARE_WITHOUT_GOLD * len(rows) or values == {1} or -2 in values:
-        source._corrections.refuse_ambiguous(
+        refuse_ambiguous(
             f"{file.places.name}: in {file.columns[field]!r}, {lacking.total()} of {len(rows)} "
             "labels are -1, and the others are numbers too. If -1 is a class, name it, as in "
             f"`label_map: {{{min(lacking)!r}: no}}`. If it means no gold label, name the others "
@@ -254,16 +253,14 @@ def _refuse_a_likely_class(
         )
 
 
-def _refuse_a_likely_header(
-    source: Source, file: File, rows: list[dict[str, Any]], gold: Collection[str]
-) -> None:
+def _refuse_a_likely_header(file: File, rows: list[dict[str, Any]], gold: Collection[str]) -> None:
     """Where labels repeat, a word that only the first row has is probably its column's name."""
     for field in gold:
         first, *rest = (str(row[field]) for row in rows)
         others = set(rest)
         is_word = re.fullmatch(r"[^\W\d][\w ]*", first)
         if is_word and 0 < 2 * len(others) <= len(rest) and not any(first in x for x in others):
-            source._corrections.refuse_ambiguous(
+            refuse_ambiguous(
                 f"{file.places.name}: only the first row has the label {first!r:.80}. If that row "
                 "is a header, set `header: true`; if not, `header: false`"
             )

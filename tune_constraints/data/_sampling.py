@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tune_constraints.core import InputError
-from tune_constraints.core._corrections import WHOLE_FILES
+from tune_constraints.core._corrections import WHOLE_FILES, use_correction
 from tune_constraints.data._source import Source, describe
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def keep_apart(splits: Mapping[str, Sequence[Source] | None]) -> dict[str, list[
     for name in labelled:
         for at, source in enumerate(given[name]):
             overlaps = not _is_sample(source) and avoided_by(source, drawn(name))
-            if overlaps and source._corrections.use(WHOLE_FILES):
+            if overlaps and use_correction(WHOLE_FILES):
                 given[name][at] = _avoiding(source, drawn(name))
     if "unlabelled" in given:
         taken = [*drawn("train"), *given.get("train", ())]

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -16,7 +15,6 @@ from pydantic import (
 )
 
 from tune_constraints.core import InputError, InputPath, LoadContext, ModelName, Settings
-from tune_constraints.core._corrections import Corrections
 from tune_constraints.core._errors import unknown
 from tune_constraints.data.tables._read import Format
 from tune_constraints.data.tables._table import Quotes
@@ -74,7 +72,6 @@ class Source(Settings):
     _trained_columns: dict[str, str | int] = PrivateAttr({})
     _found_inputs: Callable[[Sequence[int]], None] | None = PrivateAttr(None)
     _skips_empty: bool = PrivateAttr(True)
-    _corrections: Corrections = PrivateAttr(default_factory=Corrections)
 
     @field_validator("label_names", mode="before")
     @classmethod
@@ -154,19 +151,7 @@ def input_source(
     source = Source.parse({"path": str(path), "format": context.input_format})
     source._trained_columns = dict(columns or {})
     source._found_inputs, source._skips_empty = context.found_inputs, context.skips_empty
-    source._corrections = context.corrections
     return source
-
-
-def set_corrections(options: object, corrections: Corrections) -> None:
-    """Have every source among a task's options be read with these corrections."""
-    if isinstance(options, Source):
-        options._corrections = corrections
-    elif isinstance(options, BaseModel | dict):
-        set_corrections(list(dict(options).values()), corrections)
-    elif isinstance(options, list | tuple):
-        for item in options:
-            set_corrections(item, corrections)
 
 
 def column_names(source: Source, fields: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:

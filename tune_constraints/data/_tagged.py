@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from tune_constraints.core import InputError
-from tune_constraints.core._corrections import CONLLU_BLANKS, Corrections
+from tune_constraints.core._corrections import CONLLU_BLANKS, use_correction
 from tune_constraints.core._errors import unknown
 from tune_constraints.data._cells import Spelling
 from tune_constraints.data._conll import (
@@ -61,9 +61,7 @@ def conll_sentences(source: Source, conllu: bool, labelled: bool) -> list[Unread
         if isinstance(trained, int) and blocks and _has_words(blocks[0], trained):
             columns["words"] = trained
     spelling = Spelling(source.label_names, source.label_map or {})
-    reader = _Reader(
-        columns, spelling, conllu, labelled, _starts_with_numbers(blocks), source._corrections
-    )
+    reader = _Reader(columns, spelling, conllu, labelled, _starts_with_numbers(blocks))
     return [partial(reader.read, block) for block in blocks]
 
 
@@ -98,7 +96,6 @@ class _Reader:
     conllu: bool
     labelled: bool
     is_numbered: bool
-    corrections: Corrections
 
     def read(self, block: Block) -> TaggedSentence:
         if block.numbers[0] == 1 and HEADER.match(block.lines[0]):
@@ -111,7 +108,7 @@ class _Reader:
         else:
             words, cells = self._of_columns(block, rows)
         is_blank = self.conllu and self.columns["tags"] in _CONLLU_TAGS and "_" in cells
-        if is_blank and "_" not in self.spelling.renamed and self.corrections.use(CONLLU_BLANKS):
+        if is_blank and "_" not in self.spelling.renamed and use_correction(CONLLU_BLANKS):
             cells = ["-1" if cell == "_" else cell for cell in cells]
         try:
             tags = named_tags(cells, self.spelling)

@@ -17,7 +17,7 @@ from tune_constraints.core._cache import (
     make_private_folder,
     use_cache_entry,
 )
-from tune_constraints.core._corrections import WORD_SPACES
+from tune_constraints.core._corrections import WORD_SPACES, use_correction
 from tune_constraints.core._errors import unknown
 from tune_constraints.core._files import atomic_path, write_atomically
 from tune_constraints.models import _encoder as _cache
@@ -193,7 +193,7 @@ class Encoder:
         """
         offsets = np.cumsum([0, *map(len, sentences)], dtype=np.int64)
         words = [list(sentence) for sentence in sentences]
-        is_spaced = self._lacks_spaces() and context.corrections.use(WORD_SPACES)
+        is_spaced = self._lacks_spaces() and use_correction(WORD_SPACES)
         kind: _Kind = "spaced-words" if is_spaced else "words"
         return self._features(kind, words, offsets, context), offsets
 
@@ -249,8 +249,7 @@ class Encoder:
         context.progress(description, 0, len(texts))
         from tune_constraints.models._job import EncodingJob
 
-        words = kind != "texts"
-        tokeniser = Tokeniser(self.name, self.revision, self.max_length, words, context.corrections)
+        tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=kind != "texts")
         groups = _by_length(dict(zip(texts, tokeniser(list(texts.values())), strict=True)))
         auto_class = encoder_class(load_config(self.name, self.revision))
         model, _ = load_checked(self.name, auto_class, self.revision)

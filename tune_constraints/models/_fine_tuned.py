@@ -15,7 +15,7 @@ from torch import nn
 
 from tune_constraints.constraints import Batch
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.core._corrections import NEW_HEAD, PADDING_TOKEN, SKIPPED, Corrections
+from tune_constraints.core._corrections import NEW_HEAD, PADDING_TOKEN, use_correction
 from tune_constraints.models import content_digest
 from tune_constraints.models._families import encoder_class, is_decoder
 from tune_constraints.models._hub import (
@@ -101,15 +101,15 @@ class FineTunedBackbone:
         if not context.encodes:
             return Prepared(self._placeholder(inputs), {"max_length": self.max_length}, "")
         version, commit = pin(self.name, self.revision)
-        tokeniser = self._tokeniser(self.name, commit, context.corrections)
+        tokeniser = self._tokeniser(self.name, commit)
         original = load_config(self.name, commit)
-        if self._has_head and _needs_pad_id(original, tokeniser.pad_id, context.corrections):
+        if self._has_head and _needs_pad_id(original, tokeniser.pad_id):
             config.setdefault("pad_token_id", tokeniser.pad_id)
         model, missing = load_checked(
             self.name, self._class_for(original), commit, ignore_mismatched_sizes=True, **config
         )
         state = {key: weight for key, weight in model.state_dict().items() if key not in missing}
-        head = () if keep_head else _head_prefixes(model, state, context.corrections)
+        head = () if keep_head else _head_prefixes(model, state)
         weights = {
             _PREFIX + key: weight.numpy()
             for key, weight in state.items()
@@ -143,8 +143,7 @@ class FineTunedBackbone:
 
     def export(self, model: Any, info: Mapping[str, Any], folder: Path) -> None:
         """Write the model and its tokenizer for plain transformers to load, for `Task.export`."""
-        corrections = Corrections(frozenset(info.get(SKIPPED, ())))
-        self._tokeniser(self.name, info["revision"], corrections).save(folder)
+        self._tokeniser(self.name, info["revision"]).save(folder)
         with quiet_transformers():
             model.save_pretrained(folder)
 
@@ -152,7 +151,7 @@ class FineTunedBackbone:
         self, inputs: Sequence[Any], folder: Path, context: LoadContext
     ) -> dict[str, np.ndarray]:
         """The table of new inputs, for `Task.read_inputs`, by the tokenizer in an export."""
-        return self._tokeniser(str(folder), None, context.corrections).table(inputs, context)
+        return self._tokeniser(str(folder), None).table(inputs, context)
 
     def _placeholder(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         """A table in which each input is one token."""
@@ -170,23 +169,21 @@ class FineTunedBackbone:
     def _class_for(self, config: Any) -> str:
         return self.auto_class if self._has_head else encoder_class(config)
 
-    def _tokeniser(self, name: str, revision: str | None, corrections: Corrections) -> Tokeniser:
-        tokeniser = Tokeniser(name, revision, self.max_length, self.words, corrections)
+    def _tokeniser(self, name: str, revision: str | None) -> Tokeniser:
+        tokeniser = Tokeniser(name, revision, self.max_length, self.words)
         tokeniser.borrow_padding()
         return tokeniser
 
 
-def _needs_pad_id(config: Any, pad_id: int, corrections: Corrections) -> bool:
+def _needs_pad_id(config: Any, pad_id: int) -> bool:
     """Whether the configuration must be told `pad_id`, by which a decoder finds its last token."""
     stated = getattr(config, "pad_token_id", None)
     if stated is None:
         return True
-    return stated != pad_id and is_decoder(config) and corrections.use(PADDING_TOKEN)
+    return stated != pad_id and is_decoder(config) and use_correction(PADDING_TOKEN)
 
 
-def _head_prefixes(
-    model: Any, loaded: Collection[str], corrections: Corrections
-) -> tuple[str, ...]:
+def _head_prefixes(model: Any, loaded: Collection[str]) -> tuple[str, ...]:
     """How the names of the classifier's weights start.
 
     Beside the body, a model may have parts that pretraining left, such as ModernBERT's `head`. The
@@ -201,7 +198,7 @@ def _head_prefixes(
         and any(_scores_labels(layer, model.config) for layer in part.modules())
     )
     has_another_name = any(k.startswith(found) and not k.startswith(_HEAD_NAMES) for k in loaded)
-    return _HEAD_NAMES + found if has_another_name and corrections.use(NEW_HEAD) else _HEAD_NAMES
+    return _HEAD_NAMES + found if has_another_name and use_correction(NEW_HEAD) else _HEAD_NAMES
 
 
 def _scores_labels(layer: nn.Module, config: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.core._corrections import PADDING_TOKEN, WORD_SPACES, Corrections
+from tune_constraints.core._corrections import PADDING_TOKEN, WORD_SPACES, use_correction
 from tune_constraints.models._hub import load_config, load_tokenizer, quiet_transformers
 
 logger = logging.getLogger(__name__)
@@ -72,20 +72,14 @@ class Tokeniser:
     """
 
     def __init__(
-        self,
-        name: str,
-        revision: str | None,
-        max_length: int | None,
-        words: bool = False,
-        corrections: Corrections | None = None,
+        self, name: str, revision: str | None, max_length: int | None, words: bool = False
     ) -> None:
-        self._corrections = corrections or Corrections()
         options = {"add_prefix_space": True} if words else {}
         self._tokenizer = load_tokenizer(name, revision, **options)
         self._words = words
         self.max_length = _length_limit(load_config(name, revision), self._tokenizer, max_length)
         self.lacked_spaces = words and lacks_spaces(self._tokenizer)
-        if self.lacked_spaces and self._corrections.use(WORD_SPACES):
+        if self.lacked_spaces and use_correction(WORD_SPACES):
             add_spaces(self._tokenizer)
         self.pad_id: int = self._tokenizer.pad_token_id or 0
 
@@ -97,7 +91,7 @@ class Tokeniser:
         tokenizer = self._tokenizer
         if tokenizer.pad_token is not None or tokenizer.eos_token is None:
             return
-        if tokenizer.eos_token_id == 0 or self._corrections.use(PADDING_TOKEN):
+        if tokenizer.eos_token_id == 0 or use_correction(PADDING_TOKEN):
             tokenizer.pad_token, self.pad_id = tokenizer.eos_token, tokenizer.eos_token_id
 
     def save(self, folder: Path) -> None:
@@ -165,16 +159,13 @@ def tokenise_words(
     *,
     revision: str | None = None,
     max_length: int | None = None,
-    spaces: bool = True,
 ) -> dict[str, np.ndarray]:
     """Like `tokenise` for sentences given as words, which are truncated at a word's end.
 
     Also returns `word_counts` [N], before truncation, and `word_starts` [N, most words]: the
-    index of each word's first token, or -1 for a word that was cut off and for padding. With
-    `spaces=False`, a tokenizer that runs separate words together is left to do so.
+    index of each word's first token, or -1 for a word that was cut off and for padding.
     """
-    corrections = Corrections(frozenset(() if spaces else [WORD_SPACES]))
-    tokeniser = Tokeniser(name, revision, max_length, True, corrections)
+    tokeniser = Tokeniser(name, revision, max_length, words=True)
     windows = tokeniser.truncated(sentences)
     counts = np.array([len(words) for words in sentences], np.int32)
     starts = _padded([window.spans[:, 0] for window in windows], counts.max(initial=0), -1)

@@ -9,9 +9,8 @@ A fingerprint or a checksum that was never taken cannot be made up. It is left e
 everywhere means "unknown".
 """
 
-import ast
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -20,17 +19,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from tune_constraints.core import InputError, TrainOptions
-from tune_constraints.core._corrections import (
-    OF_INPUTS,
-    PADDING_TOKEN,
-    SKIPPED,
-    WORD_SPACES,
-    Corrections,
-)
 from tune_constraints.core._errors import explain
 from tune_constraints.core._records import TrialRecord, digest
 from tune_constraints.store._checkpoints import epoch_checkpoint
-from tune_constraints.store._fingerprints import code_fingerprint, parse_quietly, with_info
+from tune_constraints.store._fingerprints import code_fingerprint, with_info
 from tune_constraints.store._manifest import FORMAT_VERSION, Ablation, Manifest
 
 EXPORT_VERSION = 1
@@ -148,7 +140,7 @@ def upgrade_event(
     return event
 
 
-# Exports, and the models of stored trials
+# Exports
 
 
 def read_export(path: Path) -> dict[str, Any]:
@@ -160,38 +152,4 @@ def read_export(path: Path) -> dict[str, Any]:
         "corrections": [],
         "refit": False,
     }
-    description = added | read_versioned(path, EXPORT_VERSION)
-    if "code" in description:
-        description["code"] = code_as_trained(description["code"], description["corrections"])
-    return description
-
-
-def corrections_as_trained(had: Collection[str]) -> Corrections:
-    """How to read inputs for a model whose trial had just these corrections."""
-    return Corrections(skipped=OF_INPUTS.difference(had))
-
-
-def info_as_trained(info: Any, had: Collection[str]) -> Any:
-    """`info` with the skipped corrections in each backbone's part, for saving its tokenizer."""
-    skipped = sorted({WORD_SPACES, PADDING_TOKEN}.difference(had))
-    if not skipped or not isinstance(info, dict):
-        return info
-    if info.keys() >= {"config", "revision"}:
-        info = info | {SKIPPED: skipped}
-    return {key: info_as_trained(value, had) for key, value in info.items()}
-
-
-def code_as_trained(files: Mapping[str, str], had: Collection[str]) -> dict[str, str]:
-    """The user's code, whose calls of `tokenise_words` add no spaces if they added none then."""
-    upgraded = dict(files)
-    for name, text in files.items():
-        if WORD_SPACES not in had and "tokenise_words" in text:
-            tree = parse_quietly(text)
-            nodes = list(ast.walk(tree))
-            aliases = (n for n in nodes if isinstance(n, ast.alias) and n.name == "tokenise_words")
-            names = {"tokenise_words", *(alias.asname for alias in aliases)}
-            for call in (node for node in nodes if isinstance(node, ast.Call)):
-                if ast.unparse(call.func).rpartition(".")[2] in names:
-                    call.keywords.append(ast.keyword("spaces", ast.Constant(False)))
-            upgraded[name] = ast.unparse(tree)
-    return upgraded
+    return added | read_versioned(path, EXPORT_VERSION)

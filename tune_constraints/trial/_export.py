@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
+from tune_constraints.core._corrections import only_corrections
 from tune_constraints.core._files import atomic_path
 from tune_constraints.core._output_paths import refuse_overwrite
 from tune_constraints.core._ranking import is_ranked, rank, score_of
@@ -22,8 +23,6 @@ from tune_constraints.store._folder import SweepFolder, choose_folder, named_tri
 from tune_constraints.store._manifest import Manifest, Provenance
 from tune_constraints.store._migrations import (
     EXPORT_VERSION,
-    code_as_trained,
-    info_as_trained,
     is_fingerprint_of,
 )
 from tune_constraints.trial._recipe import Recipe
@@ -120,7 +119,7 @@ def export_model(
     record, objective = choose_trial(folder, trial, beta)
     measured = manifest.provenance_of(record)
     spec = trial_spec(manifest, measured)
-    recipe = Recipe(SweepSpec.parse(spec), code_as_trained(measured.code, measured.corrections))
+    recipe = Recipe(SweepSpec.parse(spec), measured.code)
     task = recipe.task(record.params)
     _check_installed_code(recipe, measured, record)
     refit_result = None
@@ -157,9 +156,9 @@ def export_model(
         description["test_left_out"] = refit_result.test_left_out
         description["trained_with"] = description["versions"]
     try:
-        with atomic_path(out) as partial:
+        with atomic_path(out) as partial, only_corrections(measured.corrections):
             partial.mkdir(parents=True)
-            task.export(model.eval(), info_as_trained(measured.info, measured.corrections), partial)
+            task.export(model.eval(), measured.info, partial)
             with (partial / WEIGHTS).open("wb") as file:
                 file.writelines(weights)
             description["files"] = sorted({DESCRIPTION, *(e.name for e in partial.iterdir())})

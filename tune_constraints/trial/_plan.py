@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,10 @@ from tune_constraints.algorithms import Algorithm, AxisValue, built_in_values
 from tune_constraints.constraints import Group, group_constraints
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.core._columns import NameClash, Schema
-from tune_constraints.core._corrections import Corrections
+from tune_constraints.core._corrections import recording_corrections
 from tune_constraints.core._records import AXES, Cell, Metrics, Params
 from tune_constraints.core._spec import condition_label, in_condition
 from tune_constraints.core._spec_file import SpecFile, task_label
-from tune_constraints.data._source import set_corrections
 from tune_constraints.devices._gpus import GpuJob
 from tune_constraints.devices._seeding import GlobalGenerators, keeping_generators
 from tune_constraints.tasks._suggest._suggest import TASKS_WITH_WRITTEN_RULES, suggest_rules
@@ -227,9 +226,8 @@ class Plan:
     def load(self, context: LoadContext) -> Loaded:
         """Read and encode the data, and try the model and the constraints on a few examples."""
         self._context = context
-        corrections = Corrections()
-        with self.code.read_files.watching():
-            data, groups = self._read(replace(context, corrections=corrections))
+        with recording_corrections() as corrected, self.code.read_files.watching():
+            data, groups = self._read(context)
         with user_errors(f"the task {self.label} failed"), self.code.read_files.watching():
             model = None
             if not self.task.too_large_to_probe:
@@ -250,7 +248,7 @@ class Plan:
             key.endswith(".unlabelled") for domains in space.domains.values() for key in domains
         ):
             logger.warning("space.group_weights names unlabelled data, but the task has none")
-        return Loaded(data, space, groups, corrections.applied)
+        return Loaded(data, space, groups, corrected)
 
     @keeping_generators()
     def summarise(self, suggest: bool = False) -> tuple[DataSummary, list[Suggestion]]:
@@ -267,7 +265,6 @@ class Plan:
         return summary, suggest_rules(self.task, data) if suggest else []
 
     def _read(self, context: LoadContext) -> tuple[Data, Sequence[Group]]:
-        set_corrections(self.task.options, context.corrections)
         self.outline()
         self.code.require_notebook_variables()
         with user_errors(f"the task {self.label} failed"):

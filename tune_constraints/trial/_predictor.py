@@ -16,17 +16,17 @@ from safetensors import SafetensorError
 
 from tune_constraints.constraints import group_constraints
 from tune_constraints.core import InputError, LoadContext
+from tune_constraints.core._corrections import only_corrections
 from tune_constraints.core._files import scratch_folder
 from tune_constraints.core._records import ENFORCEMENT, TIME_LIMIT_REACHED, Metrics, Params
 from tune_constraints.core._spec import SweepSpec
 from tune_constraints.data import Accepted, decide_format, input_source
-from tune_constraints.data._source import set_corrections
 from tune_constraints.data.tables._read import read_table
 from tune_constraints.devices._gpus import default_device
 from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.store._checkpoints import checksum
 from tune_constraints.store._fingerprints import code_fingerprint
-from tune_constraints.store._migrations import corrections_as_trained, read_export
+from tune_constraints.store._migrations import read_export
 from tune_constraints.training import Predictions, evaluate, failed_rules, predict
 from tune_constraints.trial._export import DESCRIPTION, WEIGHTS
 from tune_constraints.trial._recipe import Recipe
@@ -144,11 +144,10 @@ class ExportedModel:
         self._folder, self._objective = folder, recipe.spec.objective
         self._is_refitted = stored["refit"]
         self._applies: dict[str, list[str]] = stored["applies"]
-        self._corrections = corrections_as_trained(stored["corrections"])
+        self._corrections: list[str] = stored["corrections"]
         self._batch_size = recipe.spec.train.eval_batch_size
         self._time_limit = recipe.spec.train.enforce_time_limit
         self._task = recipe.task(self.params)
-        set_corrections(self._task.options, self._corrections)
         for name, text in recipe.installed_code.items():
             if stored["installed"].get(name) not in (None, code_fingerprint(text)):
                 logger.warning(
@@ -192,14 +191,12 @@ class ExportedModel:
         if probabilities and self._task.name_outputs(self._info).counts_words:
             raise InputError("there are no probabilities of labels, since this model writes text")
         places: list[int] = []
-        context = replace(
-            context or LoadContext(), found_inputs=places.extend, corrections=self._corrections
-        )
+        context = replace(context or LoadContext(), found_inputs=places.extend)
         if id_column is None and not isinstance(inputs, str | os.PathLike):
             context = replace(context, skips_empty=False)
         if input_format is not None:
             context = replace(context, input_format=input_format)
-        with as_file(inputs) as path, user_errors(f"the model could not run on {path}"):
+        with self._reading(inputs) as path, user_errors(f"the model could not run on {path}"):
             ids = None if id_column is None else read_ids(path, id_column, context.input_format)
             split, shared = self._task.read_inputs(path, self._info, context, self._folder)
             found = predict(
@@ -249,20 +246,19 @@ class ExportedModel:
         """
         seconds = self._seconds(time_limit, enforce)
         objective = self._objective if beta is None else self._objective.at_beta(beta)
-        context = replace(context or LoadContext(), corrections=self._corrections)
-        task, reading = self._task, (self._info, context, self._folder)
+        task, reading = self._task, (self._info, context or LoadContext(), self._folder)
         if self._is_refitted:
             logger.info("The model was refitted, so its sweep's validation data is no test of it")
         if enforce and ENFORCEMENT in self._info:
             logger.info("%s", self._info[ENFORCEMENT])
         rest, rest_shared = None, None
         if unlabelled is not None:
-            with as_file(unlabelled) as path, user_errors(f"{path} could not be read"):
+            with self._reading(unlabelled) as path, user_errors(f"{path} could not be read"):
                 rest, rest_shared = task.read_unlabelled(path, *reading)
                 rest = with_held_out_groups(rest, self._applies, "unlabelled_")
         elif "unlabelled_test" in self._applies:
             logger.info("The trial's violation also counted unlabelled examples: see --unlabelled")
-        with as_file(inputs) as path, user_errors(f"the model could not be scored on {path}"):
+        with self._reading(inputs) as path, user_errors(f"the model could not be scored on {path}"):
             split, shared = task.read_labelled(path, *reading)
             if "y" not in split.columns:
                 raise InputError(
@@ -295,6 +291,12 @@ class ExportedModel:
         if not time_limit > 0:
             raise InputError(f"the time limit must be above 0 seconds, found {time_limit}")
         return time_limit
+
+    @contextmanager
+    def _reading(self, inputs: Inputs) -> Iterator[Path]:
+        """The inputs' file, whose text the model is to get as it did in training."""
+        with as_file(inputs) as path, only_corrections(self._corrections):
+            yield path
 
     def _described(
         self, found: Predictions, probabilities: bool, explain: bool

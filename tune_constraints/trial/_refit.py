@@ -1,7 +1,6 @@
 """Reading a sweep's data again, and refitting a configuration on training and validation rows."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +9,11 @@ import torch
 from torch import nn
 
 from tune_constraints.core import InputError, LoadContext, Objective, SweepError
+from tune_constraints.core._corrections import only_corrections
 from tune_constraints.core._ranking import score_of
 from tune_constraints.core._records import Metrics, TrialRecord
 from tune_constraints.core._spec import SweepSpec
-from tune_constraints.data._source import set_corrections
 from tune_constraints.store._manifest import Manifest, Provenance
-from tune_constraints.store._migrations import code_as_trained, corrections_as_trained
 from tune_constraints.training import Data, Diverged, Split, Task, Trainer
 from tune_constraints.training._data_checks import Overlap
 from tune_constraints.trial._measuring import alone, figures_on_test
@@ -35,16 +33,13 @@ def recipe_and_data(
     spec: dict[str, Any], manifest: Manifest, measured: Provenance, context: LoadContext
 ) -> tuple[Recipe, Data]:
     """The recipe of `spec` with the trial's code, and its data if that is still the same."""
-    files = code_as_trained(measured.code, measured.corrections)
-    code = UserCode.unpack(files, manifest.origins)
-    recipe = Recipe(SweepSpec.parse(spec), files, code)
+    code = UserCode.unpack(measured.code, manifest.origins)
+    recipe = Recipe(SweepSpec.parse(spec), measured.code, code)
     with user_errors("the task failed"):
         task = recipe.task({})
     code.require_notebook_variables()
-    context = replace(context, corrections=corrections_as_trained(measured.corrections))
-    set_corrections(task.options, context.corrections)
     try:
-        with user_errors("the task failed"):
+        with user_errors("the task failed"), only_corrections(measured.corrections):
             torch.manual_seed(0)  # As when the sweep loaded it.
             data = task.load(context)
     except InputError as error:

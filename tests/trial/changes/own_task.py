@@ -3,9 +3,7 @@
 import json
 import zlib
 from pathlib import Path
-from unittest import mock
 
-from tests.internals import Corrections
 from tests.sweeps import TOY
 from tune_constraints.core._records import digest
 
@@ -30,11 +28,6 @@ def small_spec(task, trials=1, integration="static", train=None, **blocks):
         "train": {"epochs": 1, **(train or {})},
         **blocks,
     }
-
-
-def without_corrections():
-    """Within it, a sweep reads and tokenises its data as the first release did."""
-    return mock.patch.object(Corrections, "use", return_value=False)
 
 
 def as_first_release(folder):

@@ -5,13 +5,12 @@ import json
 import pytest
 import transformers
 
-from tests.internals import SweepFolder
+from tests.internals import SweepFolder, only_corrections
 from tests.sweeps import sweep_in_process, trials
 from tests.tiny_writers import save_writer, tiny_model, word_task
 from tests.trial.changes.own_task import (
     as_first_release,
     small_spec,
-    without_corrections,
     write_task,
 )
 from tune_constraints import InputError, export_model, load_results
@@ -122,7 +121,7 @@ def test_a_sweep_whose_data_is_now_read_otherwise_is_refitted_as_it_read_it(
     data = {"train": str(path), "validation": {"path": str(path), **validation}}
     task = {"name": "classification", "data": data, "feature_columns": ["x"]}
     task["rules"] = f"not {labels[-1]}"
-    with pytest.MonkeyPatch.context() as patch, without_corrections():
+    with pytest.MonkeyPatch.context() as patch, only_corrections([]):
         patch.setattr("tune_constraints.trial.changes._manifests.CORRECTIONS", ())
         sweep_in_process(out, small_spec(task))
     assert json.loads((out / "manifest.json").read_text())["corrections"] == []

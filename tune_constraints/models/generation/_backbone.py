@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from tune_constraints.core import InputError, LoadContext, Settings
+from tune_constraints.core._corrections import LEFT_PADDING, use_correction
 from tune_constraints.models import content_digest
 from tune_constraints.models._hub import (
     config_as_data,
@@ -26,6 +27,7 @@ from tune_constraints.models._hub import (
     quiet_transformers,
 )
 from tune_constraints.models._prepared import Prepared
+from tune_constraints.models.generation._drawing import minds_left_padding
 
 
 class Lora(Settings):
@@ -134,6 +136,8 @@ class GenerativeBackbone:
         with torch.device("meta"):
             blank = self._blank(info)
             self._check(blank)
+        if minds_left_padding(blank):
+            use_correction(LEFT_PADDING)  # Only to record it: older models are right with it too.
         info["end_ids"] = _end_ids(self.name, commit, config, self.tokenizer(info))
         if commit is not None and (context is None or context.encodes):
             download_weights(self.name, _auto_class(info), commit)

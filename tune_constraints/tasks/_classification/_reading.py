@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from tune_constraints.core import InputError
-from tune_constraints.core._corrections import Corrections
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data import Records, Source, as_integer, as_list, read_records
 from tune_constraints.tasks._classification._options import ClassificationOptions
 
@@ -51,11 +51,11 @@ class LabelSets:
         self._is_given = separator is not None
         self._separator = separator or self._find_separator()
 
-    def report(self, multi_label: bool, corrections: Corrections) -> None:
+    def report(self, multi_label: bool) -> None:
         """Say how cells are split. If they are not, refuse those that look like sets."""
         example = self._example(self._separator) if self._separator else None
         if example and not multi_label:
-            corrections.refuse_ambiguous(
+            refuse_ambiguous(
                 f"task.data: a cell such as {example!r:.80} may be one label or several. Set "
                 "`multi_label: true` for several, or `multi_label: false` for one"
             )
@@ -221,7 +221,7 @@ def read_examples(
     sets = LabelSets(cells, [*known, *renamed], options.separator)
     names = {name: _names(part, options, multi_label, sets) for name, part in records.items()}
     if (multi_label or options.multi_label is None) and not options.label_columns:
-        sets.report(multi_label, sources["train"][0]._corrections)
+        sets.report(multi_label)
         sets.report_unsplit({x for rows in names.values() for r in rows for x in r}, multi_label)
     return Examples(records, names, multi_label)
 

@@ -51,6 +51,7 @@ from tune_constraints.tasks._no_code._rules import (
     check_early,
     edges_among,
     read_hierarchies,
+    warn_of_number_aliases,
 )
 from tune_constraints.tasks._no_code._task import NoCodeTask
 from tune_constraints.training import Data, Info, Predictions, Split
@@ -96,6 +97,7 @@ class Classification(NoCodeTask):
         if options.unscored:
             info["unscored"] = _checked_unscored(options.unscored, labels.names, multi_label)
         positions, classes = (len(labels.names), 2) if multi_label else (1, len(labels.names))
+        warn_of_number_aliases(options.rules, labels.names)
         check_early(self.constraints(info), [positions], classes)
         gold = {split: _gold(rows, labels, multi_label) for split, rows in names.items()}
         if options.reads_text:

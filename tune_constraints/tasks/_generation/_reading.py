@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tune_constraints.core import InputError
-from tune_constraints.core._corrections import Corrections
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data import (
     Accepted,
     Records,
@@ -80,7 +80,7 @@ class Reader:
             names = [*_names(field), str(self._options.columns.get(field, field))]
             bare = source.model_copy(update={"columns": {}})
             if lines := read_plain_lines(bare, setting=setting, columns=names):
-                cells = _as_lists(lines, field, setting, source._corrections)
+                cells = _as_lists(lines, field, setting)
                 return [Example({field: cell}, []) for cell in cells]
         fields = {field: self._input_names(field) for field in self.fields}
         inputs = {_key(source.columns.get(field, field)) for field in self.fields}
@@ -100,7 +100,7 @@ class Reader:
             ]
         is_text = decide_format(source, Accepted(), setting=setting).format in _ONLY_TEXT
         columns = {
-            field: self._cells(records, field, is_text, source._corrections)
+            field: self._cells(records, field, is_text)
             for field in records.values
             if field not in hidden and (labelled or field != TARGET)
         }
@@ -130,13 +130,11 @@ class Reader:
         found = columns_of(source, fields, self.fields, setting)
         return [name for name in found if _key(name) not in taken]
 
-    def _cells(
-        self, records: Records, field: str, is_text: bool, corrections: Corrections
-    ) -> list[Any]:
+    def _cells(self, records: Records, field: str, is_text: bool) -> list[Any]:
         cells = [None if cell != cell or cell == "" else cell for cell in records.values[field]]
         if not is_text or (field == TARGET and self._answers_in_json):
             return cells
-        return _as_lists(cells, field, records.setting, corrections)
+        return _as_lists(cells, field, records.setting)
 
     def _example(self, records: Records, at: int, columns: Mapping[str, list[Any]]) -> Example:
         row = {field: cells[at] for field, cells in columns.items() if field != TARGET}
@@ -168,22 +166,20 @@ def listed_columns(rules: Sequence[TextRule], examples: Sequence[Example]) -> li
     ]
 
 
-def refuse_phrases(
-    listed: Sequence[str], examples: Sequence[Example], setting: str, corrections: Corrections
-) -> None:
+def refuse_phrases(listed: Sequence[str], examples: Sequence[Example], setting: str) -> None:
     """A list and its items in one text give the same prompt, but a rule reads them differently."""
     for name in listed:
         cells = [each.row[name] for each in examples]
         texts = [cell for cell in cells if isinstance(cell, str) and as_list(cell) is None]
         if phrases := [text for text in texts if _SEVERAL.search(text)]:
-            corrections.refuse_ambiguous(
+            refuse_ambiguous(
                 f"{setting}: {name!r} holds lists in training, but {len(phrases)} of its cells "
                 f"here are texts such as {phrases[0]!r:.80}, which may be one phrase or several. "
                 "Write each as a list, as in ['New York', 'sun']"
             )
 
 
-def _as_lists(cells: list[Any], field: str, setting: str, corrections: Corrections) -> list[Any]:
+def _as_lists(cells: list[Any], field: str, setting: str) -> list[Any]:
     """Where a format has only text, a column in which every cell spells a list holds lists."""
     lists = [None if cell is None else as_list(cell) for cell in cells]
     if not any(lists):
@@ -196,7 +192,7 @@ def _as_lists(cells: list[Any], field: str, setting: str, corrections: Correctio
         logger.info("%s: every cell of %r spells a list, and is read as one", setting, field)
         return lists
     if 2 * len(others) <= len(pairs):
-        corrections.refuse_ambiguous(
+        refuse_ambiguous(
             f"{setting}: {len(pairs) - len(others)} of {len(pairs)} cells of {field!r} spell a "
             f"list, but {others[0]!r:.80} does not. Write every cell as a list, or save the file "
             "as JSON Lines, which tells a list from a text"

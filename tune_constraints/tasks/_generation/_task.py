@@ -78,7 +78,7 @@ class Generation(Task[GenerationOptions]):
         info["references"] = references_digest(examples)
         info["listed"] = listed = listed_columns(rules, examples["train"])
         for name, own in examples.items():
-            refuse_phrases(listed, own, f"task.data.{name}", context.corrections)
+            refuse_phrases(listed, own, f"task.data.{name}")
         self._use(info)
         if options.max_new_tokens is None:
             self._fit_references([*examples["train"], *examples["validation"]], info)
@@ -197,7 +197,7 @@ class Generation(Task[GenerationOptions]):
         if "_codec" not in vars(self):
             self._codec = Codec(load_tokenizer(str(folder)), self.options, info)
         examples = Reader(self.options, self._rules).read([source], "input", labelled)
-        refuse_phrases(info.get("listed", ()), examples, "input", context.corrections)
+        refuse_phrases(info.get("listed", ()), examples, "input")
         return as_split(examples, self._codec, self.options, "input", context), {}
 
     def _use(self, info: Info) -> None:

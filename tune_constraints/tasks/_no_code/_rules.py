@@ -24,7 +24,7 @@ from tune_constraints.constraints import (
     why_not_exact,
 )
 from tune_constraints.core import InputError
-from tune_constraints.data import read_records
+from tune_constraints.data import as_integer, read_records
 from tune_constraints.tasks._no_code._labels import Labels
 from tune_constraints.tasks._no_code._options import RuleEntry
 from tune_constraints.training import Info
@@ -107,6 +107,13 @@ def heads_of(info: Info) -> Heads | None:
     return Heads({"label": info["sentence_labels"], "tags": info["labels"]}, {"label": 1})
 
 
+def warn_of_number_aliases(entries: Sequence[RuleEntry], labels: Sequence[str]) -> None:
+    for at, entry in enumerate(entries):
+        for label, number in _number_aliases(entry.rule or "", labels).items():
+            message = "task.rules.%d: there is no label %s, so it is taken for %s; write that"
+            logger.warning(message, at, number, label)
+
+
 def check_early(
     rules: Sequence[Rule], lengths: Iterable[int], classes: int, heads: Heads | None = None
 ) -> None:
@@ -170,7 +177,23 @@ def _build(entry: RuleEntry, info: Info, heads: Heads | None, edges: Any) -> Rul
     group = entry.group or entry.name or "rules"
     if heads is not None:
         return parse_rule(text, heads, name=entry.name, group=group)
-    return parse_rule(text, labels, kind, name=entry.name, group=group)
+    aliases = _number_aliases(text, labels)
+    spelled = [aliases.get(label, label) for label in labels]
+    return parse_rule(text, spelled, kind, name=entry.name, group=group)
+
+
+def _number_aliases(rule: str, labels: Sequence[str]) -> dict[str, str]:
+    """For a label such as 01 or 1.0, the 1 that a rule has for it, if it can mean no other.
+
+    The first release read such labels as integers, so the rules written for it spell them so.
+    """
+    words = set(re.findall(r"[\w.+]+", rule))
+    aliases = {}
+    for number in (word for word in words if word.isdecimal() and word not in labels):
+        alike = [label for label in labels if str(as_integer(label)) == number]
+        if len(alike) == 1 and alike[0] not in words:
+            aliases[alike[0]] = number
+    return aliases
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from tune_constraints.constraints import Scheme, scheme_of
 from tune_constraints.core import InputError
-from tune_constraints.core._corrections import Corrections
+from tune_constraints.core._corrections import refuse_ambiguous
 from tune_constraints.data import Source, read_sentences, read_tagged
 from tune_constraints.tasks._no_code._labels import Labels, choose_labels
 from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
@@ -76,7 +76,7 @@ def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
     labels = choose_labels(options, head, found)
     if len(labels.names) < 2:
         raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
-    scheme = _choose_scheme(options.scheme, labels, tags, sources["train"][0]._corrections)
+    scheme = _choose_scheme(options.scheme, labels, tags)
     has_bio = any((entry.rule or "").strip().lower() == "bio" for entry in options.rules)
     if scheme and has_bio and head is None and options.labels is None:
         found["train"] |= _lacking_for_bio(labels.names, scheme)
@@ -119,9 +119,7 @@ def _lacking_for_bio(tags: Sequence[str], scheme: Scheme) -> set[str]:
     return {prefix + kind for kind in kinds for prefix in pair}
 
 
-def _choose_scheme(
-    given: Scheme | None, labels: Labels, tags: Mapping[str, Tags], corrections: Corrections
-) -> Scheme | None:
+def _choose_scheme(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme | None:
     """The names of the tags tell the scheme, but only the gold tells IOB1 from IOB2."""
     by_name = scheme_of(labels.names)
     has_ends = by_name in ("bioes", "bilou")
@@ -130,7 +128,7 @@ def _choose_scheme(
         raise InputError(f"task.scheme: is {given}, but the tags {labels.names[:8]} {shown}")
     if given in ("bioes", "bilou") and not has_ends:
         raise InputError(f"task.scheme: is {given}, but no tag in {labels.names[:8]} ends a span")
-    _check_odd_tags(labels.names, corrections, has_spans=by_name is not None)
+    _check_odd_tags(labels.names, has_spans=by_name is not None)
     if by_name is None:
         logger.info("task.data: the tags mark no spans, and are scored word by word")
         return None
@@ -139,7 +137,7 @@ def _choose_scheme(
     return scheme
 
 
-def _check_odd_tags(tags: Sequence[str], corrections: Corrections, has_spans: bool) -> None:
+def _check_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
     """Warn of tags that spans pass over, and refuse those that mark spans in no known scheme."""
     others = [tag for tag in tags if tag != "O"]
     if has_spans and (odd := [tag for tag in others if not _SPAN_TAG.fullmatch(tag)]):
@@ -149,7 +147,7 @@ def _check_odd_tags(tags: Sequence[str], corrections: Corrections, has_spans: bo
             odd[:8],
         )
     elif not has_spans and len(others) > 1 and all(map(_LIKE_A_SPAN_TAG.fullmatch, tags)):
-        corrections.refuse_ambiguous(
+        refuse_ambiguous(
             f"task.data: the tags {others[:8]} seem to mark spans, but not as IOB1, IOB2, BIOES or "
             "BILOU does. Rename them with `label_map`: to tags such as O, B-PER and I-PER to score "
             "spans, or to whole words to score accuracy"

@@ -42,9 +42,9 @@ class Tagging(NoCodeTask):
     """Give each word of a sentence one tag, and perhaps the sentence a label.
 
     `info` has `scheme` if the tags mark spans in any but IOB2, and `raw_text` if the training words
-    were split from raw text. Without `scheme`, `bio` is IOB2's rule whatever the tags. If
-    sentences have a label, `info` has `sentence_labels`, and the output has the heads `label`
-    and `tags`.
+    were split from raw text. Without `scheme`, `bio` is IOB2's rule whatever the tags, as it
+    was for the first release's exports. If sentences have a label, `info` has `sentence_labels`,
+    and the output has the heads `label` and `tags`.
     """
 
     Options = TaggingOptions

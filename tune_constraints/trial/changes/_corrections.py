@@ -17,6 +17,7 @@ from tune_constraints.core import InputError
 from tune_constraints.core._corrections import (
     AMBIGUOUS_DATA,
     CONLLU_BLANKS,
+    LEFT_PADDING,
     NEW_HEAD,
     PADDING_TOKEN,
     WHOLE_FILES,
@@ -24,8 +25,7 @@ from tune_constraints.core._corrections import (
 )
 from tune_constraints.core._records import TrialRecord, digest
 from tune_constraints.devices._seeding import keeping_generators
-from tune_constraints.models import BiLSTM, GenerativeBackbone
-from tune_constraints.models.generation._drawing import minds_left_padding
+from tune_constraints.models import BiLSTM
 from tune_constraints.store._manifest import Manifest, Provenance
 from tune_constraints.tasks import BUILT_IN_TASKS
 from tune_constraints.training import Split, Task, Trainer, iterate_batches
@@ -178,16 +178,6 @@ def _ranked_label_sets(stored: Stored) -> bool:
     return _predicts_label_sets(stored) and bool(metrics & {"auc", "average_precision"})
 
 
-def _minds_left_padding(info: object) -> bool:
-    """Whether the info, or a part of it, describes a generative model that padding disturbs."""
-    if not isinstance(info, dict):
-        return False
-    if not info.keys() >= {"config", "version", "end_ids"}:
-        return any(map(_minds_left_padding, info.values()))
-    with torch.device("meta"):
-        return minds_left_padding(GenerativeBackbone("")._blank(info))
-
-
 def _made_in_loading(name: str, description: str) -> Correction:
     return Correction(
         name, description, lambda stored: name in stored.loaded.corrected, every_trial=True
@@ -253,12 +243,7 @@ CORRECTIONS = (
     _made_in_loading(WHOLE_FILES, "a whole file leaves out the rows that other splits sample"),
     _made_in_loading(CONLLU_BLANKS, "`_` in CoNLL-U is no gold tag"),
     _made_in_loading(AMBIGUOUS_DATA, "data that can be read in two ways is refused"),
-    Correction(
-        "left-padding",
-        "a model that left padding disturbs gets none",
-        lambda stored: _minds_left_padding(stored.loaded.data.info),
-        every_trial=True,
-    ),
+    _made_in_loading(LEFT_PADDING, "a model that left padding disturbs gets none"),
 )
 
 
