@@ -1,7 +1,8 @@
 """Corrections to how data is read and given to a model, which older models must not get.
 
-Tasks reach these through public functions that know of no sweep or export, so the choice is held
-in the context. The names are those in the table of corrections.
+A user's task reaches these through public functions, with sources and tokenizers of its own making.
+No argument of ours passes through such code, so the choice is held in a context variable. The names
+are those in the table of corrections.
 """
 
 import logging

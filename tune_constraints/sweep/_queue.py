@@ -58,9 +58,9 @@ class TrialQueue:
         self._trained_warmups: set[str | None] = {None}
         self._searched = sum(record.stage == "search" for record in records)
         self._searched_at_once = 1
-        self._warmup_checksums: dict[str, str] = {}
+        self._warmup_checksums: dict[str, str | None] = {}
         for record in records:
-            self._note_warmup_checksums(record.checksums or {})
+            self._note_warmup_checksums(record.checksums)
         # The failures so far, or None once some trial has ended in another way.
         self._first_errors: list[TrialRecord] | None = []
         if any(record.finished and record.status != "failed" for record in records):
@@ -109,16 +109,8 @@ class TrialQueue:
 
     def checksums(self, record: TrialRecord) -> dict[str, str | None]:
         """What the ledger knows of the checkpoints from which a trial may go on."""
-        known: dict[str, str | None] = {}
-        last_checkpoint = epoch_checkpoint(record.config, record.seed, record.epochs)
-        if record.history and record.checksums is None:
-            known[last_checkpoint] = None
-        elif record.checksums:
-            known |= {
-                k: v
-                for k, v in record.checksums.items()
-                if k in (last_checkpoint, weights_of(record))
-            }
+        names = epoch_checkpoint(record.config, record.seed, record.epochs), weights_of(record)
+        known = {name: value for name, value in record.checksums.items() if name in names}
         warmup = self._warmup_key(record)
         if warmup and (name := warmup_checkpoint(warmup)) in self._warmup_checksums:
             known[name] = self._warmup_checksums[name]
@@ -253,7 +245,7 @@ class TrialQueue:
             self._warmup_keys[record.trial] = self._recipe.warmup_key(record.params, record.seed)
         return self._warmup_keys[record.trial]
 
-    def _note_warmup_checksums(self, checksums: dict[str, str]) -> None:
+    def _note_warmup_checksums(self, checksums: Mapping[str, str | None]) -> None:
         suffix = warmup_checkpoint("")
         self._warmup_checksums |= {k: v for k, v in checksums.items() if k.endswith(suffix)}
 

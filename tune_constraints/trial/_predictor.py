@@ -26,9 +26,9 @@ from tune_constraints.devices._gpus import default_device
 from tune_constraints.devices._seeding import keeping_generators
 from tune_constraints.store._checkpoints import checksum
 from tune_constraints.store._fingerprints import code_fingerprint
-from tune_constraints.store._manifest import read_versioned
+from tune_constraints.store._migrations import read_export
 from tune_constraints.training import Predictions, evaluate, failed_rules, predict
-from tune_constraints.trial._export import DESCRIPTION, EXPORT_VERSION, WEIGHTS
+from tune_constraints.trial._export import DESCRIPTION, WEIGHTS
 from tune_constraints.trial._recipe import Recipe
 from tune_constraints.trial._scoring import with_held_out_groups, with_scores
 from tune_constraints.trial._weights import unpack
@@ -131,25 +131,25 @@ class ExportedModel:
             raise InputError(
                 f"{folder} has no {DESCRIPTION}, so is not an export; `export` makes one"
             )
-        stored = read_versioned(folder / DESCRIPTION, EXPORT_VERSION)
+        stored = read_export(folder / DESCRIPTION)
         try:
             recipe = Recipe(SweepSpec.parse(stored["spec"]), stored["code"])
             self._info = stored["info"]
             self.params: Params = stored["params"]
             self.validation: Metrics = stored["validation"]
             self.test: Metrics = stored["test"]
-            weights = unpack(_read_weights(folder, stored.get("checksum")))[0]
+            weights = unpack(_read_weights(folder, stored["checksum"]))[0]
         except (KeyError, OSError, SafetensorError) as error:
             raise InputError(f"the export {folder} is damaged: {error!r}") from None
         self._folder, self._objective = folder, recipe.spec.objective
-        self._is_refitted = stored.get("refit", False)
-        self._applies: dict[str, list[str]] = stored.get("applies", {})
-        self._corrections: list[str] = stored.get("corrections", [])
+        self._is_refitted = stored["refit"]
+        self._applies: dict[str, list[str]] = stored["applies"]
+        self._corrections: list[str] = stored["corrections"]
         self._batch_size = recipe.spec.train.eval_batch_size
         self._time_limit = recipe.spec.train.enforce_time_limit
         self._task = recipe.task(self.params)
         for name, text in recipe.installed_code.items():
-            if stored.get("installed", {}).get(name) not in (None, code_fingerprint(text)):
+            if stored["installed"].get(name) not in (None, code_fingerprint(text)):
                 logger.warning(
                     "The installed code in %s has changed since the export was made, so its "
                     "predictions and `violates` may differ from its trial's",
@@ -338,7 +338,6 @@ def _warn_of_time_limit(seconds: float, count: int) -> None:
 
 
 def _read_weights(folder: Path, expected: str | None) -> bytes:
-    """The first release's exports have no checksum."""
     content = (folder / WEIGHTS).read_bytes()
     if expected is not None and checksum(content) != expected:
         raise InputError(

@@ -2,7 +2,7 @@
 
 The trial's own file has what training changed. Its notes name the tied weights, and the files of
 frozen weights, which trials share. With those it is whole, so an export needs neither the data nor
-the pretrained model. The first release's files have every tensor and no notes.
+the pretrained model. A file with no notes has every tensor.
 """
 
 import json
@@ -164,7 +164,7 @@ class Weights:
         """A whole `state_dict`: what `changed` gave once, and the rest as the model has it now."""
         state = self._model.state_dict()
         whole = {name: state[name] for name in self._initial} | dict(changed)
-        # An older checkpoint is whole already, and a damaged one is `load_state_dict`'s to refuse.
+        # A damaged checkpoint is `load_state_dict`'s to refuse.
         return {alias: whole[name] for alias, name in self.ties().items() if name in whole} | whole
 
     def _state(self) -> dict[str, Tensor]:
@@ -204,7 +204,7 @@ def final_files(weights: Weights) -> tuple[Packed, list[Packed]]:
 def read_weights(store: CheckpointStore, record: TrialRecord) -> dict[str, Tensor]:
     """The trial's whole `state_dict`, if its files are those that the ledger knows."""
     name = weights_of(record)
-    expected = (record.checksums or {}).get(name)
+    expected = record.checksums.get(name)
     state, notes = _read(store, record, name, expected)
     if expected is None:
         logger.warning(
