@@ -1,11 +1,14 @@
-"""Opening a text file whatever its compression and Unicode encoding, within size limits."""
+"""Opening a text file, which may be gzipped, within size limits."""
 
+import codecs
+import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import TextIO
 
 from tune_constraints.core._errors import InputError
 
@@ -15,12 +18,12 @@ MAX_LINE = 16 * 2**20
 MAX_RATIO = 200
 RATIO_FREE_BYTES = 32 * 2**20
 
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_SAMPLE_BYTES = 256  # The start of a file, from which its encoding is told.
-_NOT_TEXT_ADVICE = (
-    "An Excel workbook must be a whole .xlsx file with no password; unpack any archive but gzip"
-)
 _GZIP = b"\x1f\x8b"
+_BYTE_ORDER_MARKS = {  # That of UTF-32 starts with that of UTF-16, so it comes first.
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
 
 
 @contextmanager
@@ -32,21 +35,26 @@ def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]
     """
     path = Path(path)
     try:
-        check_size(path, path.stat().st_size)
-        with _open_bytes(path) as content:
-            codec = _codec(path, content.read(_SAMPLE_BYTES), encoding)
-            if content.is_compressed:
-                content.read(RATIO_FREE_BYTES + 1)  # Meets a bomb before any slow parsing.
-        with _open_bytes(path) as content:
-            try:
-                yield io.TextIOWrapper(content, codec)  # type: ignore[type-var]
-            except UnicodeError as error:
-                raise InputError(
-                    f"{path}, line {content.line_of(error)}: is not "
-                    f"{codec.removesuffix('-sig').replace('_', '-').upper()} text. Save the file "
-                    "as UTF-8, or set `encoding` (Excel on Windows writes `encoding: cp1252` in "
-                    "western Europe and America)"
-                ) from None
+        status = path.stat()
+        check_size(path, status.st_size)
+        with path.open("rb") as stored:
+            # By content, not by name: a browser unpacks a download and leaves it named .gz.
+            is_gzipped = stored.peek(2).startswith(_GZIP)
+            if is_gzipped:
+                _check_gzip(path.absolute(), status.st_size, status.st_mtime_ns)
+            content = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
+            codec = _codec(path, content.read(256), encoding)
+            content.seek(0)
+            with io.TextIOWrapper(content, codec) as text:
+                try:
+                    yield text
+                except UnicodeError as error:
+                    raise InputError(
+                        f"{path}, line {_line_of(error, content)}: is not "
+                        f"{codec.removesuffix('-sig').upper()} text. Save the file as UTF-8, or "
+                        "set `encoding` (Excel on Windows writes `encoding: cp1252` in western "
+                        "Europe and America)"
+                    ) from None
     except (EOFError, zlib.error) as error:
         raise InputError(f"{path}: the compressed file is cut short or damaged ({error})") from None
     except OSError as error:
@@ -82,55 +90,17 @@ def check_expansion(path: Path, size: int, stored_size: int) -> None:
         )
 
 
-class _Content(io.RawIOBase):
-    """A file's decompressed bytes, which end in an error past the size limits."""
-
-    def __init__(self, path: Path, stored: BinaryIO, expanded: BinaryIO) -> None:
-        self._path, self._stored, self._expanded = path, stored, expanded
-        self._size = self._line_ends = 0
-        self.is_compressed = expanded is not stored
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        chunk = self._expanded.read(len(buffer))
-        buffer[: len(chunk)] = chunk
-        self._size += len(chunk)
-        self._line_ends += chunk.count(b"\n")
-        check_expansion(self._path, self._size, self._stored.tell())
-        return len(chunk)
-
-    def line_of(self, error: UnicodeError) -> int:
-        """The line on which decoding the bytes last read failed."""
-        if not isinstance(error, UnicodeDecodeError):  # UTF-16 without the mark that it needs.
-            return 1
-        return 1 + self._line_ends - error.object.count(b"\n", error.start)
-
-
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[_Content]:
-    from fsspec.compression import compr
-
-    with path.open("rb") as stored:
-        # By content, not by name: a browser unpacks a download and leaves it named .gz.
-        compression = "gzip" if stored.peek(2).startswith(_GZIP) else None
-        with compr[compression](stored, mode="rb") as expanded:
-            yield _Content(path, stored, expanded)
+@lru_cache(maxsize=64)
+def _check_gzip(path: Path, *version: int) -> None:
+    """Refuse a bomb before any slow parsing. Readers open a file often, so once for a `version`."""
+    with path.open("rb") as stored, gzip.open(stored) as content:
+        while content.read(2**20):
+            check_expansion(path, content.tell(), stored.tell())
 
 
 def _codec(path: Path, start: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
-    from charset_normalizer.utils import identify_sig_or_bom
-
-    marked, _ = identify_sig_or_bom(start)
-    codec = marked if marked in _UNICODE else encoding
-    # Any bytes pass for UTF-16, and cp1252 would be read as Chinese. Real UTF-16 has zero bytes.
-    if codec is None and start.count(0) > 1:
-        found = from_bytes(start, cp_isolation=_UNICODE).best()
-        codec = found.encoding if found else None
-    if codec is None or codec == "utf_8":
-        codec = "utf-8-sig"
+    marked = (codec for codec, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks))
+    codec = next(marked, encoding or "utf-8")
     try:
         "".encode(codec)  # Decoding an empty file would not look the name up.
         text = start.decode(codec, errors="ignore")
@@ -138,7 +108,20 @@ def _codec(path: Path, start: bytes, encoding: str | None) -> str:
         raise InputError(
             f"{path}: unknown encoding {encoding!r}; use one such as utf-8, cp1252 or utf-16"
         ) from None
-    first_line = text.lstrip().partition("\n")[0]
-    if first_line.count("\0") > 1:
-        raise InputError(f"{path}: is not text. {_NOT_TEXT_ADVICE}; for text, set `encoding`")
+    # Zero bytes are valid UTF-8, so these files would be misread and not refused.
+    if text.lstrip().partition("\n")[0].count("\0") > 1 or "\n\0" in text:
+        raise InputError(
+            f"{path}: is not text, or is UTF-16 with no byte-order mark, which needs `encoding: "
+            "utf-16-le` or `utf-16-be`. An Excel workbook must be a whole .xlsx file with no "
+            "password; unpack any archive but gzip"
+        )
     return codec
+
+
+def _line_of(error: UnicodeError, content: io.BufferedIOBase) -> int:
+    """The line on which decoding the bytes last read failed."""
+    if not isinstance(error, UnicodeDecodeError):  # UTF-16 without the mark that it needs.
+        return 1
+    offset = content.tell() - len(error.object) + error.start
+    content.seek(0)
+    return 1 + content.read(offset).count(b"\n")

@@ -1,11 +1,10 @@
 """CSV and TSV: the delimiter, whether cells are quoted, and the cells of each row."""
 
-import importlib.util
+import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
 
 from tune_constraints.core import InputError
 from tune_constraints.core._text_files import MAX_LINE, numbered_lines, open_text
@@ -58,22 +57,6 @@ _DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 _OPEN_CELL = re.compile(r'(^|[,;|]) *"([^"]|"")*+$')
 
 
-def _own_csv_parser() -> ModuleType:
-    """A second instance of the module behind `csv`, since each instance has one limit on cells.
-
-    Raising that of `csv` itself, even for a moment, would change it for the caller's threads.
-    """
-    spec = importlib.util.find_spec("_csv")
-    assert spec is not None and spec.loader is not None
-    parser = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
-    parser.field_size_limit(MAX_LINE)
-    return parser
-
-
-_csv = _own_csv_parser()
-
-
 def read_delimited(
     path: Path,
     request: Request,
@@ -111,8 +94,14 @@ def read_delimited(
 
 def split_line(line: str, delimiter: str) -> list[str]:
     """The cells of one line, without their quotation marks and outer spaces."""
-    reader = _csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True)
+    _allow_long_cells()
+    reader = csv.reader([line[: 2**20]], delimiter=delimiter, skipinitialspace=True)
     return _stripped(next(reader, []))
+
+
+def _allow_long_cells() -> None:
+    """The limit of `csv` holds for the whole process, so it is raised and never lowered."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 def _stripped(cells: Sequence[str]) -> list[str]:
@@ -163,7 +152,8 @@ def _rows(
         for number, line in lines:
             yield Row(number, [] if line == "\n" else line.rstrip("\n").split(delimiter))
         return
-    reader = _csv.reader(
+    _allow_long_cells()
+    reader = csv.reader(
         (line for _, line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     number = above + 1
@@ -171,7 +161,7 @@ def _rows(
         for cells in reader:
             yield Row(number, cells)
             number = above + reader.line_num + 1
-    except _csv.Error as error:
+    except csv.Error as error:
         raise InputError(
             f"{path}, line {number}: a quoted cell is not closed properly ({error}). Double the "
             "quotation marks inside it, or set `quotes: literal` if they are part of the text"
