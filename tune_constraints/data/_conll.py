@@ -14,7 +14,10 @@ from tune_constraints.data._source import Source
 # Columns of the CoNLL-2012 layout, from 0.
 INDEX, WORD, ENTITIES, FIRST_PREDICATE = 2, 3, 10, 11
 MAX_WORDS = 100_000
+CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
+CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+"""A word's number, a range such as 8-9, or an empty node such as 8.1."""
 BOUNDARY = re.compile(r"#\s*(begin|end) document|-DOCSTART-", re.IGNORECASE)
 HEADER = re.compile(r"(word|token)\s.*\b(tag|label)", re.IGNORECASE)
 # A word may itself be "#" or a hashtag, so among space-separated lines only these are comments.
@@ -92,10 +95,10 @@ def read_blocks(source: Source, conllu: bool = False) -> list[Block]:
     paths = conll_files(Path(source.path))
     blocks: list[Block] = []
     for path in paths:
-        found = list(_blocks(path, source.encoding, conllu))
-        if _has_empty_cells([line for block in found for line in block.lines]):
-            found = [replace(block, has_empty_cells=True) for block in found]
-        blocks += found
+        sentences = list(_blocks(path, source.encoding, conllu))
+        if _has_empty_cells([line for block in sentences for line in block.lines]):
+            sentences = [replace(block, has_empty_cells=True) for block in sentences]
+        blocks += sentences
     return [block for block in map(_words_only, blocks) if block.lines] if conllu else blocks
 
 
@@ -209,18 +212,14 @@ def _without_comments(block: Block) -> Block:
 
 
 def _words_only(block: Block) -> Block:
-    """A CoNLL-U sentence without its ranges, such as 8-9, and its empty nodes, such as 8.1."""
-    from conllu.exceptions import ParseException
-    from conllu.parser import parse_id_value
-
+    """A CoNLL-U sentence without its ranges and its empty nodes."""
     words = replace(block, numbers=[], lines=[])
     for at, line in enumerate(block.lines):
-        try:
-            identifier = parse_id_value(cells_of(line)[0])
-        except ParseException:
-            problem = f"expected CoNLL-U, which starts with a word's number, found {line!r:.80}"
-            raise block.error(at, problem) from None
-        if not isinstance(identifier, tuple):
+        identifier = cells_of(line)[0]
+        if identifier.isdecimal() or identifier in ("", "_"):
             words.numbers.append(block.numbers[at])
             words.lines.append(line)
+        elif not CONLLU_ID.fullmatch(identifier):
+            problem = f"expected CoNLL-U, which starts with a word's number, found {line!r:.80}"
+            raise block.error(at, problem)
     return words

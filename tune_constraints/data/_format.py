@@ -1,16 +1,24 @@
 """The one place that decides what kind of file a source is, for training and `predict` alike."""
 
 import logging
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from tune_constraints.core import InputError
 from tune_constraints.core._text_files import numbered_lines, open_text
-from tune_constraints.data._conll import BOUNDARY, HEADER, cells_of, conll_files, is_span_tag
+from tune_constraints.data._conll import (
+    BOUNDARY,
+    CONLLU_COLUMNS,
+    CONLLU_ID,
+    HEADER,
+    cells_of,
+    conll_files,
+    is_span_tag,
+)
 from tune_constraints.data._datasets import is_saved_dataset
 from tune_constraints.data._source import INPUT, FileFormat, Source, describe
 from tune_constraints.data.tables._delimited import DELIMITERS, split_line
@@ -21,8 +29,6 @@ from tune_constraints.data.tables._table import find_column
 logger = logging.getLogger(__name__)
 
 _LINES_SEEN = 2000
-_WORD_ID = re.compile(r"\d+([-.]\d+)?")
-_CONLLU_COLUMNS = 10
 _SENTENCE_ENDS = tuple(".!?")
 _NAMES = {
     "dataset": "a Hugging Face data set",
@@ -151,6 +157,11 @@ class _Start:
         self._filled = [line for line in self._lines if line]
         self._word_lines = [line for line in self._filled if not line.startswith(("#", "-DOC"))]
 
+    @cached_property
+    def _word_rows(self) -> list[list[str]]:
+        """The cells of each line, as the CoNLL reader would split it."""
+        return list(map(cells_of, self._word_lines))
+
     def decide(self) -> _Choice:
         accepted = self._accepted
         if accepted.conll and self.conll_kind() == "conllu":
@@ -178,10 +189,10 @@ class _Start:
     def conll_kind(self) -> FileFormat:
         split = cells_of if self._name.endswith("conllu") else lambda line: line.split("\t")
         rows = list(map(split, self._word_lines[:MAX_TITLE_LINES]))
-        if not rows or not all(len(row) > 1 and _WORD_ID.fullmatch(row[0]) for row in rows):
+        if not rows or not all(len(row) > 1 and CONLLU_ID.fullmatch(row[0]) for row in rows):
             return "conll"
         is_declared = self._name.endswith("conllu") or self._filled[0].startswith("# global.col")
-        return "conllu" if is_declared or len(rows[0]) == _CONLLU_COLUMNS else "conll"
+        return "conllu" if is_declared or len(rows[0]) == len(CONLLU_COLUMNS) else "conll"
 
     def _has_conll_header_and_numbers(self) -> bool:
         """Whether numbered columns lie under `word tag`, a header that the CoNLL reader skips."""
@@ -228,9 +239,9 @@ class _Start:
             return "conll", "it marks where documents start"
         if self._has_conll_header():
             return "conll", "its first line names a word and a tag"
-        widths = [len(cells_of(line)) for line in self._word_lines]
+        widths = list(map(len, self._word_rows))
         is_grid = widths and widths[0] > 1 and 2 * widths.count(widths[0]) > len(widths)
-        if is_grid and all(self._is_tag(cells_of(line)[-1]) for line in self._word_lines):
+        if is_grid and all(self._is_tag(row[-1]) for row in self._word_rows):
             return "conll", "each line ends in a tag"
         return None
 
@@ -267,7 +278,7 @@ class _Start:
 
     def _by_its_shape(self) -> _Choice | None:
         """CoNLL, if every line has equally many cells and sentences would not be set out so."""
-        widths = {len(cells_of(line)) for line in self._word_lines}
+        widths = set(map(len, self._word_rows))
         if len(widths) != 1 or len(self._word_lines) == 1:
             return None
         blocks = [block.strip() for block in "\n".join(self._lines).strip().split("\n\n")]

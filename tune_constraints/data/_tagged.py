@@ -11,6 +11,7 @@ from tune_constraints.core._corrections import CONLLU_BLANKS, use_correction
 from tune_constraints.core._errors import unknown
 from tune_constraints.data._cells import Spelling
 from tune_constraints.data._conll import (
+    CONLLU_COLUMNS,
     ENTITIES,
     FIRST_PREDICATE,
     HEADER,
@@ -74,13 +75,11 @@ def _starts_with_numbers(blocks: Sequence[Block]) -> bool:
 
 
 def _conllu_column(column: str | int) -> int:
-    from conllu.parser import DEFAULT_FIELDS
-
     if isinstance(column, int):
         return column
-    if column.lower() not in DEFAULT_FIELDS:
-        raise InputError(f"columns: {unknown('CoNLL-U column', column, DEFAULT_FIELDS)}")
-    return DEFAULT_FIELDS.index(column.lower())
+    if column.lower() not in CONLLU_COLUMNS:
+        raise InputError(f"columns: {unknown('CoNLL-U column', column, CONLLU_COLUMNS)}")
+    return CONLLU_COLUMNS.index(column.lower())
 
 
 def _has_words(block: Block, at: int) -> bool:
