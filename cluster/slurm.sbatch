@@ -116,6 +116,12 @@ stop_sweep() {
 trap 'out_of_time=1; stop_sweep' USR1
 trap 'out_of_time=0; stop_sweep' TERM INT
 
+# With no flock, a lock is a file that names its holder's host, and only that host can free it.
+# Slurm has ended this job's earlier run, so its locks are stale.
+if ((${SLURM_RESTART_COUNT:-0})) && [[ -d $out ]]; then
+  find "$out/" -maxdepth 2 -name driver.lock -size +0 -delete
+fi
+
 tune-constraints run "$spec" --address "$address" --out "$out" --set "storage=$storage" "$@" &
 driver=$!
 if ((signalled)); then stop_sweep; fi

@@ -108,6 +108,16 @@ def test_arguments_reach_the_sweep_untouched(job):
     assert wanted <= set(job.lines("srun.args"))
 
 
+@pytest.mark.parametrize(("restarts", "left"), [("0", ["c1", "c2"]), ("1", ["c2"])])
+def test_a_requeued_job_frees_the_locks_that_name_a_host(job, restarts, left):
+    out = job.folder / "out"
+    for condition, holder in [("c1", "123\nanother-host\n"), ("c2", "")]:
+        (out / condition).mkdir(parents=True)
+        (out / condition / "driver.lock").write_text(holder)
+    job.start(["ste-quick", str(out), "store"], STATUS="0", SLURM_RESTART_COUNT=restarts).status()
+    assert sorted(path.parent.name for path in out.glob("*/driver.lock")) == left
+
+
 def test_every_process_gets_one_secret_token(job):
     job.start(STATUS="0", RAY_AUTH_MODE="disabled", RAY_AUTH_TOKEN="old").status()
     tokens = set()
