@@ -1,57 +1,22 @@
 """Writing a file or folder so that it is whole or absent, and temporary folders."""
 
 import atexit
-import hashlib
 import os
 import re
 import shutil
-import socket
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from tune_constraints.core._errors import SweepError
 
-MARK = r"tc[0-9a-f]{8}p[0-9]{1,9}"
-"""A regular expression for what `own_mark` returns."""
-
-
-def own_mark() -> str:
-    """This machine and this process, in letters and digits."""
-    return f"{_machine()}{os.getpid()}"
-
-
-def is_from_this_machine(mark: str) -> bool:
-    return mark.startswith(_machine())
-
-
-def has_ended(mark: str) -> bool:
-    """Whether the mark's process is known to have ended. One on another machine never is."""
-    import psutil
-
-    if not is_from_this_machine(mark):
-        return False
-    try:
-        return psutil.Process(int(mark.removeprefix(_machine()))).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-    except psutil.AccessDenied:
-        return False
-
-
-def _machine() -> str:
-    name = socket.gethostname()
-    with suppress(OSError):  # Containers may share a host's name, but not its process ids.
-        name += str(Path("/proc/self/ns/pid").readlink())
-    return f"tc{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}p"
-
-
-_PARTIAL = re.compile(rf"\.({MARK})_[0-9a-f]{{8}}\.partial$")
+_PARTIAL = re.compile(r"\.tc[0-9a-f]{8}\w*\.partial$")
 _STALLED_SECONDS = 600
-"""A write on another machine is taken for dead once it has added nothing for this long."""
+"""A write is taken for dead once it has added nothing for this long."""
 
 
 @contextmanager
@@ -59,7 +24,7 @@ def atomic_path(path: Path, tidy: bool = True) -> Iterator[Path]:
     """Give a free path beside `path`, at which the block creates a file or a folder.
 
     It replaces `path` if the block succeeds, and is deleted if not. A folder can replace only an
-    empty folder. A killed process leaves `NAME.MARK_RANDOM.partial`.
+    empty folder. A killed process leaves `NAME.tcRANDOM.partial`.
 
     Args:
         tidy: Whether to begin with `remove_partials`, which lists the folder. Whoever writes often
@@ -67,7 +32,7 @@ def atomic_path(path: Path, tidy: bool = True) -> Iterator[Path]:
     """
     if tidy:
         remove_partials(path.parent)
-    partial = path.with_name(f"{path.name}.{own_mark()}_{uuid.uuid4().hex[:8]}.partial")
+    partial = path.with_name(f"{path.name}.tc{uuid.uuid4().hex[:16]}.partial")
     try:
         yield partial
         partial.replace(path)
@@ -107,11 +72,8 @@ def remove_partials(folder: Path) -> None:
 
 def is_being_written(partial: Path) -> bool:
     """Whether the process that `atomic_path` gave this path to may still be at work."""
-    match = _PARTIAL.search(partial.name)
-    if match is None:
+    if not _PARTIAL.search(partial.name):
         return False
-    if is_from_this_machine(match[1]):
-        return not has_ended(match[1])
     try:
         changed = max(path.lstat().st_mtime for path in (partial, *partial.glob("*")))
     except OSError:  # It changed just now.
@@ -127,12 +89,11 @@ def _remove_partial(partial: Path) -> None:
             partial.unlink()
 
 
-SHORT_TEMPORARY_FOLDER = "/tmp"
-"""Where scratch folders go whose paths must be short, if the usual place has a long one."""
+SCRATCH_PARENT = "TUNE_CONSTRAINTS_WORKER_SCRATCH"
+"""A variable for workers, which are killed and cannot tidy up: a folder that the driver deletes."""
 
-_PREFIX = "tc-"
-_OWNER = "tune-constraints.owner"
 _ADVICE = "Make room there, or set TMPDIR to another folder."
+_scratch_folders: set[Path] = set()
 
 
 @contextmanager
@@ -145,25 +106,20 @@ def scratch_folder(parent: str | None = None) -> Iterator[Path]:
         _remove(folder)
 
 
-def lasting_scratch_folder() -> Path:
-    """A private temporary folder for as long as this process lives."""
-    folder = _create(None)
-    atexit.register(_remove_if_own, folder)
+def lasting_scratch_folder(name: str) -> Path:
+    """The private temporary folder with this name, for as long as this process lives."""
+    if not _lasting_root().is_dir():  # The system clears old temporary files.
+        _lasting_root.cache_clear()
+    folder = _lasting_root() / name
+    folder.mkdir(exist_ok=True)
     return folder
 
 
-def remove_scratch(own: bool = False) -> None:
-    """Delete the scratch folders of processes that have ended; with `own`, this one's too."""
-    parents = {SHORT_TEMPORARY_FOLDER}
-    with suppress(OSError):  # No folder can be written to, which this may mend.
-        parents.add(tempfile.gettempdir())
-    if chosen := os.environ.get("TMPDIR"):  # `gettempdir` passes it over when it is full.
-        parents.add(chosen)
-    for parent in parents:
-        for folder in Path(parent).glob(f"{_PREFIX}*"):
-            mark = _owner_of(folder)
-            if mark and (has_ended(mark) or (own and mark == own_mark())):
-                _remove(folder)
+@atexit.register
+def remove_scratch() -> None:
+    """Delete this process's scratch folders."""
+    for folder in list(_scratch_folders):
+        _remove(folder)
 
 
 def temporary_folder() -> str:
@@ -174,42 +130,26 @@ def temporary_folder() -> str:
         raise SweepError(f"{error.strerror}. {_ADVICE}") from error
 
 
+@cache
+def _lasting_root() -> Path:
+    return _create(os.environ.get(SCRATCH_PARENT))
+
+
 def _create(parent: str | None) -> Path:
-    remove_scratch()
-    parent, folder = parent or temporary_folder(), None
+    parent = parent or temporary_folder()
     try:
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
-        (folder / _OWNER).write_text(own_mark(), encoding="ascii")
+        folder = Path(tempfile.mkdtemp(prefix="tc-", dir=parent))
     except OSError as error:
-        if folder is not None:
-            _remove(folder)
         raise SweepError(
             f"cannot write to the temporary folder {parent}: {error.strerror}. {_ADVICE}"
         ) from error
+    _scratch_folders.add(folder)
     return folder
 
 
-def _owner_of(folder: Path) -> str | None:
-    """The mark in one of this user's scratch folders; None for anything else."""
-    with suppress(OSError, ValueError):
-        if not folder.is_symlink() and folder.stat().st_uid == os.getuid():
-            mark = (folder / _OWNER).read_text(encoding="ascii")
-            if re.fullmatch(MARK, mark):
-                return mark
-    return None
-
-
-def _remove_if_own(folder: Path) -> None:
-    if _owner_of(folder) == own_mark():  # A forked process inherits what `atexit` is to do.
-        _remove(folder)
-
-
 def _remove(folder: Path) -> None:
-    """The owner's mark goes last, so that a later run can finish what this one could not."""
-    with suppress(OSError):
-        for path in folder.iterdir():
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            elif path.name != _OWNER:
-                path.unlink()
-        shutil.rmtree(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    _scratch_folders.discard(folder)
+
+
+os.register_at_fork(after_in_child=_scratch_folders.clear)  # They are the parent's to delete.

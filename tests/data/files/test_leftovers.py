@@ -3,34 +3,39 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from tests.internals import (
     CheckpointStore,
     SweepFolder,
+    UserCode,
     atomic_path,
     delete_spare,
-    scratch_folder,
     write_atomically,
 )
-from tune_constraints.core import _files as _owner
 
-AT_WORK = """
-import sys
+KILLED_WHILE_WRITING = """
+import os, sys
 from pathlib import Path
-from tune_constraints.core._files import atomic_path, lasting_scratch_folder
+from tune_constraints.core._files import atomic_path
 out = Path(sys.argv[1])
-(lasting_scratch_folder() / "task.py").touch()
 with atomic_path(out / "a-0.model.safetensors") as file, atomic_path(out / "model") as folder:
     file.touch()
     folder.mkdir()
     (folder / "weights").touch()
-    print(flush=True)
-    input()
+    os._exit(0)
+"""
+
+USES_SCRATCH = """
+import os, sys
+from tune_constraints.core._files import lasting_scratch_folder
+folder = lasting_scratch_folder("code")
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+assert folder.is_dir()
 """
 
 
@@ -40,56 +45,38 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-@pytest.fixture
-def temporary(tmp_path, monkeypatch):
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    monkeypatch.setattr(tempfile, "tempdir", None)
-    return tmp_path / "tmp"
-
-
-@contextmanager
-def at_work(out):
-    """A process with two writes under way and a scratch folder. It is killed after the block."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", AT_WORK, out], **pipes) as process:
-        try:
-            assert process.stdout.readline()
-            yield
-        finally:
-            process.kill()
-
-
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
-def test_a_live_process_keeps_its_files_and_a_killed_one_does_not(out, temporary):
-    def next_run():
-        with scratch_folder():
-            write_atomically(out / "table.csv", b"")
+def test_a_write_is_removed_once_it_has_stalled(out):
+    def age(paths):
+        for path in paths:
+            os.utime(path, (time.time() - 3600,) * 2)
 
     (out / "download.1234abcd.partial").touch()
-    (temporary / "tc-mine").mkdir()
-    with at_work(out):
-        next_run()
-        delete_spare(CheckpointStore(str(out)), [])
-        assert (len(names(out)), len(names(temporary))) == (4, 2)
-    next_run()
+    subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, out], check=True)
+    write_atomically(out / "table.csv", b"")
+    delete_spare(CheckpointStore(str(out)), [])
+    assert len(names(out)) == 4
+    age(out.iterdir())  # The folder's content stays fresh.
+    write_atomically(out / "table.csv", b"")
+    assert [name.split(".")[0] for name in names(out)] == ["download", "model", "table"]
+    age(out.rglob("*"))
+    write_atomically(out / "table.csv", b"")
     assert names(out) == ["download.1234abcd.partial", "table.csv"]
-    assert names(temporary) == ["tc-mine"]
 
 
-def test_another_hosts_write_is_removed_once_it_has_stalled(out, temporary, monkeypatch):
-    with at_work(out):
-        pass
-    monkeypatch.setattr(_owner.socket, "gethostname", lambda: "another-host")
-    for path in out.iterdir():  # The folder's content stays fresh.
-        os.utime(path, (time.time() - 3600,) * 2)
-    with scratch_folder():
-        write_atomically(out / "table.csv", b"")
-    assert [name.split(".")[0] for name in names(out)] == ["model", "table"]
-    assert len(names(temporary)) == 1
+def test_scratch_goes_with_its_process_and_not_with_a_fork(out):
+    environment = os.environ | {"TMPDIR": str(out)}
+    subprocess.run([sys.executable, "-c", USES_SCRATCH], check=True, env=environment)
+    assert not names(out)
+
+
+def test_stored_code_has_one_folder_however_often_it_is_loaded():
+    first, again, other = (UserCode.unpack({"mine.py": f"x = {x}"}).base for x in (1, 1, 2))
+    assert first == again != other
+    assert (first / "mine.py").read_text() == "x = 1"
 
 
 def test_a_driver_clears_its_own_folder_whoever_wrote_there(out):

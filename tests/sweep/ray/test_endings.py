@@ -74,7 +74,7 @@ def test_a_sweep_whose_ray_died_resumes_as_told_and_outlives_its_terminal(tmp_pa
             process.kill()
     assert (process.returncode, printed) == (1, ""), err
     assert err.count("error: Ray has") == 1
-    assert list(temporary.glob("tc-*/toy.py"))  # The worker's copy of the user's code.
+    left_with_logs = set(temporary.glob("tc-*"))
 
     program, *arguments = shlex.split(err.splitlines()[-1])
     assert program == "tune-constraints"
@@ -105,7 +105,7 @@ def test_a_sweep_whose_ray_died_resumes_as_told_and_outlives_its_terminal(tmp_pa
         finally:
             process.kill()
     assert_whole(out)
-    assert not list(temporary.glob("tc-*"))
+    assert set(temporary.glob("tc-*")) == left_with_logs
 
 
 def test_a_driver_that_loses_the_clusters_head_says_how_to_resume(tmp_path):

@@ -18,7 +18,7 @@ import ray
 from tune_constraints.core import SweepError
 from tune_constraints.core._cache import cache_folder
 from tune_constraints.core._files import (
-    SHORT_TEMPORARY_FOLDER,
+    SCRATCH_PARENT,
     scratch_folder,
     temporary_folder,
     write_atomically,
@@ -78,7 +78,7 @@ def local_ray(**options: Any) -> Iterator[None]:
         if lack := lack_of_temporary_room():
             raise SweepError(lack)
         try:
-            for_workers = {"env_vars": {"HOME": str(Path.home())}}
+            for_workers = {"env_vars": {"HOME": str(Path.home()), SCRATCH_PARENT: str(scratch)}}
             with environment({"HOME": str(ray_home())}):
                 ray.init(
                     address="local",
@@ -95,7 +95,7 @@ def local_ray(**options: Any) -> Iterator[None]:
 def temporary_root() -> str:
     """Where the embedded Ray's folder goes. Its sockets' paths can have at most 107 bytes."""
     usual = temporary_folder()
-    return usual if len(os.fsencode(usual)) < _LONGEST_ROOT else SHORT_TEMPORARY_FOLDER
+    return usual if len(os.fsencode(usual)) < _LONGEST_ROOT else "/tmp"
 
 
 def lack_of_temporary_room() -> str | None:

@@ -14,7 +14,6 @@ import ray
 import ray.tune  # It installs log handlers, which `_quiet_ray` must find.
 
 from tune_constraints.core import InputError, SweepError
-from tune_constraints.core._files import remove_scratch
 from tune_constraints.sweep._ray._embedded import environment, lack_of_temporary_room, local_ray
 from tune_constraints.sweep._ray._internals import (
     NO_PRESTARTED_WORKERS,
@@ -47,7 +46,6 @@ class Runtime(ExitStack):
     def __init__(self, address: str | None, folder: Path | None = None) -> None:
         super().__init__()
         self._folder = folder
-        self.callback(remove_scratch)  # Last of all: what this run's workers and earlier runs left.
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self._borrowed = ray.is_initialized()
         self.is_embedded = not self._borrowed and self.address in (None, "local")
@@ -97,7 +95,7 @@ class Runtime(ExitStack):
     def _end_with_ray(self, process: str) -> None:
         cause = (
             f"Ray has died: its {process} was killed or has crashed. Its logs are in "
-            f"{logs_folder()} until the next run."
+            f"{logs_folder()}."
         )
         end_process(f"error: {self._ray_failed(cause)}", 1, keep_scratch=True)
 

@@ -122,7 +122,7 @@ def end_process(message: str, status: int, keep_scratch: bool = False) -> NoRetu
         with suppress(OSError):
             os.write(_STDERR, _for_terminal(message).encode(errors="replace"))
         if not keep_scratch:
-            remove_scratch(own=True)
+            remove_scratch()
         # An embedded Ray's own processes end with this one, but their agents would linger.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):

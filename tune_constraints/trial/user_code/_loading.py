@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +15,9 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from tune_constraints.core import InputError, Settings, SweepError, UserFunction
+from tune_constraints.core._digest import content_digest
 from tune_constraints.core._errors import unknown
-from tune_constraints.core._files import lasting_scratch_folder
+from tune_constraints.core._files import atomic_path, lasting_scratch_folder
 from tune_constraints.trial.user_code._installed import importing_from, package_sources
 from tune_constraints.trial.user_code._notebook import (
     inject_load_variables,
@@ -62,13 +64,14 @@ class UserCode:
         """The code of another machine or an earlier run, from its `files`."""
         if not files:
             return cls(_PACKAGE / "no-user-code", flat=True)
-        folder = lasting_scratch_folder().resolve()
+        folder = lasting_scratch_folder(content_digest(dict(files))).resolve()
         for name, text in files.items():
             path = (folder / name).resolve()
             if not path.is_relative_to(folder):
                 raise InputError(f"the stored code names a file outside its folder: {name!r}")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+            with atomic_path(path, tidy=False) as partial:  # Another thread may be importing it.
+                partial.write_text(text, encoding="utf-8")
         code = cls(folder, flat=True)
         code.origins = dict(origins or {})
         return code
@@ -171,7 +174,7 @@ class UserCode:
     def _write_notebook(self, name: str) -> Path:
         main = sys.modules["__main__"]
         text = module_text(name)
-        path = lasting_scratch_folder() / f"_notebook_{name}.py"
+        path = lasting_scratch_folder(uuid.uuid4().hex) / f"_notebook_{name}.py"
         path.write_text(text, encoding="utf-8")
         script = getattr(main, "__file__", None)
         self._collect_imports(text, path, Path(script).resolve().parent if script else Path.cwd())
@@ -194,8 +197,9 @@ class UserCode:
         path = path.resolve()
         with user_errors(f"{where} could not be imported"):
             self._collect(path, path.parent)
-            mark = hashlib.sha256(str(path).encode()).hexdigest()[:8]
-            module = ModuleType(f"_user_{mark}_{path.stem}")
+            # Copies of the same code share a folder, but each has modules of its own.
+            mark = uuid.uuid4().hex if self._flat else hashlib.sha256(bytes(path)).hexdigest()
+            module = ModuleType(f"_user_{mark[:8]}_{path.stem}")
             module.__file__ = self.origins.get(path.name, str(path))
             sys.modules[module.__name__] = module
             exec(compile(self.files[path.name], str(path), "exec"), vars(module))
@@ -256,7 +260,7 @@ def stored_code(
     names -= sys.modules.keys() - _local_modules - installed.keys()
     present = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
     try:
-        with importing_from(installed, lasting_scratch_folder()):
+        with importing_from(installed, lasting_scratch_folder(content_digest(dict(installed)))):
             yield UserCode.unpack(files, origins)
     finally:
         for name in names:
