@@ -8,7 +8,7 @@ not have. So each is asked for here first, and the cache keeps either answer.
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,7 @@ _WEIGHTS = (  # In the order in which transformers prefers them.
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_OPTIONS_FOR_OTHER_WEIGHTS = {"subfolder", "variant", "gguf_file", "use_safetensors"}
 
 
 class HubFiles:
@@ -252,7 +253,7 @@ def _load(
         loader.from_pretrained, name, revision=commit, trust_remote_code=False, **options
     )
     with _loading(part, name, revision):
-        if commit is None:
+        if commit is None or part == "configuration":  # `pin` has fetched that.
             loaded = load(local_files_only=True)
         else:
             loaded = _load_from_hub(load, part, HubFiles(name, commit))
@@ -262,18 +263,18 @@ def _load(
     return loaded
 
 
-def _load_from_hub(load: Callable[..., Any], part: str, files: HubFiles) -> Any:
-    if part == "tokenizer":
-        files.fetch_tokenizer()
-    elif part == "weights":
-        files.fetch_weights()
+def _load_from_hub(load: partial[Any], part: str, files: HubFiles) -> Any:
     # `from_pretrained` has no "cache first" mode: if it may download, it asks the hub even about a
     # cached tokenizer at a fixed commit, and fails if that request times out.
-    loaded = None
-    with suppress(Exception):
-        loaded = load(local_files_only=True)
-    if loaded is None:
-        loaded = load(local_files_only=False)
+    if part == "weights":
+        is_cached = _OPTIONS_FOR_OTHER_WEIGHTS.isdisjoint(load.keywords) and files.fetch_weights()
+        loaded = load(local_files_only=is_cached)
+    else:
+        files.fetch_tokenizer()
+        try:
+            loaded = load(local_files_only=True)
+        except Exception:  # Its vocabulary may be in files that only transformers can name.
+            loaded = load(local_files_only=False)
     # Only its class tells which other files it would have read.
     if files.fetch_new(_optional_files(part, loaded)):
         del loaded
@@ -285,7 +286,7 @@ def _optional_files(part: str, loaded: Any) -> Iterable[str]:
     if part == "tokenizer":
         return loaded.vocab_files_names.values()
     model = loaded[0] if isinstance(loaded, tuple) else loaded  # With `output_loading_info`.
-    return [GENERATION_CONFIG] if part == "weights" and model.can_generate() else []
+    return [GENERATION_CONFIG] if model.can_generate() else []
 
 
 @contextmanager
