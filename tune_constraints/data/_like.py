@@ -62,6 +62,14 @@ def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> So
     return plain.model_copy(update={"columns": columns, "header": header, **labels})
 
 
+def source_like_held_out(
+    path: Path, sources: Mapping[str, Sequence[Source]], context: LoadContext
+) -> Source:
+    """`source_like`, given each split's sources. The most held-out data comes first."""
+    known = [each for split in ("test", "validation", "train") for each in sources.get(split, ())]
+    return source_like(path, known, context)
+
+
 def _differ(new: Path, own: Path) -> bool:
     """Whether the sweep's own file is at hand, and shows that the new one only shares its name."""
     return own.is_file() and not filecmp.cmp(new, own, shallow=False)

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from tune_constraints.constraints import Batch, Constraint, Output
 from tune_constraints.core import InputError, LoadContext
 from tune_constraints.core._records import ENFORCEMENT
-from tune_constraints.data import Source, input_source, keep_apart, source_like
+from tune_constraints.data import Source, input_source, keep_apart
+from tune_constraints.data._like import source_like_held_out
 from tune_constraints.models import Generated, GenerativeBackbone, content_digest, load_tokenizer
 from tune_constraints.tasks._generation._judging import (
     Enforcement,
@@ -172,9 +173,8 @@ class Generation(Task[GenerationOptions]):
     def read_labelled(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        sources = self._sources()
-        known = [each for name in ("test", "validation", "train") for each in sources.get(name, ())]
-        return self._new_split(source_like(path, known, context), True, info, context, folder)
+        source = source_like_held_out(path, self._sources(), context)
+        return self._new_split(source, True, info, context, folder)
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         written = Written.of(labels, arrays, self._decode)

@@ -14,6 +14,7 @@ from tune_constraints.core import InputError, LoadContext, Settings
 from tune_constraints.data import (
     NLI_LABELS,
     Pairs,
+    Source,
     Triples,
     content_digest,
     input_source,
@@ -23,6 +24,7 @@ from tune_constraints.data import (
     read_unlabelled,
     source_like,
 )
+from tune_constraints.data._like import source_like_held_out
 from tune_constraints.models import Text
 from tune_constraints.tasks._nli._models import (
     Encoding,
@@ -60,18 +62,16 @@ class NLI(Task):
     def load(self, context: LoadContext) -> Data:
         examples = self._read()
         texts: dict[Text, int] = {}
-        splits = {name: self._split(name, found, texts) for name, found in examples.items()}
+        splits = {name: self._split(name, part, texts) for name, part in examples.items()}
         train = np.unique(splits["train"].arrays["pairs"][:, : self._encoding.labelled_inputs])
         prepared = self._encoding.prepare(list(texts), train, context)
-        transitivity = any(isinstance(found, Triples) for found in examples.values())
+        transitivity = any(isinstance(part, Triples) for part in examples.values())
         if transitivity and "unlabelled_validation" not in splits:
             logger.warning("Without task.data.validation_triples, the search ignores transitivity")
-        digests = {name: found.digest for name, found in examples.items()}
+        digests = {name: part.digest for name, part in examples.items()}
         digest = content_digest(digests, prepared.identity, self.options.pairing)
         info = prepared.info | {"transitivity": transitivity}
-        shown = {
-            name: list(zip(*_sentences(found), strict=True)) for name, found in examples.items()
-        }
+        shown = {name: list(zip(*_sentences(part), strict=True)) for name, part in examples.items()}
         return Data(**splits, shared=prepared.shared, info=info, digest=digest, texts=shown)
 
     def model(self, info: Info) -> nn.Module:
@@ -141,9 +141,7 @@ class NLI(Task):
     def read_labelled(
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
-        data = keep_apart({name: getattr(self.options.data, name) for name in _PAIR_SPLITS})
-        known = [*data.get("test", ()), *data["validation"], *data["train"]]
-        source = source_like(path, known, context)
+        source = source_like_held_out(path, self._pair_sources(), context)
         return self._new_split(read_pairs([source], setting="input"), info, context, folder)
 
     def read_unlabelled(
@@ -176,10 +174,13 @@ class NLI(Task):
     def _kind(self, arrays: Batch) -> str:
         return next(kind for kind in self._kinds if kind in arrays)
 
+    def _pair_sources(self) -> dict[str, list[Source]]:
+        return keep_apart({name: getattr(self.options.data, name) for name in _PAIR_SPLITS})
+
     def _read(self) -> dict[str, Pairs | Triples]:
         """The examples, under the names of `Data`'s splits."""
         data = self.options.data
-        pairs = keep_apart({name: getattr(data, name) for name in _PAIR_SPLITS})
+        pairs = self._pair_sources()
         triples = {name: getattr(data, f"{name}_triples") for name in ("validation", "test")}
         triples = keep_apart(triples | {"unlabelled": pairs.pop("unlabelled", None)})
         examples: dict[str, Pairs | Triples] = {

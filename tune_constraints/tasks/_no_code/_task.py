@@ -12,7 +12,8 @@ from torch import nn
 
 from tune_constraints.constraints import Batch, Rule
 from tune_constraints.core import InputError, LoadContext
-from tune_constraints.data import Source, source_like
+from tune_constraints.data import Source
+from tune_constraints.data._like import source_like_held_out
 from tune_constraints.models import FineTunedBackbone, FrozenBackbone, Prepared, content_digest
 from tune_constraints.tasks._no_code._labels import trained_head
 from tune_constraints.tasks._no_code._options import NoCodeOptions
@@ -76,10 +77,7 @@ class NoCodeTask(Task):
 
     def _labelled_source(self, path: Path, context: LoadContext) -> Source:
         """A new labelled file, to be read as the sweep's held-out data was."""
-        sources = self.options.sources(())
-        splits = ("test", "validation", "train")
-        known = [each for name in splits for each in sources.get(name, ())]
-        return source_like(path, known, context)
+        return source_like_held_out(path, self.options.sources(()), context)
 
     @cached_property
     def _trained_head(self) -> Any | None:

@@ -32,8 +32,8 @@ from tune_constraints.data import (
     keep_apart,
     read_conll,
     read_records,
-    source_like,
 )
+from tune_constraints.data._like import source_like_held_out
 from tune_constraints.models import (
     FrozenBackbone,
     SpanCounts,
@@ -189,9 +189,7 @@ class SRL(Task):
         self, path: Path, info: Info, context: LoadContext, folder: Path
     ) -> tuple[Split, Mapping[str, Any]]:
         """CoNLL-2012."""
-        data = keep_apart(dict(self.options.data))
-        known = [*data.get("test", ()), *data["validation"], *data["train"]]
-        source = source_like(path, known, context)
+        source = source_like_held_out(path, keep_apart(dict(self.options.data)), context)
         sentences = read_conll([source], setting="input")
         starts = table_starts(sentences)
         split = frame_split(sentences, starts, labelled=True)

@@ -71,17 +71,17 @@ class Tagging(NoCodeTask):
         lengths = (len(sentence) for part in words.values() for sentence in part)
         check_early(self.constraints(info | scored), lengths, len(labels.names), heads_of(info))
         splits, rows = {}, 0
-        for name, own in words.items():
+        for name, sentences in words.items():
             gold: dict[str, Any] = {}
             if name in tags:
                 gold["y"] = flat_tags(tags[name], labels.index)
             if name in examples.sentence_labels:
                 index = {label: at for at, label in enumerate(info["sentence_labels"])}
                 gold["y"] = sentence_label.gold(
-                    gold["y"], own, examples.sentence_labels[name], index
+                    gold["y"], sentences, examples.sentence_labels[name], index
                 )
-            splits[name] = self._split(own, rows, **gold)
-            rows += sum(map(len, own))
+            splits[name] = self._split(sentences, rows, **gold)
+            rows += sum(map(len, sentences))
         data = self._data(splits, words, sum(map(len, words["train"])), info, context)
         # The scheme follows from the data, and so is no part of its digest unless it is overridden.
         data.info |= scored
