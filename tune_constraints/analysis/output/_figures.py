@@ -1,6 +1,7 @@
 """Song and Lee's Figures 1 to 6, the Pareto front and the gains, for any sweep."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -233,9 +234,12 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
     means = {}
     for beta, ranking in by_beta.items():
         cells = ranking.constrained
-        groups = cells["h_beta"].groupby(axis_values(cells, axis))
-        means[beta] = groups.apply(lambda scores: scores.head(k).mean())
-    table, sizes = pd.DataFrame(means), groups.size()
+        scores: dict[str, list[float]] = defaultdict(list)
+        for value, score in zip(axis_values(cells, axis), cells["h_beta"], strict=True):
+            if pd.notna(value):
+                scores[value].append(score)
+        means[beta] = {value: np.mean(best_first[:k]) for value, best_first in scores.items()}
+    table, sizes = pd.DataFrame(means), {value: len(scores[value]) for value in scores}
     values = in_paper_order(table.index.to_series())
     for value in values:
         index = place_of(value, values)

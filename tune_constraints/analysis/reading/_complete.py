@@ -59,31 +59,35 @@ def ablates_objective(results: pd.DataFrame) -> bool:
 def with_scores(results: pd.DataFrame, objective: Objective) -> pd.DataFrame:
     """Recompute `h_beta`, `score` and `violation_upper`, on validation and on test data."""
     added = {column: getattr(objective, field) for column, field in OBJECTIVE.items()}
+    limit = objective.max_violation
+    added["objective_max_violation"] = np.nan if limit is None else float(limit)
     diverged = results["status"] == "diverged"
     if {"epoch", "epochs"} <= set(results.columns):
         diverged &= (results["epoch"] == results["epochs"]).astype(bool)
+
+    def numbers(name: str) -> np.ndarray:  # Arithmetic on a short series is mostly overhead.
+        return results[name].astype(float).to_numpy()
+
     for prefix in ("", "test_", "enforced_", "test_enforced_", "untrained_"):
-        if not {f"{prefix}performance", f"{prefix}violation"} <= set(results.columns):
+        if f"{prefix}performance" not in results or f"{prefix}violation" not in results:
             continue
-        performance = results[f"{prefix}performance"].astype(float)
-        violation = results[f"{prefix}violation"].astype(float)
+        performance, violation = numbers(f"{prefix}performance"), numbers(f"{prefix}violation")
         added[f"{prefix}h_beta"] = h_beta(performance, 1 - violation, objective.beta)
         if prefix not in ("", "test_"):
             continue
         collapsed = results["collapsed"]
         if prefix and "test_collapsed" in results:
             collapsed = collapsed | results["test_collapsed"].astype("boolean").fillna(False)
-        collapsed = collapsed.astype(bool)
+        collapsed = collapsed.astype(bool).to_numpy()
         score = objective.score(performance, violation, collapsed)
         if f"{prefix}items" in results:
-            items = results[f"{prefix}items"].astype(float)
-            added[f"{prefix}violation_upper"] = objective.violation_bound(violation, items)
-            score = objective.score(performance, violation, collapsed, items).where(
-                items > 0, score
-            )
-        added[f"{prefix}score"] = score.mask(diverged, 0.0)
-    scored = results.assign(**added).astype({"objective_max_violation": float})
-    return arrange(scored, settings(results))
+            items = numbers(f"{prefix}items")
+            with np.errstate(all="ignore"):  # A split may have no items.
+                added[f"{prefix}violation_upper"] = objective.violation_bound(violation, items)
+                bounded = objective.score(performance, violation, collapsed, items)
+            score = np.where(items > 0, bounded, score)
+        added[f"{prefix}score"] = np.where(diverged, 0.0, score)
+    return arrange(results.assign(**added), settings(results))
 
 
 REQUIRED = ("loss", "exploration", "integration", "performance", "violation")

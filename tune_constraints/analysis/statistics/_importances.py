@@ -8,7 +8,7 @@ import pandas as pd
 from tune_constraints.analysis._surrogate import Surface
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._landscape import Landscape
-from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._ranking import rankings
 from tune_constraints.core._columns import CELL
 from tune_constraints.core._records import Params
 
@@ -25,7 +25,7 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
     """
     rows, found = [], rankings(results, beta, quiet=True)
     for ranking in found:
-        shares = importances_of(ranking)
+        shares = importances_of(Landscape(ranking))
         if not shares:
             logger.warning(
                 "%s: importances need %d finished trials that differ in their settings.",
@@ -37,13 +37,12 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
     return with_conditions(table, (ranking.context for ranking in found))
 
 
-def importances_of(ranking: Ranking) -> dict[str, float]:
+def importances_of(landscape: Landscape) -> dict[str, float]:
     """Each parameter's share, or nothing if the trials are too few or too alike.
 
     A parameter's effect is the variance of the modelled score as it varies, averaged over the
     values of all the others: Sobol's total effect.
     """
-    landscape = Landscape(ranking)
     trials = landscape.trials
     if len(trials) < MIN_TRIALS or trials["score"].nunique() < 2 or landscape.surface is None:
         return {}

@@ -28,7 +28,7 @@ class Landscape:
     """
 
     def __init__(self, ranking: Ranking) -> None:
-        self._objective = ranking.objective
+        self.ranking = ranking
         rows = ranking.trials[ranking.trials["loss"] != BASELINE]
         self._has_every_axis = bool(rows[list(AXES)].notna().all(axis=None))
         ended = rows["status"].isin(["completed", "pruned", "diverged"])
@@ -190,7 +190,7 @@ class Landscape:
             return rows["score"]
         performance, violation = (rows[name].astype(float) for name in FORECASTS)
         items = rows["items"].astype(float) if "items" in rows else None
-        forecast = self._objective.score(performance, violation, rows["collapsed"], items)
+        forecast = self.ranking.objective.score(performance, violation, rows["collapsed"], items)
         return forecast.fillna(rows["score"])
 
 

@@ -38,11 +38,6 @@ class Ranking:
         task: Its label, such as `nli (task.rules=li)`.
         context: What that label is made of.
         trials: Every row.
-        counted: The rows that scores rest on: completed or diverged, and for a confirmed
-            configuration its confirm seeds alone. `usable` marks those that did not collapse or
-            diverge.
-        configs: One row for each counted configuration, indexed by `config`, from best to worst.
-            `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
     """
 
     def __init__(
@@ -50,17 +45,34 @@ class Ranking:
     ) -> None:
         self.task, self.trials, self.objective = task, trials, objective
         self.context = context or Context(task)
-        self.settings = settings(trials)
         rows = trials[trials["status"].isin(["completed", "diverged"]) & trials["score"].notna()]
-        rows = rows[~rows.duplicated(["config", "stage", "seed"]) | rows["seed"].isna()]
+        if (repeated := rows.duplicated(["config", "stage", "seed"]) & rows["seed"].notna()).any():
+            rows = rows[~repeated]
         self._ended = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
         self._outcomes = _outcomes(self._ended)
         self._order = standings(self._outcomes, objective)
-        self.counted = self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
-        self.configs = self._tabulate()
         self._columns: dict[str, np.ndarray] = {}
 
-    def _tabulate(self) -> pd.DataFrame:
+    @cached_property
+    def settings(self) -> list[str]:
+        """The columns, other than the axes, that configure a trial."""
+        return settings(self.trials)
+
+    @cached_property
+    def counted(self) -> pd.DataFrame:
+        """The rows that scores rest on.
+
+        They are completed or diverged, and for a confirmed configuration its confirm seeds alone.
+        `usable` marks those that did not collapse or diverge.
+        """
+        return self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
+
+    @cached_property
+    def configs(self) -> pd.DataFrame:
+        """One row for each counted configuration, indexed by `config`, from best to worst.
+
+        `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
+        """
         order = self._order
         seeds = np.array([len(entry.seeds) for entry in order], int)
         measures = list(dict.fromkeys(["performance", self.objective.shown_as, "violation"]))
@@ -72,14 +84,16 @@ class Ranking:
         best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
             [entry.best for entry in order]
         ]
-        return best.set_index("config").assign(
-            **{name: means[name].to_numpy() for name in means},
-            score=np.array([entry.score for entry in order], float),
-            confirmed=np.array([entry.confirmed for entry in order], bool),
-            meets_limit=np.array([entry.meets_limit for entry in order], bool),
-            seeds=seeds,
-            lost=np.array([entry.lost for entry in order], int),
-        )
+        columns = {name: best[name].array for name in best.columns[1:]}
+        columns |= {name: means[name].to_numpy() for name in means}
+        columns |= {
+            "score": np.array([entry.score for entry in order], float),
+            "confirmed": np.array([entry.confirmed for entry in order], bool),
+            "meets_limit": np.array([entry.meets_limit for entry in order], bool),
+            "seeds": seeds,
+            "lost": np.array([entry.lost for entry in order], int),
+        }
+        return pd.DataFrame(columns, index=pd.Index(best["config"]))
 
     @property
     def winner(self) -> Standing | None:
@@ -144,9 +158,13 @@ class Ranking:
         seeds = self.counted["seed"].items()
         return [("unknown", row) if pd.isna(seed) else seed for row, seed in seeds]
 
+    @cached_property
+    def _recorded_objective(self) -> Objective:
+        return objective_of(self.trials, beta=1)
+
     def at(self, beta: float) -> "Ranking":
         """The same trials, ranked by H-beta at `beta`."""
-        objective = objective_of(self.trials, beta)
+        objective = self._recorded_objective.at_beta(beta)
         return Ranking(self.task, with_scores(self.trials, objective), objective, self.context)
 
     @cached_property
@@ -178,15 +196,22 @@ class Ranking:
                 return Sample(sample.mean, int(seeds), {}, std)
         return sample
 
+    @cached_property
+    def _numeric_columns(self) -> pd.Index:
+        return self.counted.select_dtypes(["number", "bool", "boolean"]).columns
+
+    @cached_property
+    def _is_completed(self) -> np.ndarray:
+        return (self.counted["status"] == "completed").to_numpy()
+
     def _column(self, metric: str) -> np.ndarray:
         if metric not in self._columns:
-            numeric = self.counted.select_dtypes(["number", "bool", "boolean"]).columns
-            if metric not in numeric:
-                raise InputError(unknown("metric", metric, numeric))
-            values = self.counted[metric].astype(float)
+            if metric not in self._numeric_columns:
+                raise InputError(unknown("metric", metric, self._numeric_columns))
+            values = self.counted[metric].astype(float).to_numpy()
             if not metric.endswith("score"):
-                values = values.where(self.counted["status"] == "completed")
-            self._columns[metric] = values.to_numpy()
+                values = np.where(self._is_completed, values, np.nan)
+            self._columns[metric] = values
         return self._columns[metric]
 
     def _printed_std(self, position: int, metric: str) -> float:

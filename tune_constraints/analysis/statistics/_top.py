@@ -172,7 +172,7 @@ def top_k(
         return top_by(found, axis, k, _COLUMNS)
     tables = []
     for ranking in found:
-        tables.append(top_table(ranking, axis, k))
+        tables.append(top_table(Landscape(ranking), axis, k))
         for note in top_notes(ranking, tables[-1]):
             logger.warning("%s: %s", ranking.task, note)
     filled = [table for table in tables if len(table)]
@@ -185,8 +185,9 @@ def check_k(k: int) -> None:
         raise InputError(f"k must be a whole number of at least 1, found {k!r}")
 
 
-def top_table(ranking: Ranking, only: str | None, k: int) -> pd.DataFrame:
-    landscape = Landscape(ranking)
+def top_table(landscape: Landscape, only: str | None, k: int) -> pd.DataFrame:
+    """One task's rows of `top_k`, for the axis `only` or for all three."""
+    ranking = landscape.ranking
     means = {} if landscape.is_full_grid else tuned_means(landscape, k)
     trials = ranking.trials.groupby(list(CELL), dropna=False, as_index=False).size()
     rows = []

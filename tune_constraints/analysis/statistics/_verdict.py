@@ -25,6 +25,7 @@ from tune_constraints.analysis.statistics._choice import (
 from tune_constraints.analysis.statistics._gains import ablated_keys, gains_notes, gains_table
 from tune_constraints.analysis.statistics._intervals import Estimate, difference
 from tune_constraints.analysis.statistics._item_intervals import ItemDifference, item_difference
+from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._notes import (
     Folders,
     edge_note,
@@ -274,7 +275,7 @@ def summary(*sources: PathLike, k: int = DEFAULT_K, beta: float | None = None) -
     is_ablation, notes = bool(ablated_keys(found)), gains_notes(found)
     summaries = []
     for ranking in found:
-        top = top_table(ranking, None, k)
+        top = top_table(Landscape(ranking), None, k)
         summaries.append(
             Summary(
                 verdict=verdict_of(ranking, folders),

@@ -12,6 +12,7 @@ from tune_constraints.analysis.output._figures import scan
 from tune_constraints.analysis.output._plots import render
 from tune_constraints.analysis.output._verdict_table import describe
 from tune_constraints.analysis.reading._results import LoadedSource
+from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._notes import Folders
 from tune_constraints.analysis.statistics._ranking import Ranking
 from tune_constraints.analysis.statistics._verdict import Verdict, verdict_of
@@ -44,6 +45,10 @@ class Evidence:
     @cached_property
     def verdict(self) -> Verdict:
         return verdict_of(self.ranking, self.folders)
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        return Landscape(self.ranking)
 
     @cached_property
     def by_beta(self) -> dict[float, Ranking]:

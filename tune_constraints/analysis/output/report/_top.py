@@ -13,7 +13,7 @@ from tune_constraints.core._records import AXES
 def section(task: Evidence) -> Section | None:
     if task.ranking.constrained.empty:
         return None
-    table = top_table(task.ranking, None, DEFAULT_K)
+    table = top_table(task.landscape, None, DEFAULT_K)
     figure, axes = panels(len(AXES), height=3.8)
     for panel, axis in zip(axes, AXES, strict=True):
         draw_top_k(panel, task.by_beta, axis, DEFAULT_K)
