@@ -2,9 +2,9 @@
 
 from tune_constraints.analysis.output._figures import paper_figures, save_figures
 from tune_constraints.analysis.output._paper_table import paper_table
+from tune_constraints.analysis.output._report import write_report
 from tune_constraints.analysis.output._reproduce import best_sweep_file
 from tune_constraints.analysis.output._study import export_study
-from tune_constraints.analysis.output.report._page import write_report
 from tune_constraints.analysis.reading._complete import objective_of
 from tune_constraints.analysis.reading._results import load_results
 from tune_constraints.analysis.statistics._choice import Choice
@@ -18,11 +18,13 @@ from tune_constraints.analysis.statistics._item_intervals import ItemDifference
 from tune_constraints.analysis.statistics._top import top_k
 from tune_constraints.analysis.statistics._tradeoffs import beta_ranges, pareto_front
 from tune_constraints.analysis.statistics._verdict import Summary, Verdict, summary, verdict
+from tune_constraints.core._note import Note
 
 __all__ = [
     "Choice",
     "Estimate",
     "ItemDifference",
+    "Note",
     "Summary",
     "Verdict",
     "best_sweep_file",

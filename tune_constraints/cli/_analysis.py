@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -29,6 +30,7 @@ from tune_constraints.cli._verdict import best
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tune_constraints.analysis.output._layout import Table
     from tune_constraints.core._items import TrialOutputs
 
 logger = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ def results(
 ) -> None:
     """List every trial. Formats other than the table have all the columns."""
     from tune_constraints import analysis
+    from tune_constraints.analysis.output._layout import Table
     from tune_constraints.analysis.output._tables import trials_view
     from tune_constraints.core import InputError
 
@@ -63,7 +66,7 @@ def results(
     elif descending:
         raise InputError("--descending needs the column to sort by: --sort COLUMN")
     if columns is None:
-        emit(frame, format, output, [("", trials_view(frame))])
+        emit(frame, format, output, [Table(trials_view(frame))])
     else:
         emit(frame[_named(frame, columns, "--columns")], format, output)
 
@@ -99,12 +102,10 @@ def top(
 
     frame = analysis.load_results(*sources, beta=beta, query=query)
     table = analysis.top_k(frame, axis, k=k)
-    emit(table, format, output, _views(table, k, frame))
+    emit(table, format, output, _top_tables(table, k, frame))
 
 
-def _views(
-    table: "pd.DataFrame", k: int, trials: "pd.DataFrame"
-) -> "list[tuple[str, pd.DataFrame]]":
+def _top_tables(table: "pd.DataFrame", k: int, trials: "pd.DataFrame") -> "list[Table]":
     """`top_views`, each under the objective of its own trials, which an ablation may vary."""
     from tune_constraints import analysis
     from tune_constraints.analysis.output._labels import setting_text
@@ -113,13 +114,13 @@ def _views(
     keys = [name for name in table if name.partition(".")[0] == "objective"]
     views = []
     for _, rows in table.groupby(["task", *keys], dropna=False, sort=False):
-        own = trials
+        alike = trials
         for key in keys:
             wanted = setting_text(rows[key].iloc[0])
-            own = own[own[key].astype(object).map(setting_text) == wanted]
-        views += top_views(rows, k, analysis.objective_of(own))
+            alike = alike[alike[key].astype(object).map(setting_text) == wanted]
+        views += top_views(rows, k, analysis.objective_of(alike))
     if "gain" in table and table["gain"].notna().any():
-        return [(title, view.assign(gain=table["gain"])) for title, view in views]
+        return [replace(view, frame=view.frame.assign(gain=table["gain"])) for view in views]
     return views
 
 

@@ -1,6 +1,7 @@
 """The output options that commands share, and writing tables and notes as they ask."""
 
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,8 @@ from typer.core import TyperCommand
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tune_constraints.analysis.output._layout import Table, TextBlock
 
 
 def printable(text: str) -> str:
@@ -71,7 +74,7 @@ def emit(
     frame: "pd.DataFrame",
     given: Format | None,
     output: Path | None,
-    for_people: "list[tuple[str, pd.DataFrame]] | None" = None,
+    for_people: "list[Table] | None" = None,
 ) -> None:
     """Write `frame`. The `table` format shows the titled tables of `for_people` instead."""
     from tune_constraints.core._output_paths import to_parquet, write_file
@@ -82,8 +85,8 @@ def emit(
         assert output is not None
         write_file(output, to_parquet(frame))
     elif chosen is Format.table:
-        tables = [to_plain(part, title) for title, part in for_people or [("", frame)]]
-        write_text("\n".join(tables), output)
+        tables = [to_plain(table.frame, table.title) for table in for_people or []]
+        write_text("\n".join(tables or [to_plain(frame)]), output)
     else:
         writers = {
             Format.csv: to_csv,
@@ -104,15 +107,41 @@ def write_text(text: str, output: Path | None) -> None:
         write_file(output, text.encode())
 
 
+_STYLES = {"plain": "", "aside": "", "warning": "bold red", "error": "red"}
+
+
+def print_layout(console: Console, blocks: "Iterable[TextBlock]") -> None:
+    """Print an analysis as it was laid out."""
+    from tune_constraints.analysis.output import _layout as layout
+
+    for block in blocks:
+        match block:
+            case layout.Subheading(text):
+                console.print()
+                say(console, text, "bold")
+            case layout.Paragraph(text, style):
+                say(console, text, _STYLES[style])
+            case layout.Table(frame, title):
+                print_table(console, title, frame)
+            case layout.Command(text):
+                _print_command(console, text)
+            case layout.Notes(notes) if notes:
+                console.print()
+                for note in notes:
+                    say(console, note.text, "yellow")
+                    if note.command:
+                        _print_command(console, note.command)
+
+
 def print_table(console: Console, title: str, frame: "pd.DataFrame") -> None:
     """A short table, folded to the console's width. Nothing in it is read as markup."""
     from rich import box
-    from rich.table import Table
+    from rich.table import Table as RichTable
 
     from tune_constraints.core._table_text import cells_of, one_line
 
     header, rows, align = cells_of(frame)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, side in zip(header, align, strict=True):
         table.add_column(Text(name), justify="right" if side == "r" else "left", overflow="fold")
     for row in rows:
@@ -122,15 +151,9 @@ def print_table(console: Console, title: str, frame: "pd.DataFrame") -> None:
     console.print(table)
 
 
-def print_notes(console: Console, notes: list[str]) -> None:
-    """Each note in yellow, and under it the command that is its second line, if it has one."""
-    if notes:
-        console.print()
-    for note in notes:
-        sentence, _, command = note.partition("\n")
-        say(console, sentence, "yellow")
-        if command:  # Left for the terminal to fold, so that it can be copied whole.
-            console.print(Text(printable(command)), soft_wrap=True)
+def _print_command(console: Console, command: str) -> None:
+    """Left for the terminal to fold, so that it can be copied whole."""
+    console.print(Text(printable(command)), soft_wrap=True)
 
 
 def say(console: Console, text: str, style: str = "") -> None:

@@ -8,6 +8,7 @@ import typer
 
 from tune_constraints.cli._formats import (
     Condition,
+    Format,
     Formats,
     Output,
     choose_format,
@@ -99,7 +100,7 @@ def evaluate(
             time_limit=time_limit,
         )
     listed = pd.DataFrame({"metric": list(metrics), "value": pd.array([*metrics.values()], object)})
-    emit(pd.DataFrame([metrics]), chosen, output, [("", listed)])
+    emit(listed if chosen is Format.table else pd.DataFrame([metrics]), chosen, output)
 
 
 def predict(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from tune_constraints.core import InputError, Objective
+from tune_constraints.core._note import Note
 from tune_constraints.core._ranking import rank
 from tune_constraints.core._records import TrialRecord
 from tune_constraints.core._spec import Confirm
@@ -34,8 +35,8 @@ class ConfirmAdvice:
     def _records(self) -> list[TrialRecord]:
         return self._folder.trials()
 
-    def how(self, config: str, objective: Objective, subject: str = "it") -> str:
-        """A sentence on confirming `config`, and after a line break the command, if one can."""
+    def how(self, config: str, objective: Objective, subject: str = "it") -> Note:
+        """A sentence on confirming `config`, with the command that does it, if one can."""
         search = [record for record in self._records if record.stage == "search"]
         order = [entry.best for entry in rank(search, objective)]
         leader = next(record for record in search if record.config == config)
@@ -45,7 +46,7 @@ class ConfirmAdvice:
         queue = [record.config for record in order if confirm.pool(record.cell) == pool]
         place = queue.index(config) + 1
         if leader.cell.is_baseline and place > 1:
-            return "The confirm stage cannot take it, as it reruns one baseline only."
+            return Note("The confirm stage cannot take it, as it reruns one baseline only.")
         settings = _objective_settings(manifest.objective, objective)
         if manifest.spec.get("confirm") is None:
             settings.append(f"confirm.seeds={confirm.seeds}")
@@ -56,7 +57,7 @@ class ConfirmAdvice:
             words += ["--set", setting]
         if any(r.config == config and r.status == "failed" for r in self._records):
             words.append("--retry-failed")
-        return f"To confirm {subject}, run:\n{shlex.join(words)}"
+        return Note(f"To confirm {subject}, run:", shlex.join(words))
 
     def _folder_to_run(self, settings: list[str]) -> SweepFolder:
         """A condition is confirmed by itself, unless that would part its objective from others'."""

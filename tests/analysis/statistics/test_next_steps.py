@@ -27,7 +27,7 @@ def widened(tmp_path, space, key, value):
     notes = [note for note in answer.notes if "edge" in note]
     if not notes:
         return None
-    command = notes[0].partition("\n")[2]
+    command = notes[0].command
     assert command in answer.commands
     words = shlex.split(command)
     assert words[:5] == ["tune-constraints", "run", str(folder), "--out", str(folder)]

@@ -255,7 +255,7 @@ def test_the_confirm_advice_confirms_the_condition(tmp_path, beta, confirmed):
     out = tmp_path / "out"
     leader = sweep_in_process(out, small({"task.size": [32, 48]}))[-1]
     advice = ConfirmAdvice(SweepFolder(out / "c1")).how(leader.config, Objective(beta=beta))
-    words = shlex.split(advice.splitlines()[1])
+    words = shlex.split(advice.command)
     settings = [*words[6::2], "confirm.seeds=1", "confirm.baseline_trials=1"]
     sweep_in_process(words[4], read_spec_or_folder(words[2], settings))
     results = load_results(out)

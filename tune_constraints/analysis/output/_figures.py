@@ -136,7 +136,7 @@ def paper_figures(
     known = in_paper_order(pd.concat([axis_values(r.constrained, "exploration") for r in found]))
     if exploration is not None and exploration not in known:
         raise InputError(unknown("exploration", exploration, known))
-    scans = [scan(ranking) for ranking in found]
+    scans = [rankings_by_beta(ranking) for ranking in found]
     figures = {}
     for number, beta in enumerate(BAR_BETAS, 1):
         figures[f"figure{number}-beta-{beta:g}"], axes = panels(len(found), 4.8, 3.8)
@@ -186,7 +186,7 @@ def save_figures(
     ]
 
 
-def scan(ranking: Ranking) -> dict[float, Ranking]:
+def rankings_by_beta(ranking: Ranking) -> dict[float, Ranking]:
     """The ranking at each beta that a figure shows."""
     return {beta: ranking.at(beta) for beta in LINE_BETAS}
 

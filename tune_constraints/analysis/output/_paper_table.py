@@ -1,11 +1,11 @@
 """Song and Lee's Table 3, for any sweep: the mean and deviation of every cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from tune_constraints.analysis.output._layout import Grid
 from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import estimate
@@ -23,16 +23,6 @@ from tune_constraints.core._table_text import (
 )
 
 _MEASURES = ("performance", "violation")
-
-
-@dataclass(frozen=True)
-class Grid:
-    """One task's table as unescaped text. `best` has the row and column of the marked cells."""
-
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    best: set[tuple[int, int]]
 
 
 def paper_table(

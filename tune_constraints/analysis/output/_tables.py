@@ -6,6 +6,7 @@ import math
 import pandas as pd
 
 from tune_constraints.analysis.output._labels import performance_column, setting_text
+from tune_constraints.analysis.output._layout import Table
 from tune_constraints.core import Objective
 from tune_constraints.core._columns import COMMON_SETTINGS, CONDITION_COLUMNS, SETTING_COLUMNS
 from tune_constraints.core._records import BASELINE
@@ -21,7 +22,7 @@ def intervals(rows: pd.DataFrame, low: str, high: str, digits: int = 4) -> list[
     return [interval(a, b, digits) or None for a, b in rows[[low, high]].to_numpy()]
 
 
-def compare_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+def compare_views(table: pd.DataFrame) -> list[Table]:
     """A titled table for each task and metric."""
     views = []
     for (task, metric), rows in table.groupby(["task", "metric"], sort=False):
@@ -50,11 +51,11 @@ def compare_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
             title += f". Intervals over items cover the {sample} sample, and not retraining"
             if not rows["difference_low"].notna().any():
                 view = view.drop(columns="verdict")
-        views.append((title, view.dropna(axis="columns", how="all")))
+        views.append(Table(view.dropna(axis="columns", how="all"), title))
     return views
 
 
-def effects_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+def effects_views(table: pd.DataFrame) -> list[Table]:
     """A titled table for each task and axis."""
     views = []
     for (task, axis, metric), rows in table.groupby(["task", "axis", "metric"], sort=False):
@@ -64,12 +65,12 @@ def effects_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
             verdict=rows["verdict"],
         )
         title = f"{task}: the effect of {axis} on {metric}, over matched cells"
-        views.append((title, view.rename(columns={"value": axis})))
+        views.append(Table(view.rename(columns={"value": axis}), title))
     return views
 
 
-def gains_view(table: pd.DataFrame, objectives: list[Objective]) -> tuple[str, pd.DataFrame]:
-    """A title, and one line for each condition with its gain in score."""
+def gains_view(table: pd.DataFrame, objectives: list[Objective]) -> Table:
+    """One line for each condition with its gain in score."""
     rows = table[table["metric"].isin(["score", "test_score"])]
     keys = list(rows.columns[1 : rows.columns.get_loc("metric")])
     keys = [key for key in keys if rows[key].nunique(dropna=False) > 1]
@@ -95,11 +96,11 @@ def gains_view(table: pd.DataFrame, objectives: list[Objective]) -> tuple[str, p
         subject = "its own score"
     title = f"Gain over each condition's own baseline in {subject}"
     if data.nunique() > 1:
-        return title, view.assign(data=data)
-    return f"{title}, on {data.iloc[0]} data", view
+        return Table(view.assign(data=data), title)
+    return Table(view, f"{title}, on {data.iloc[0]} data")
 
 
-def top_views(table: pd.DataFrame, k: int, objective: Objective) -> list[tuple[str, pd.DataFrame]]:
+def top_views(table: pd.DataFrame, k: int, objective: Objective) -> list[Table]:
     """A titled table for each task and axis."""
     figure = "h_beta" if objective.max_violation is None else "score"
     subject = str(objective) if objective.max_violation is None else f"the score for {objective}"
@@ -107,7 +108,7 @@ def top_views(table: pd.DataFrame, k: int, objective: Objective) -> list[tuple[s
     for (task, axis), rows in table.groupby(["task", "axis"], sort=False):
         title = f"top-{k} mean of {subject}"
         if rows["estimated"].any():
-            views.append((f"{task}: estimated {title}", _estimated_view(rows, axis, figure)))
+            views.append(Table(_estimated_view(rows, axis, figure), f"{task}: estimated {title}"))
             continue
         few = rows["n"] < k
         view = pd.DataFrame(
@@ -124,7 +125,7 @@ def top_views(table: pd.DataFrame, k: int, objective: Objective) -> list[tuple[s
             view = view.drop(columns="95% interval")
         if few.any():
             title += f" (* under {k} cells)"
-        views.append((f"{task}: {title}", view))
+        views.append(Table(view, f"{task}: {title}"))
     return views
 
 
@@ -147,12 +148,12 @@ def beta_span(low: float, high: float) -> str:
     return f"{low:.4g} to {high:.4g}" if high < math.inf else f"above {low:.4g}"
 
 
-def tradeoff_views(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+def tradeoff_views(table: pd.DataFrame) -> list[Table]:
     """A titled table for each task, whose rows are named by their settings."""
     views = []
     for task, rows in table.groupby("task", sort=False):
         names = ["beta_from", "beta_to", "cell", "trial", "confirmed", performance_column(rows)]
-        views.append((str(task), rows.filter([*names, "violation", "settings"])))
+        views.append(Table(rows.filter([*names, "violation", "settings"]), str(task)))
     return views
 
 

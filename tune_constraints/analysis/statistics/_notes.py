@@ -15,6 +15,7 @@ from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._choice import Choice, row_of
 from tune_constraints.analysis.statistics._ranking import Ranking
 from tune_constraints.core._items import TrialOutputs
+from tune_constraints.core._note import Note
 from tune_constraints.core._records import BASELINE, Cell, Params, TrialRecord
 from tune_constraints.core._table_text import one_line
 from tune_constraints.store._confirm_advice import ConfirmAdvice, lead_text
@@ -79,8 +80,8 @@ def folders_of(sources: Iterable[PathLike]) -> Folders:
     return found
 
 
-def lead_note(ranking: Ranking, folders: Folders) -> str | None:
-    """Names the unconfirmed leader, if any. A second line has the command that confirms it.
+def lead_note(ranking: Ranking, folders: Folders) -> Note | None:
+    """Names the unconfirmed leader, if any, with the command that confirms it.
 
     There is no note for a table without a confirm stage, as nothing can be run to confirm it.
     """
@@ -94,14 +95,16 @@ def lead_note(ranking: Ranking, folders: Folders) -> str | None:
     is_best = config == ranking.ranked.index[0]
     text = one_line(lead_text(row["cell"], row["trial"], row["score"], objective, is_best))
     if folder is None:
-        return f"{text} `best`, given the sweep's folder, prints the command that confirms it."
-    return f"{text} {folder.confirming.how(config, objective)}"
+        return Note(
+            f"{text} `best`, given the sweep's folder, prints the command that confirms it."
+        )
+    return folder.confirming.how(config, objective).after(text)
 
 
-def unrepeated_score_note(ranking: Ranking, folders: Folders) -> str | None:
+def unrepeated_score_note(ranking: Ranking, folders: Folders) -> Note | None:
     """Says that every confirmed constrained configuration failed to repeat its search score.
 
-    The baseline may then win by default. A second line has the command that confirms the next few.
+    The baseline may then win by default. The note's command confirms the next few.
     """
     constrained = ranking.configs[ranking.configs["loss"] != BASELINE]
     confirmed = constrained[constrained["confirmed"]].sort_values("score", ascending=False)
@@ -119,9 +122,9 @@ def unrepeated_score_note(ranking: Ranking, folders: Folders) -> str | None:
     )
     folder = folders.get(ranking.rows(waiting.index[-1])["sweep"].iloc[0])
     if folder is None:
-        return f"{text} A higher `confirm.top` reruns them."
+        return Note(f"{text} A higher `confirm.top` reruns them.")
     how = folder.confirming.how(waiting.index[-1], ranking.objective, subject="the next best")
-    return f"{text} {how}"
+    return how.after(text)
 
 
 def enforced_lead_note(enforced: Ranking, plain: Ranking) -> str | None:
@@ -176,8 +179,8 @@ class _Range(NamedTuple):
         return (value - self.low) / (self.high - self.low)
 
 
-def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> str | None:
-    """Names the choices' settings that lie at an edge. A second line has the command.
+def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> Note | None:
+    """Names the choices' settings that lie at an edge, with a command to search beyond it.
 
     The ranges are those of the first choice's sweep.
     """
@@ -208,7 +211,7 @@ def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> 
     if search["algorithm"] != "grid":
         trials = math.ceil(_MORE_TRIALS * max(search["trials"], manifest.planned))
         words += ["--set", f"search.trials={trials}"]
-    return f"{text} A better one may lie beyond. To search there, run:\n{shlex.join(words)}"
+    return Note(f"{text} A better one may lie beyond. To search there, run:", shlex.join(words))
 
 
 def _ranges(space: dict[str, Any], params: Params) -> dict[str, _Range]:

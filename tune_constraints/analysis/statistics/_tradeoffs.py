@@ -14,6 +14,7 @@ from tune_constraints.analysis.reading._results import PathLike
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._notes import Folders, folders_of, lead_note
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.core._note import Note
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def ranges_of(ranking: Ranking) -> pd.DataFrame:
     return table[columns]
 
 
-def range_notes(ranking: Ranking, folders: Folders) -> list[str]:
+def range_notes(ranking: Ranking, folders: Folders) -> list[Note]:
     """A `lead_note` for each range of beta in which an unconfirmed configuration leads."""
     if not folders and not ranking.configs["confirmed"].any():
         return []
@@ -101,7 +102,7 @@ def range_notes(ranking: Ranking, folders: Folders) -> list[str]:
     notes = []
     for low, high in ranges[["beta_from", "beta_to"]].to_numpy().tolist():
         if note := lead_note(ranking.at(_round_beta(low, high)), folders):
-            notes.append(f"Beta {beta_span(low, high)}. {note}")
+            notes.append(note.after(f"Beta {beta_span(low, high)}."))
     return notes
 
 

@@ -37,6 +37,7 @@ from tune_constraints.analysis.statistics._notes import (
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._top import DEFAULT_K, check_k, top_notes, top_table
 from tune_constraints.core import Objective
+from tune_constraints.core._note import Note
 from tune_constraints.core._records import BASELINE, ENFORCEMENT, TIME_LIMIT_REACHED
 from tune_constraints.core._table_text import one_line
 
@@ -54,8 +55,8 @@ class Verdict:
         difference: The best minus the baseline for each metric, paired by seed.
         meets_limit: Whether the best is within `max_violation`; None without a limit.
         left_out: The number of trials that could not be named best, for each reason.
-        notes: What a reader must know before quoting the figures. A note's second line, if it has
-            one, is a command.
+        notes: What a reader must know before quoting the figures. Each is a string, with a `text`
+            and perhaps a `command`.
         advice: `train` with constraints, `enforce` them at prediction, `both` or `neither`,
             chosen on validation data. None if `best` is.
         approaches: The best configuration for each of those four that was measured, or None if all
@@ -77,7 +78,7 @@ class Verdict:
     difference: dict[str, Estimate]
     meets_limit: bool | None
     left_out: dict[str, int]
-    notes: list[str]
+    notes: list[Note]
     advice: Approach | None = None
     approaches: dict[Approach, Choice | None] = field(default_factory=dict)
     margins: dict[Approach, Estimate] = field(default_factory=dict)
@@ -162,13 +163,14 @@ def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folde
     usable = {approach: found for approach, found in measured.items() if found}
     advice = advise(usable)
     advised = usable[advice]
-    further = [edge_note(ranking, [advised.choice, best], folders)]
+    edge = edge_note(ranking, [advised.choice, best], folders)
+    remarks = []
     if advice in ENFORCED:
-        further.append(enforced_lead_note(advised.ranking, ranking))
+        remarks.append(enforced_lead_note(advised.ranking, ranking))
     if any(approach in usable for approach in ENFORCED):
-        further.append(_enforcement_note(ranking, best, folders))
-    notes = answer.notes + [note for note in further if note]
-    commands = [note.partition("\n")[2] for note in notes if "\n" in note]
+        remarks.append(_enforcement_note(ranking, best, folders))
+    notes = answer.notes + ([edge] if edge else []) + _as_notes(remarks)
+    commands = [note.command for note in notes if note.command]
     commands += use_commands(advised.ranking, advised.choice, advice in ENFORCED, folders)
     return replace(
         answer,
@@ -190,8 +192,8 @@ def _enforcement_note(ranking: Ranking, best: Choice, folders: Folders) -> str |
 
 
 def _notes(
-    ranking: Ranking, best: Choice | None, baseline: Choice | None, lead: str | None
-) -> list[str]:
+    ranking: Ranking, best: Choice | None, baseline: Choice | None, lead: Note | None
+) -> list[Note]:
     notes = [ranking.limit_note()]
     limit = ranking.objective.max_violation
     if best and limit is not None and not notes[0]:
@@ -205,7 +207,7 @@ def _notes(
             )
         if test > limit:
             notes.append(f"On test data its violation, {test:.4f}, is above {limit:g}.")
-    notes.append(lead)
+    limit_notes, notes = _as_notes(notes), []
     if best and best.seeds == 1 and len(ranking.ranked) > 1 and not lead:
         notes.append(
             f"The best of {len(ranking.ranked)} configurations on one seed is an overestimate. "
@@ -228,7 +230,11 @@ def _notes(
         if choice.lost
     ]
     notes += [_time_limit_note(ranking), ranking.left_out_note()]
-    return [note for note in notes if note]
+    return limit_notes + ([lead] if lead else []) + _as_notes(notes)
+
+
+def _as_notes(texts: Iterable[str | None]) -> list[Note]:
+    return [Note(text) for text in texts if text]
 
 
 def _time_limit_note(ranking: Ranking) -> str | None:
