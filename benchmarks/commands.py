@@ -2,15 +2,17 @@
 
 import random
 import re
+import resource
 import subprocess
 import sys
 
 from benchmarks.figures import Figure, medians, timed
-from benchmarks.workloads import COMMAND, call, invented_trials, load, trivial
+from benchmarks.workloads import COMMAND, call, invented_trials, load, trivial, write
 from tune_constraints.store._folder import SweepFolder
 from tune_constraints.trial.changes._manifests import new_manifest
 
 TRIALS = 10_000
+ABLATED = {"train.batch_size": [4, 6, 8, 12, 16], "train.epochs": [2, 3, 4, 5]}
 
 
 def run(setup):
@@ -36,6 +38,34 @@ def run(setup):
         "{:.1f} s",
         at_most=5,
     )
+    yield Figure(
+        f"`study` on {TRIALS:,} trials: CPU time",
+        _cpu_seconds("study", folder, "-o", setup.scratch / "study.db"),
+        "the whole process",
+        "{:.1f} s",
+        at_most=15,
+    )
+    ablation = _run_ablation(setup.scratch)
+    yield Figure(
+        "`report` on an ablation of 20 conditions: CPU time",
+        _cpu_seconds("report", ablation, "-o", setup.scratch / "report.html"),
+        "12 search trials and a confirm stage in each",
+        "{:.1f} s",
+        at_most=30,
+    )
+
+
+def _cpu_seconds(*arguments):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    call(*COMMAND, *arguments)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def _run_ablation(scratch):
+    spec = trivial(12, 4) | {"ablate": ABLATED, "confirm": {"seeds": 2, "top": 1}}
+    call(*COMMAND, "run", write(spec, scratch / "ablation.yaml"), "--out", scratch / "ablation")
+    return scratch / "ablation"
 
 
 def _write_sweep(path):

@@ -2,8 +2,11 @@ import base64
 import csv
 import io
 import os
+import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from html.parser import HTMLParser
 
 import optuna
@@ -125,6 +128,32 @@ def test_optuna_opens_the_study_with_states_and_curves(tmp_path, hostile):
     optuna.create_study(study_name="someone else's", storage=f"sqlite:///{path}")
     with pytest.raises(InputError, match="not an earlier export"):
         analysis.export_study(hostile, output=path)
+
+
+def test_the_study_is_stored_as_optuna_would_store_it(tmp_path, hostile):
+    other = write_sweep(tmp_path / "other", [trial(params(), 0.7)], task="srl")
+    ours = analysis.export_study(hostile, other, output=tmp_path / "ours.db")
+    for name in (HOSTILE, "srl"):
+        optuna.copy_study(
+            from_study_name=name,
+            from_storage=f"sqlite:///{ours}",
+            to_storage=f"sqlite:///{tmp_path / 'theirs.db'}",
+        )
+    dumps = []
+    for path in (ours, tmp_path / "theirs.db"):
+        with closing(sqlite3.connect(path)) as database:
+            rows = [line for line in database.iterdump() if line.startswith('INSERT INTO "trial')]
+        dumps.append(sorted(re.sub(r"VALUES\(\d+,", "", row) for row in rows))
+    assert dumps[0] == dumps[1]
+    (only,) = optuna.load_study(study_name="srl", storage=f"sqlite:///{ours}").trials
+    assert (only.number, only.user_attrs["performance"], only.params["loss"]) == (0, 0.7, "soft")
+
+
+def test_a_line_break_in_a_users_name_makes_no_command(tmp_path):
+    trials = [trial(params()), trial(params("mine\nrm x"), status="failed", epochs=0, error="oom")]
+    page = analysis.write_report(write_sweep(tmp_path / "s", trials), output=tmp_path / "r.html")
+    text = page.read_text()
+    assert "has the loss mine" in text and 'class="command">rm x' not in text
 
 
 def test_importances_find_the_parameter_that_matters():

@@ -1,9 +1,13 @@
 """A sweep as an Optuna study on disk, for optuna-dashboard."""
 
+import json
+import math
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -106,11 +110,51 @@ def export_study(*sources: PathLike, output: PathLike, beta: float | None = None
             )
             study.set_user_attr(_MARK, True)
             study.set_user_attr("objective", str(ranking.objective))
-            study.add_trials(optuna_trials(rows, [*CELL, *ranking.settings], curves))
+            trials = optuna_trials(rows, [*CELL, *ranking.settings], curves)
+            _insert_trials(database, storage.get_study_id_from_name(study.study_name), trials)
         content = database.serialize()
         storage.remove_session()
         storage.engine.dispose()
     return write_file(output, content, sources)
+
+
+_COLUMNS_BY_TABLE = {
+    "trials": "number, study_id, state, datetime_start, datetime_complete",
+    "trial_values": "objective, value, value_type",
+    "trial_params": "param_name, param_value, distribution_json",
+    "trial_user_attributes": "key, value_json",
+    "trial_intermediate_values": "step, intermediate_value, intermediate_value_type",
+}
+"""Optuna's tables, and their columns after `trial_id`."""
+
+
+def _insert_trials(
+    database: sqlite3.Connection, study_id: int, trials: "list[FrozenTrial]"
+) -> None:
+    """Store what `Study.add_trials` would. It makes dozens of queries for each trial."""
+    from optuna.distributions import distribution_to_json
+
+    now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}"
+    (stored,) = database.execute("SELECT COUNT(*) FROM trials").fetchone()
+    rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+    for number, trial in enumerate(trials):
+        trial_id = stored + number + 1
+        rows["trials"].append((trial_id, number, study_id, trial.state.name, now, now))
+        if trial.value is not None:
+            rows["trial_values"].append((trial_id, 0, trial.value, "FINITE"))
+        for name, distribution in trial.distributions.items():
+            value = distribution.to_internal_repr(trial.params[name])
+            rows["trial_params"].append((trial_id, name, value, distribution_to_json(distribution)))
+        for name, attribute in trial.user_attrs.items():
+            rows["trial_user_attributes"].append((trial_id, name, json.dumps(attribute)))
+        for epoch, score in trial.intermediate_values.items():
+            value_and_type = (None, "NAN") if math.isnan(score) else (score, "FINITE")
+            rows["trial_intermediate_values"].append((trial_id, epoch, *value_and_type))
+    for table, values in rows.items():
+        marks = ", ".join("?" * len(values[0]))
+        insert = f"INSERT INTO {table} (trial_id, {_COLUMNS_BY_TABLE[table]}) VALUES ({marks})"
+        database.executemany(insert, values)
+    database.commit()
 
 
 def _refuse_other_databases(path: Path) -> None:
