@@ -34,17 +34,6 @@ class Choice:
     metrics: dict[str, Estimate]
 
 
-def _metrics(ranking: Ranking) -> list[str]:
-    numeric = ranking.counted.select_dtypes("number").columns
-    skipped = {*ranking.settings, *ranking.context.condition}
-    skipped |= {"seed", "seeds", "samples", "epochs", "selected_epoch", "items", "test_items"}
-    return [
-        name
-        for name in map(str, numeric)
-        if name not in skipped and not name.startswith("objective_") and not name.endswith("_std")
-    ]
-
-
 def leave_one_seed_out_metrics(ranking: Ranking) -> dict[str, Sample]:
     """Each metric of the winner, were it chosen without the seed on which it is measured."""
     ranked = ranking.ranked
@@ -53,7 +42,7 @@ def leave_one_seed_out_metrics(ranking: Ranking) -> dict[str, Sample]:
     scores = [ranking.sample(config, "score") for config in configs]
     samples = {
         metric: held_out(scores, [ranking.sample(config, metric) for config in configs])
-        for metric in _metrics(ranking)
+        for metric in ranking.metrics
     }
     return {metric: sample for metric, sample in samples.items() if sample}
 
@@ -63,7 +52,7 @@ def choose(ranking: Ranking, config: str, fair: dict[str, Sample]) -> Choice:
     row = ranking.configs.loc[config]
     metrics = {
         metric: estimate(sample).widened(estimate(fair[metric]) if metric in fair else None)
-        for metric in _metrics(ranking)
+        for metric in ranking.metrics
         if (sample := ranking.sample(config, metric)).n
     }
     if "test_performance" not in metrics or "test_violation" not in metrics:

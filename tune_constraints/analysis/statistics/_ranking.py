@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 LIMIT_MET = 0.5
 """Under `max_violation`, the score that parts trials within the limit from those beyond it."""
 
+_COUNTS = ("seed", "seeds", "samples", "epochs", "selected_epoch", "items", "test_items")
+
 
 class Ranking:
     """The trials of one task, set-up and condition, ranked on validation data by `standings`.
@@ -51,7 +53,6 @@ class Ranking:
         self._ended = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
         self._outcomes = _outcomes(self._ended)
         self._order = standings(self._outcomes, objective)
-        self._columns: dict[str, np.ndarray] = {}
 
     @cached_property
     def settings(self) -> list[str]:
@@ -145,9 +146,10 @@ class Ranking:
     @cached_property
     def baseline(self) -> str | None:
         """The best configuration with the loss `none`; a collapsed one if there is no other."""
-        found = self.configs[(self.configs["loss"] == BASELINE) & self.configs["violation"].notna()]
-        found = found.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
-        return next(iter(found.index), None)
+        configs = self.configs
+        baselines = configs[(configs["loss"] == BASELINE) & configs["violation"].notna()]
+        ordered = baselines.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
+        return next(iter(ordered.index), None)
 
     @cached_property
     def _positions(self) -> dict[str, np.ndarray]:
@@ -176,9 +178,14 @@ class Ranking:
         """The configuration's rows of `counted`."""
         return self.counted.iloc[self._positions[config]]
 
+    @cached_property
+    def _configuring(self) -> pd.DataFrame:
+        return self.counted[[*CELL, *self.settings]]
+
     def params(self, config: str) -> Params:
         """The configuration's axes and settings, without those that do not apply."""
-        values = self.rows(config)[[*CELL, *self.settings]].head(1).to_dict("records")[0]
+        row = self._configuring.iloc[self._positions[config][:1]]
+        values = row.to_dict("records")[0]
         return {key: value for key, value in values.items() if pd.notna(value)}
 
     def has(self, metric: str) -> bool:
@@ -197,22 +204,30 @@ class Ranking:
         return sample
 
     @cached_property
-    def _numeric_columns(self) -> pd.Index:
-        return self.counted.select_dtypes(["number", "bool", "boolean"]).columns
+    def metrics(self) -> list[str]:
+        """The numeric columns that were measured, as against those that configure or count."""
+        skipped = {*self.settings, *self.context.condition, *_COUNTS}
+        return [
+            name
+            for name in map(str, self.counted.select_dtypes("number").columns)
+            if name not in skipped
+            and not name.startswith("objective_")
+            and not name.endswith("_std")
+        ]
 
     @cached_property
-    def _is_completed(self) -> np.ndarray:
-        return (self.counted["status"] == "completed").to_numpy()
+    def _numbers(self) -> dict[str, np.ndarray]:
+        """The numeric columns of `counted`. A diverged trial has only its scores."""
+        numeric = self.counted.select_dtypes(["number", "bool", "boolean"])
+        values = numeric.to_numpy(float, copy=True, na_value=np.nan)
+        is_score = np.array([str(name).endswith("score") for name in numeric.columns])
+        values[np.ix_((self.counted["status"] != "completed").to_numpy(), ~is_score)] = np.nan
+        return dict(zip(numeric.columns, values.T, strict=True))
 
     def _column(self, metric: str) -> np.ndarray:
-        if metric not in self._columns:
-            if metric not in self._numeric_columns:
-                raise InputError(unknown("metric", metric, self._numeric_columns))
-            values = self.counted[metric].astype(float).to_numpy()
-            if not metric.endswith("score"):
-                values = np.where(self._is_completed, values, np.nan)
-            self._columns[metric] = values
-        return self._columns[metric]
+        if metric not in self._numbers:
+            raise InputError(unknown("metric", metric, self._numbers))
+        return self._numbers[metric]
 
     def _printed_std(self, position: int, metric: str) -> float:
         """A deviation from a table of means. H-beta's assumes the worst correlation of the two."""
