@@ -57,11 +57,11 @@ class Coordinates:
     """
 
     def __init__(self, examples: Sequence[Params]) -> None:
-        found: dict[str, dict[Any, None]] = defaultdict(dict)
+        values_by_key: dict[str, dict[Any, None]] = defaultdict(dict)
         for params in examples:
             for key, value in params.items():
-                found[key][value] = None
-        varying = {key: list(values) for key, values in found.items() if len(values) > 1}
+                values_by_key[key][value] = None
+        varying = {key: list(values) for key, values in values_by_key.items() if len(values) > 1}
         numbers = {key: list(filter(_is_number, values)) for key, values in varying.items()}
         numeric = [key for key, values in numbers.items() if len(values) > 1]
         options = {tuple(k for k in numeric if k in p and k != "samples") for p in examples}
@@ -301,8 +301,10 @@ def _most_probable(
         return value + distance @ distance / 2, gradient + distance / spread
 
     options = {"maxiter": 25, "ftol": 1e-4}
-    found = minimize(penalised, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return found.x, found.fun
+    optimum = minimize(
+        penalised, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return optimum.x, optimum.fun
 
 
 _FEWEST_ALIKE = 2
@@ -373,7 +375,7 @@ class TunedCells:
     ) -> None:
         self._surface = surface
         cells, each = len(candidates), len(candidates[0])
-        flat = [params for own in candidates for params in own]
+        flat = [params for of_cell in candidates for params in of_cell]
         points = surface.coordinates.of(flat)
         mean, deviation = surface.marginal(points)
         order = np.argsort(-(mean + deviation).reshape(cells, each), kind="stable")

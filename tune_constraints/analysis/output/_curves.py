@@ -44,8 +44,8 @@ def learning_curves(history: pd.DataFrame, ranking: Ranking) -> "Figure | None":
             panel.plot(stops["epoch"], stops[metric], "x", color=colour(4), label="stopped by ASHA")
         for (name, config), shade in zip(leaders, ("black", colour(0)), strict=True):
             if config is not None:
-                own = history.merge(ranking.rows(config)[_TRIAL]).groupby("epoch")[metric].mean()
-                panel.plot(own, ".-", color=shade, linewidth=2.2, label=name, zorder=3)
+                curve = history.merge(ranking.rows(config)[_TRIAL]).groupby("epoch")[metric].mean()
+                panel.plot(curve, ".-", color=shade, linewidth=2.2, label=name, zorder=3)
         _finish(panel, f"validation {metric}", history)
     legend(axes[1], 4)
     return figure

@@ -43,21 +43,21 @@ _LOG_SCALE_RATIO = 8  # From here up, a linear scale crowds the smaller values t
 _DODGE_POINTS = 4  # Between lines, so that no interval hides another.
 
 
-def gain_figures(found: list[Ranking]) -> "dict[str, Figure]":
+def gain_figures(task_rankings: list[Ranking]) -> "dict[str, Figure]":
     """By numeric ablated key, a figure with a line for each combination of the other keys."""
     figures = {}
-    has_gain = any(ranking.baseline and ranking.best_constrained for ranking in found)
-    for key in ablated_keys(found):
-        values = [r.context.condition[key] for r in found if key in r.context.condition]
+    has_gain = any(ranking.baseline and ranking.best_constrained for ranking in task_rankings)
+    for key in ablated_keys(task_rankings):
+        values = [r.context.condition[key] for r in task_rankings if key in r.context.condition]
         numbers = pd.Series(values).dropna().infer_objects()
         if has_gain and numbers.dtype.kind in "iuf" and numbers.nunique() > 1:
-            figures[key] = _figure(comparisons(found, key), key, values)
+            figures[key] = _figure(comparisons(task_rankings, key), key, values)
     return figures
 
 
 def _figure(lines: list[Comparison], key: str, values: Sequence[float | None]) -> "Figure":
-    found = [level.whole for line in lines for level in line.levels]
-    split = "test_" if all(r.split for r in found if len(r.ranked)) else ""
+    task_rankings = [level.whole for line in lines for level in line.levels]
+    split = "test_" if all(r.split for r in task_rankings if len(r.ranked)) else ""
     places, is_log = _places(values)
     figure, axes = panels(len(MEASURES), height=3.6)
     for panel, name in zip(axes, MEASURES, strict=True):
@@ -66,7 +66,9 @@ def _figure(lines: list[Comparison], key: str, values: Sequence[float | None]) -
         _draw(panel, lines, split + name, places)
         panel.set_xticks(list(places.values()), list(places))
         panel.minorticks_off()
-        is_h_beta = name == "score" and all(r.objective.max_violation is None for r in found)
+        is_h_beta = name == "score" and all(
+            r.objective.max_violation is None for r in task_rankings
+        )
         subject = f"{'test' if split else 'validation'} {'H-beta' if is_h_beta else name}"
         panel.set(xlabel=label(key), ylabel=f"{subject}, best minus baseline")
     if len(lines) > 1:
@@ -130,24 +132,26 @@ def paper_figures(
     """
     check_k(k)
     every = rankings(results, beta=1)
-    found = [ranking for ranking in every if len(ranking.constrained)]
-    if not found:
+    task_rankings = [ranking for ranking in every if len(ranking.constrained)]
+    if not task_rankings:
         raise InputError("no trial with a constraint loss has completed: there is nothing to draw")
-    known = in_paper_order(pd.concat([axis_values(r.constrained, "exploration") for r in found]))
+    known = in_paper_order(
+        pd.concat([axis_values(r.constrained, "exploration") for r in task_rankings])
+    )
     if exploration is not None and exploration not in known:
         raise InputError(unknown("exploration", exploration, known))
-    scans = [rankings_by_beta(ranking) for ranking in found]
+    scans = [rankings_by_beta(ranking) for ranking in task_rankings]
     figures = {}
     for number, beta in enumerate(BAR_BETAS, 1):
-        figures[f"figure{number}-beta-{beta:g}"], axes = panels(len(found), 4.8, 3.8)
+        figures[f"figure{number}-beta-{beta:g}"], axes = panels(len(task_rankings), 4.8, 3.8)
         for panel, by_beta in zip(axes, scans, strict=True):
             draw_bars(panel, by_beta[beta], exploration or usual_exploration(by_beta[1.0]))
     for number, axis in enumerate(AXES, 4):
-        figures[f"figure{number}-{axis}"], axes = panels(len(found), 4.8, 3.8)
+        figures[f"figure{number}-{axis}"], axes = panels(len(task_rankings), 4.8, 3.8)
         for panel, by_beta in zip(axes, scans, strict=True):
             draw_top_k(panel, by_beta, axis, k)
-    figures["pareto"], axes = panels(len(found), 4.8, 3.8)
-    for panel, ranking in zip(axes, found, strict=True):
+    figures["pareto"], axes = panels(len(task_rankings), 4.8, 3.8)
+    for panel, ranking in zip(axes, task_rankings, strict=True):
         draw_front(panel, ranking)
     if ablated_keys(every):
         for key, figure in gain_figures(_by_own_objective(results)).items():
@@ -208,9 +212,9 @@ def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
         panel.axhline(floor, color="black", linewidth=1, label="baseline")
     width = 0.8 / len(losses)
     for index, loss in enumerate(losses):
-        own = cells[cells["loss"] == loss]
-        bars = [estimate(ranking.sample(config, metric)) for config in own.index]
-        places = np.array([integrations.index(value) for value in own["integration"]])
+        of_loss = cells[cells["loss"] == loss]
+        bars = [estimate(ranking.sample(config, metric)) for config in of_loss.index]
+        places = np.array([integrations.index(value) for value in of_loss["integration"]])
         if bars:
             panel.bar(
                 places + (index + 0.5) * width - 0.4,
@@ -231,6 +235,7 @@ def draw_bars(panel: "Axes", ranking: Ranking, exploration: str) -> None:
 
 
 def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) -> None:
+    """A line for each value of `axis`: its top-k mean of H-beta against beta."""
     means = {}
     for beta, ranking in by_beta.items():
         cells = ranking.constrained
@@ -265,6 +270,7 @@ def draw_top_k(panel: "Axes", by_beta: dict[float, Ranking], axis: str, k: int) 
 
 
 def draw_front(panel: "Axes", ranking: Ranking) -> None:
+    """Every configuration's performance against its violation, with the Pareto front."""
     configs, front = ranking.configs, front_of(ranking)
     lost, baseline = configs["lost"] > 0, configs["loss"] == BASELINE
     for name, rows, shape, shade, size in (

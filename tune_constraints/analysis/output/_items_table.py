@@ -72,7 +72,7 @@ def changes_view(items: pd.DataFrame, ours: str, theirs: str | None) -> pd.DataF
 
 
 def _obeys(groups: pd.Series) -> pd.Series:
-    return pd.Series([None if own is None else not own for own in groups], dtype="boolean")
+    return pd.Series([None if broken is None else not broken for broken in groups], dtype="boolean")
 
 
 def shift_view(
@@ -129,7 +129,11 @@ def _words_by_position(item: Item) -> dict[str, str]:
     words, predicted = item.get("words") or (), item["predicted"]
     if not isinstance(predicted, dict):
         return {str(at): word for at, word in enumerate(words)}
-    heads = [k for k, own in predicted.items() if isinstance(own, list) and len(own) == len(words)]
+    heads = [
+        k
+        for k, labels in predicted.items()
+        if isinstance(labels, list) and len(labels) == len(words)
+    ]
     if len(heads) > 1:
         return {f"{h}[{at}]": f"{h}[{word}]" for h in heads for at, word in enumerate(words)}
     return {f"{head}[{at}]": word for head in heads for at, word in enumerate(words)}

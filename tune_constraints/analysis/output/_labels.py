@@ -31,7 +31,7 @@ def performance_column(table: pd.DataFrame) -> str:
 def settings_that_differ(configurations: Sequence[Params]) -> list[str]:
     """For each configuration, the settings that tell it from the others: `weight=2, lr=0.003`."""
     table = pd.DataFrame(configurations).reindex(
-        columns=list(dict.fromkeys([*CELL, *(key for own in configurations for key in own)]))
+        columns=list(dict.fromkeys([*CELL, *(key for params in configurations for key in params)]))
     )
     by_cell = table.groupby(list(CELL), dropna=False)
     keys = [
@@ -42,8 +42,8 @@ def settings_that_differ(configurations: Sequence[Params]) -> list[str]:
     distinct = len(table[keys].drop_duplicates())
     for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
         labels = [
-            ", ".join(f"{key}={setting_text(own[key], digits)}" for key in keys if key in own)
-            for own in configurations
+            ", ".join(f"{key}={setting_text(params[key], digits)}" for key in keys if key in params)
+            for params in configurations
         ]
         if not keys or len(set(labels)) == distinct:
             break

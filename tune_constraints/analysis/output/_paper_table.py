@@ -35,13 +35,15 @@ def paper_table(
     """
     if format not in ("markdown", "latex", "csv"):
         raise InputError(unknown("format", format, ("markdown", "latex", "csv")))
-    found = [ranking for ranking in rankings(results, beta) if len(ranking.configs)]
-    if not found:
+    task_rankings = [ranking for ranking in rankings(results, beta) if len(ranking.configs)]
+    if not task_rankings:
         raise InputError("no trial has completed, so there is no table to make")
     if format == "csv":
-        cells = pd.concat([_cells(ranking) for ranking in found], ignore_index=True)
-        return to_csv(with_conditions(cells, (ranking.context for ranking in found)))
-    return "\n".join(map(_markdown if format == "markdown" else _latex, map(grid_of, found)))
+        cells = pd.concat([_cells(ranking) for ranking in task_rankings], ignore_index=True)
+        return to_csv(with_conditions(cells, (ranking.context for ranking in task_rankings)))
+    return "\n".join(
+        map(_markdown if format == "markdown" else _latex, map(grid_of, task_rankings))
+    )
 
 
 def _cells(ranking: Ranking) -> pd.DataFrame:
@@ -73,6 +75,7 @@ def _cells(ranking: Ranking) -> pd.DataFrame:
 
 
 def grid_of(ranking: Ranking) -> Grid:
+    """One task's table, before it is given a format."""
     cells = _cells(ranking)
     cells["exploration"] = axis_values(cells, "exploration")
     explorations = in_paper_order(cells["exploration"]) or [""]
@@ -80,9 +83,13 @@ def grid_of(ranking: Ranking) -> Grid:
     rows: list[list[str]] = []
     best = set()
     for loss in in_paper_order(cells["loss"]):
-        own = cells[cells["loss"] == loss]
-        for integration in in_paper_order(own["integration"]):
-            line = own[own["integration"] == integration].set_index("exploration").to_dict("index")
+        of_loss = cells[cells["loss"] == loss]
+        for integration in in_paper_order(of_loss["integration"]):
+            line = (
+                of_loss[of_loss["integration"] == integration]
+                .set_index("exploration")
+                .to_dict("index")
+            )
             if loss == BASELINE:
                 line = {explorations[0]: line[""]}
             for measure in _MEASURES:

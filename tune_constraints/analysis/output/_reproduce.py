@@ -32,16 +32,16 @@ def best_sweep_file(
         InputError: If the results hold several tasks or conditions, or have no best, or it does
             not come from a sweep folder.
     """
-    found = rankings(results, beta, quiet=True)
-    if len(found) > 1:
+    task_rankings = rankings(results, beta, quiet=True)
+    if len(task_rankings) > 1:
         raise InputError(
-            f"a sweep file trains one winner, and there are {len(found)}: "
-            f"{'; '.join(ranking.task for ranking in found)}. Keep the trials of one with --query, "
-            "or query= in Python"
+            f"a sweep file trains one winner, and there are {len(task_rankings)}: "
+            f"{'; '.join(ranking.task for ranking in task_rankings)}. Keep the trials of one "
+            "with --query, or query= in Python"
         )
-    if not found or found[0].winner is None:
+    if not task_rankings or task_rankings[0].winner is None:
         raise InputError("no trial completed without collapsing, so there is no winner to train")
-    (ranking,) = found
+    (ranking,) = task_rankings
     text = sweep_file_of(ranking, choose(ranking, ranking.ranked.index[0], {}), folders_of(sources))
     if text is None:
         raise InputError("a results table does not hold its sweep file; give the sweep's folder")
@@ -58,8 +58,8 @@ def sweep_file_of(ranking: Ranking, choice: Choice, folders: Folders) -> str | N
     record = next(record for record in folder.trials() if record.trial == row["trial"])
     manifest = folder.manifest()
     if manifest.accepted_since(record):  # The last run trained differently.
-        own = manifest.provenance_of(record)
-        manifest = manifest.model_copy(update={"spec": own.spec, "code": own.code})
+        origin = manifest.provenance_of(record)
+        manifest = manifest.model_copy(update={"spec": origin.spec, "code": origin.code})
     return sweep_file_for(manifest, record.params)
 
 

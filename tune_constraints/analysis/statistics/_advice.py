@@ -64,13 +64,13 @@ def candidates(ranking: Ranking) -> dict[Approach, Candidate | None]:
         "train": ranking.trials[ranking.trials["loss"] != BASELINE],
         "both": enforced[enforced["loss"] != BASELINE],
     }
-    found = {}
+    winners = {}
     for approach, trials in pools.items():
         ended = ["completed"] if approach in ENFORCED else ["completed", "diverged"]
         if trials["status"].isin(ended).any():
-            own = Ranking(ranking.task, trials, ranking.objective, ranking.context)
-            found[approach] = _candidate(own, approach)
-    return found
+            of_approach = Ranking(ranking.task, trials, ranking.objective, ranking.context)
+            winners[approach] = _candidate(of_approach, approach)
+    return winners
 
 
 def _enforced_trials(ranking: Ranking) -> pd.DataFrame:
@@ -118,7 +118,7 @@ def advise(usable: Mapping[Approach, Candidate]) -> Approach:
 
     Only those within `max_violation` compete. If there are none, it is the one that comes closest.
     """
-    within = {key: found for key, found in usable.items() if found.standing.meets_limit}
+    within = {key: candidate for key, candidate in usable.items() if candidate.standing.meets_limit}
     if not within:
         return max(usable, key=lambda approach: usable[approach].standing.merit)
 
@@ -234,11 +234,11 @@ def warnings_of(
         if untrained and performance <= untrained.mean:
             warnings.append(f"{start}, no better than the untrained model's {untrained.mean:.3f}.")
         elif untrained_h_beta and objective.max_violation is None:
-            own = choice.metrics["h_beta"].mean
-            if own <= untrained_h_beta.mean:
+            h_beta = choice.metrics["h_beta"].mean
+            if h_beta <= untrained_h_beta.mean:
                 warnings.append(
-                    f"Warning: {subject} has an H-beta of {own:.3f}, no better than the untrained "
-                    f"model's {untrained_h_beta.mean:.3f}."
+                    f"Warning: {subject} has an H-beta of {h_beta:.3f}, no better than the "
+                    f"untrained model's {untrained_h_beta.mean:.3f}."
                 )
     return warnings
 

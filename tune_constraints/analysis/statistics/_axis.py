@@ -42,21 +42,23 @@ class Comparison:
     notes: list[str] = field(default_factory=list)
 
 
-def comparisons(found: list[Ranking], axis: str) -> list[Comparison]:
+def comparisons(task_rankings: list[Ranking], axis: str) -> list[Comparison]:
     """The levels of `axis`, grouped by what else they share."""
-    if not found:
+    if not task_rankings:
         return []
-    trials = pd.concat([ranking.trials for ranking in found])
-    is_condition = any(axis in ranking.context.condition for ranking in found)
-    is_setting = axis in CELL or any(axis in ranking.settings for ranking in found)
-    _check(trials, axis, found, is_condition or is_setting)
+    trials = pd.concat([ranking.trials for ranking in task_rankings])
+    is_condition = any(axis in ranking.context.condition for ranking in task_rankings)
+    is_setting = axis in CELL or any(axis in ranking.settings for ranking in task_rankings)
+    _check(trials, axis, task_rankings, is_condition or is_setting)
     names_sweeps = not (is_condition or is_setting) and axis not in ("cell", "seed")
-    names_sweeps &= all(ranking.trials[axis].nunique(dropna=False) == 1 for ranking in found)
+    names_sweeps &= all(
+        ranking.trials[axis].nunique(dropna=False) == 1 for ranking in task_rankings
+    )
 
     groups: dict[str, Comparison] = {}
     is_ranged = not is_condition and _is_continuous(trials[axis]) and axis != "seed"
     values = _ranges(trials, axis) if is_ranged else _texts(trials, axis, is_condition)
-    for whole in found:
+    for whole in task_rankings:
         context = whole.context.without(axis)
         if names_sweeps:
             context = replace(context, origin="", task="all" if axis == "task" else context.task)
@@ -84,9 +86,9 @@ def comparisons(found: list[Ranking], axis: str) -> list[Comparison]:
     return list(groups.values())
 
 
-def _check(trials: pd.DataFrame, axis: str, found: list[Ranking], configures: bool) -> None:
+def _check(trials: pd.DataFrame, axis: str, task_rankings: list[Ranking], configures: bool) -> None:
     accepted = dict.fromkeys(CELL)
-    for ranking in found:
+    for ranking in task_rankings:
         accepted |= dict.fromkeys([*ranking.context.condition, *ranking.settings])
     if axis not in trials:
         raise InputError(unknown("axis", axis, accepted))

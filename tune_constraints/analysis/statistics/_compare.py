@@ -83,24 +83,26 @@ def compare(
         seed, `items_low` and `items_high` bound the difference paired by item: that interval covers
         the sample of items, and not retraining.
     """
-    found, folders = rankings(results, beta), folders_of(sources)
+    task_rankings, folders = rankings(results, beta), folders_of(sources)
     names = [metrics] if isinstance(metrics, str) else metrics
-    for ranking in found:
+    for ranking in task_rankings:
         for metric in names or []:
             if note := baseline_note(ranking, metric):
                 logger.warning("%s", note)
     if axis is not None:
-        return _compare_values(comparisons(found, axis), axis, names, against, folders)
+        return _compare_values(comparisons(task_rankings, axis), axis, names, against, folders)
     against = str(against)
-    if against != BASELINE and all(_reference(ranking, against) is None for ranking in found):
-        cells = dict.fromkeys(cell for ranking in found for cell in ranking.configs["cell"])
+    if against != BASELINE and all(
+        _reference(ranking, against) is None for ranking in task_rankings
+    ):
+        cells = dict.fromkeys(cell for ranking in task_rankings for cell in ranking.configs["cell"])
         raise InputError(unknown("cell to compare against", against, cells))
     rows = []
-    for ranking in found:
+    for ranking in task_rankings:
         if _reference(ranking, against) is None:
             logger.warning("%s: no trial of %s completed: no differences.", ranking.task, against)
         rows += compare_table(ranking, names, against, folders).to_dict("records")
-    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in found))
+    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in task_rankings))
 
 
 def _reference(ranking: Ranking, against: str) -> str | None:
@@ -114,6 +116,7 @@ def _reference(ranking: Ranking, against: str) -> str | None:
 def compare_table(
     ranking: Ranking, metrics: Sequence[str] | None, against: str, folders: Folders
 ) -> pd.DataFrame:
+    """One task's rows of `compare`."""
     reference, configs = _reference(ranking, against), ranking.configs
     confirmed = configs["confirmed"]
     shown = confirmed if confirmed.any() else configs.index.isin(ranking.tuned.index)
@@ -130,21 +133,21 @@ def compare_table(
 
 
 def _compare_values(
-    found: list[Comparison],
+    by_context: list[Comparison],
     axis: str,
     metrics: Sequence[str] | None,
     against: str | float,
     folders: Folders,
 ) -> pd.DataFrame:
-    known = dict.fromkeys(level.value for comparison in found for level in comparison.levels)
+    known = dict.fromkeys(level.value for comparison in by_context for level in comparison.levels)
     wanted = against if isinstance(against, str) else setting_text(against)
     if wanted not in known:
         with suppress(ValueError):
             wanted = setting_text(float(wanted))  # 1e-3 for 0.001.
-    if found and wanted not in (*known, BASELINE):
+    if by_context and wanted not in (*known, BASELINE):
         raise InputError(unknown(f"{axis} to compare against", against, known))
     rows, conditions = [], []
-    for comparison in found:
+    for comparison in by_context:
         entries, reference = _best_of_each(comparison), wanted
         wholes = list({level.whole: None for level in comparison.levels})
         if wanted not in known:
@@ -198,17 +201,17 @@ def _rows(
         ]
         for index, (gap, call) in enumerate(zip(gaps, calls(gaps), strict=True)):
             ranking, config, _ = entries[index]
-            own = estimate(samples[index])
+            over_seeds = estimate(samples[index])
             row = {
                 "metric": metric,
                 "cell": ranking.configs.loc[config, "cell"],
                 "config": config,
-                "n": own.n,
+                "n": over_seeds.n,
                 "lost": ranking.configs.loc[config, "lost"],
-                "mean": own.mean,
-                "std": own.std,
-                "low": own.low,
-                "high": own.high,
+                "mean": over_seeds.mean,
+                "std": over_seeds.std,
+                "low": over_seeds.low,
+                "high": over_seeds.high,
                 "difference": gap.mean,
                 "difference_low": gap.low,
                 "difference_high": gap.high,

@@ -26,11 +26,11 @@ def with_columns(table: pd.DataFrame, conditions: Sequence[Mapping[str, object]]
     return pd.concat([table[["task"]], added, table.drop(columns="task")], axis="columns")
 
 
-def unlike_note(found: Sequence[Ranking], key: str) -> str | None:
+def unlike_note(task_rankings: Sequence[Ranking], key: str) -> str | None:
     """A note if rankings that differ in `key` do not measure the same thing."""
-    if len({setting_text(ranking.trials[key].iloc[0]) for ranking in found}) < 2:
+    if len({setting_text(ranking.trials[key].iloc[0]) for ranking in task_rankings}) < 2:
         return None
-    measured = [_measured(ranking) for ranking in found if len(ranking.counted)]
+    measured = [_measured(ranking) for ranking in task_rankings if len(ranking.counted)]
     if _is_under(key, _RULE_KEYS) or len({groups for groups, _ in measured}) > 1:
         reason = "other rules change what violation means"
     elif _is_under(key, ["objective"]):

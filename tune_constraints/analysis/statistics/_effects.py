@@ -79,26 +79,27 @@ def effects(
         `verdict` is `higher`, `lower` or `too close to call`, and allows for the number of pairs
         on that axis.
     """
-    found = rankings(results, beta)
-    for ranking in found:
+    task_rankings = rankings(results, beta)
+    for ranking in task_rankings:
         if note := baseline_note(ranking, metric):
             logger.warning("%s", note)
     if axis is not None and axis not in AXES:
-        return _effects_of_column(comparisons(found, axis), axis, metric, pairs)
+        return _effects_of_column(comparisons(task_rankings, axis), axis, metric, pairs)
     rows = []
-    for ranking in found:
+    for ranking in task_rankings:
         table = effects_table(ranking, axis, metric, pairs)
         if pairs and table.empty:
             continue
         for note in effects_notes(ranking, table):
             logger.warning("%s: %s", ranking.task, note)
         rows += table.to_dict("records")
-    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in found))
+    return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), (r.context for r in task_rankings))
 
 
 def effects_table(
     ranking: Ranking, only: str | None, metric: str, pairs: Pairs | None = None
 ) -> pd.DataFrame:
+    """One task's rows of `effects`, for the axis `only` or for all three."""
     cells = ranking.tuned[ranking.tuned["loss"] != BASELINE]
     places = pd.DataFrame({axis: axis_values(cells, axis) for axis in AXES})
     samples = {config: measure(ranking, config, metric) for config in cells.index}
@@ -114,12 +115,12 @@ def effects_table(
 
 
 def _effects_of_column(
-    found: list[Comparison], axis: str, metric: str, pairs: Pairs | None
+    by_context: list[Comparison], axis: str, metric: str, pairs: Pairs | None
 ) -> pd.DataFrame:
     """A setting's effect in each condition, or a condition's over all the other conditions."""
     groups: dict[str, list[Comparison]] = {}
     contexts = []
-    for comparison in found:
+    for comparison in by_context:
         context = comparison.context
         if any(axis in level.whole.context.condition for level in comparison.levels):
             context = Context(context.task, context.origin)
@@ -129,14 +130,14 @@ def _effects_of_column(
         pairs = [(setting_text(value), setting_text(versus)) for value, versus in pairs]
     rows = []
     for label, group in groups.items():
-        own = _pairwise(_cells_by_value(group, axis, metric), pairs)
-        rows += [{"task": label, "axis": axis, "metric": metric} | row for row in own]
+        pair_rows = _pairwise(_cells_by_value(group, axis, metric), pairs)
+        rows += [{"task": label, "axis": axis, "metric": metric} | row for row in pair_rows]
         notes = [note for comparison in group for note in comparison.notes]
-        if not own:
+        if not pair_rows:
             notes.append(f"No cell finished with two values of {axis}, so nothing can be matched.")
         else:
             parts = [level.ranking for comparison in group for level in comparison.levels]
-            notes += _fairness_notes(parts, pd.DataFrame(own))
+            notes += _fairness_notes(parts, pd.DataFrame(pair_rows))
         for note in dict.fromkeys(notes):
             logger.warning("%s: %s", label, note)
     return with_conditions(pd.DataFrame(rows, columns=_COLUMNS), contexts)
@@ -204,14 +205,17 @@ def _effect(matched: Matched) -> tuple[Estimate, int]:
 
 
 def effects_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
+    """Notes on whatever makes an `effects_table` an unfair comparison."""
     if table.empty:
         return ["No two finished cells differ on just one axis, so there is nothing to match."]
     return _fairness_notes([ranking], table)
 
 
-def _fairness_notes(found: list[Ranking], table: pd.DataFrame) -> list[str]:
+def _fairness_notes(task_rankings: list[Ranking], table: pd.DataFrame) -> list[str]:
     notes = []
-    trials = pd.concat([ranking.trials.assign(part=part) for part, ranking in enumerate(found)])
+    trials = pd.concat(
+        [ranking.trials.assign(part=part) for part, ranking in enumerate(task_rankings)]
+    )
     searched = trials[(trials["stage"] == "search") & (trials["loss"] != BASELINE)]
     tuning = searched.groupby(["part", "cell"])["config"].nunique()
     if tuning.nunique() > 1 or (searched["status"] == "pruned").any():

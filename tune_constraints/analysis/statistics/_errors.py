@@ -72,8 +72,8 @@ def errors(
     split = split or ("test" if record.test else "validation")
     if split == "test" and not record.test:
         raise InputError("the task has no test data; use --split validation")
-    found = compared((folder, record), (folder, other) if other else None, split, recompute)
-    return found.table()
+    pair = compared((folder, record), (folder, other) if other else None, split, recompute)
+    return pair.table()
 
 
 def _named(folder: Folder, trial: str | int) -> TrialRecord:
@@ -102,7 +102,7 @@ def baseline_row(ranking: Ranking, seed: int) -> pd.Series | None:
     if ranking.baseline is None:
         return None
     rows = ranking.rows(ranking.baseline)
-    rows = rows[rows["status"] == "completed"].assign(is_paired=lambda own: own["seed"] == seed)
+    rows = rows[rows["status"] == "completed"].assign(is_paired=lambda frame: frame["seed"] == seed)
     order = ["usable", "is_paired", "score"]
     return rows.sort_values(order, ascending=False, kind="stable").iloc[0]
 
@@ -140,7 +140,9 @@ class Compared:
         }
         if any(isinstance(text, list) for text in self.texts):
             columns["words"] = [text if isinstance(text, list) else None for text in self.texts]
-        table = pd.DataFrame({name: pd.Series(own, dtype=object) for name, own in columns.items()})
+        table = pd.DataFrame(
+            {name: pd.Series(cells, dtype=object) for name, cells in columns.items()}
+        )
         table.insert(0, "item", items)
         tallies = pd.DataFrame(ours.tallies or [], columns=["earned", "possible"], dtype=float)
         flags = {"correct": "boolean", "against_correct": "boolean"}
@@ -159,20 +161,20 @@ def compared(
     """Read both trials' outputs. Raises `OutputsMissing` if they cannot be had or be paired."""
     folder, record = ours
     outputs = _outputs(*ours, recompute)
-    own, other = outputs.splits[split], None
+    of_split, other = outputs.splits[split], None
     if theirs is not None:
         is_same = theirs[1] is record
-        other = own if is_same else _outputs(*theirs, recompute).splits.get(split)
-        if other is None or not own.has_items_of(other):
+        other = of_split if is_same else _outputs(*theirs, recompute).splits.get(split)
+        if other is None or not of_split.has_items_of(other):
             raise OutputsMissing(
                 f"trials {record.trial} and {theirs[1].trial} were measured on different {split} "
                 "items, so they cannot be paired"
             )
     provenance = folder.manifest().provenance_of(record)
     texts = (outputs.texts or ItemFiles(folder.home).texts(provenance).splits).get(split, [])
-    if len(texts) != len(own.predicted):
-        texts = [None] * len(own.predicted)
-    return Compared(record.trial, theirs[1].trial if theirs else None, own, other, texts)
+    if len(texts) != len(of_split.predicted):
+        texts = [None] * len(of_split.predicted)
+    return Compared(record.trial, theirs[1].trial if theirs else None, of_split, other, texts)
 
 
 def _outputs(folder: Folder, record: TrialRecord, recompute: Recompute | None) -> TrialOutputs:

@@ -28,15 +28,16 @@ def gains(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataFrame:
         their difference, the `gain`. Where `n`, the number of seeds, is above 1, it has a 95%
         interval from `low` to `high`, paired by seed.
     """
-    found = rankings(results, beta)
-    for note in gains_notes(found):
+    task_rankings = rankings(results, beta)
+    for note in gains_notes(task_rankings):
         logger.warning("%s", note)
-    return gains_table(found)
+    return gains_table(task_rankings)
 
 
-def gains_table(found: list[Ranking]) -> pd.DataFrame:
+def gains_table(task_rankings: list[Ranking]) -> pd.DataFrame:
+    """The rows of `gains` for these rankings."""
     rows = []
-    for ranking in found:
+    for ranking in task_rankings:
         best = ranking.best_constrained
         for metric in (ranking.split + name for name in MEASURES):
             gain = gain_of(ranking, metric)
@@ -55,7 +56,7 @@ def gains_table(found: list[Ranking]) -> pd.DataFrame:
                 }
             )
     table = pd.DataFrame(rows, columns=_COLUMNS)
-    return with_conditions(table, (ranking.context for ranking in found))
+    return with_conditions(table, (ranking.context for ranking in task_rankings))
 
 
 def _mean(ranking: Ranking, config: str | None, metric: str) -> float:
@@ -81,17 +82,19 @@ def gain_of(ranking: Ranking, metric: str) -> Estimate:
     return gain.widened(difference(fair, baseline) if fair else None)
 
 
-def ablated_keys(found: list[Ranking]) -> list[str]:
+def ablated_keys(task_rankings: list[Ranking]) -> list[str]:
     """The keys in which the conditions of a task differ."""
-    return list(dict.fromkeys(key for ranking in found for key in ranking.context.differing))
+    return list(
+        dict.fromkeys(key for ranking in task_rankings for key in ranking.context.differing)
+    )
 
 
-def gains_notes(found: list[Ranking]) -> list[str]:
+def gains_notes(task_rankings: list[Ranking]) -> list[str]:
     """What a reader must know before comparing the rows of a `gains_table`."""
     notes = [
         note
-        for key in ablated_keys(found)
-        for comparison in comparisons(found, key)
+        for key in ablated_keys(task_rankings)
+        for comparison in comparisons(task_rankings, key)
         for note in comparison.notes
     ]
     return list(dict.fromkeys(notes))

@@ -23,8 +23,8 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
     They come from the model behind the estimates of `top_k`, so pruned, collapsed and diverged
     trials count too. A task's `importance` sums to 1. Baselines stay out.
     """
-    rows, found = [], rankings(results, beta, quiet=True)
-    for ranking in found:
+    rows, task_rankings = [], rankings(results, beta, quiet=True)
+    for ranking in task_rankings:
         shares = importances_of(Landscape(ranking))
         if not shares:
             logger.warning(
@@ -34,7 +34,7 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
             )
         rows += [(ranking.task, name, share) for name, share in shares.items()]
     table = pd.DataFrame(rows, columns=["task", "parameter", "importance"])
-    return with_conditions(table, (ranking.context for ranking in found))
+    return with_conditions(table, (ranking.context for ranking in task_rankings))
 
 
 def importances_of(landscape: Landscape) -> dict[str, float]:
@@ -59,7 +59,7 @@ def importances_of(landscape: Landscape) -> dict[str, float]:
 
 def _scores(surface: Surface, candidates: list[list[Params]]) -> np.ndarray:
     """[cells, candidates]."""
-    points = surface.coordinates.of([params for own in candidates for params in own])
+    points = surface.coordinates.of([params for of_cell in candidates for params in of_cell])
     return surface.figure(surface.mean(points)).reshape(len(candidates), -1)
 
 

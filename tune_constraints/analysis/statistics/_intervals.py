@@ -62,10 +62,12 @@ class Sample:
 
 
 def estimate(sample: Sample) -> Estimate:
+    """The sample's mean, with its t interval."""
     return contrast([(1.0, sample)])
 
 
 def difference(first: Sample, second: Sample) -> Estimate:
+    """The first mean minus the second, paired by seed where they share seeds."""
     return contrast([(1.0, first), (-1.0, second)])
 
 

@@ -57,10 +57,10 @@ def item_difference(ranking: Ranking, folders: Folders) -> ItemDifference | None
     if ranking.best_constrained is None or ranking.baseline is None:
         return None
     pair = (ranking, ranking.best_constrained), (ranking, ranking.baseline)
-    found = {name: item_interval(*pair, ranking.split + name, folders) for name in _FIGURES}
+    intervals = {name: item_interval(*pair, ranking.split + name, folders) for name in _FIGURES}
     if ranking.objective.max_violation is not None:
-        del found["h_beta"]
-    metrics = {ranking.split + name: gap for name, gap in found.items() if gap}
+        del intervals["h_beta"]
+    metrics = {ranking.split + name: gap for name, gap in intervals.items() if gap}
     if not metrics:
         return None
     cell = str(ranking.configs.loc[ranking.best_constrained, "cell"])
@@ -111,7 +111,7 @@ def paired_differences(
     proportions. Without them, models that differ on few items would get too narrow an interval.
     """
     first, second = _figures(ours, beta), _figures(theirs, beta)
-    found = {}
+    differences = {}
     for name in (name for name in first if name in second):
         gap = first[name].whole - second[name].whole
         left_out = first[name].without_each - second[name].without_each
@@ -122,8 +122,10 @@ def paired_differences(
         error = math.sqrt(variance)
         margin = NormalDist().inv_cdf((1 + LEVEL) / 2) * error
         p = 2 * NormalDist().cdf(-abs(gap) / error) if error else 1.0
-        found[name] = Estimate(gap, items, error * math.sqrt(items), gap - margin, gap + margin, p)
-    return found
+        differences[name] = Estimate(
+            gap, items, error * math.sqrt(items), gap - margin, gap + margin, p
+        )
+    return differences
 
 
 @dataclass(frozen=True)

@@ -112,10 +112,12 @@ class Landscape:
         for name in self.settings:
             usual, other = generator.permutation(_CANDIDATES), generator.permutation(_CANDIDATES)
             ranges = {key: self._spread(name, rows) for key, rows in self._ranges(name).items()}
-            for cell, own in zip(self.cells, candidates, strict=True):
+            for cell, of_cell in zip(self.cells, candidates, strict=True):
                 if self._applies(name, cell):
                     key = next((key for key in cell.values().items() if key in ranges), None)
-                    for params, at in zip(own, other if name == redrawn else usual, strict=True):
+                    for params, at in zip(
+                        of_cell, other if name == redrawn else usual, strict=True
+                    ):
                         params[name] = ranges[key][at]
         return candidates
 
@@ -129,13 +131,13 @@ class Landscape:
         rest = values
         if pd.api.types.is_numeric_dtype(values):
             for axis in AXES:
-                for value, own in values.groupby(axis_values(self.trials, axis)):
-                    others = values.drop(own.index)
-                    if min(len(own), len(others)) >= _FEWEST_FOR_A_RANGE and (
-                        own.max() < others.min() or own.min() > others.max()
+                for value, of_value in values.groupby(axis_values(self.trials, axis)):
+                    others = values.drop(of_value.index)
+                    if min(len(of_value), len(others)) >= _FEWEST_FOR_A_RANGE and (
+                        of_value.max() < others.min() or of_value.min() > others.max()
                     ):
-                        ranges[axis, value] = own
-                        rest = rest.drop(own.index, errors="ignore")
+                        ranges[axis, value] = of_value
+                        rest = rest.drop(of_value.index, errors="ignore")
         return ranges | {None: rest if len(rest) else values}
 
     def _spread(self, setting: str, values: pd.Series) -> list[ParamValue]:
@@ -157,12 +159,14 @@ class Landscape:
         leaders = self._configurations(rows.head(_LEADERS))
         best = {Cell.of(row): row for row in self._configurations(rows.drop_duplicates("cell"))}
         shared = [name for name in self.settings if len(self._ranges(name)) == 1]
-        found = self.candidates()
-        for cell, own in zip(self.cells, found, strict=True):
-            own.append(own[0] | best.get(cell, {}))
+        candidates = self.candidates()
+        for cell, of_cell in zip(self.cells, candidates, strict=True):
+            of_cell.append(of_cell[0] | best.get(cell, {}))
             for leader in leaders:
-                own.append(own[-1] | {k: leader[k] for k in shared if k in own[0] and k in leader})
-        return found
+                of_cell.append(
+                    of_cell[-1] | {k: leader[k] for k in shared if k in of_cell[0] and k in leader}
+                )
+        return candidates
 
     def _applies(self, setting: str, cell: Cell) -> bool:
         """An option belongs to values of one axis, so look for the axis that decides it."""

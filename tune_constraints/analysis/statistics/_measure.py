@@ -20,13 +20,15 @@ def measure(ranking: Ranking, config: str, metric: str, whole: Ranking | None = 
     column = gained(ranking, metric)
     if column is None:
         return ranking.sample(config, metric)
-    own, whole = ranking.sample(config, column), whole or ranking
+    sample, whole = ranking.sample(config, column), whole or ranking
     if whole.baseline is None:
         return Sample.of({})
     baseline = whole.sample(whole.baseline, column)
-    if own.by_seed and own.by_seed.keys() == baseline.by_seed.keys():
-        return Sample.of({seed: own.by_seed[seed] - baseline.by_seed[seed] for seed in own.by_seed})
-    gap = difference(own, baseline)
+    if sample.by_seed and sample.by_seed.keys() == baseline.by_seed.keys():
+        return Sample.of(
+            {seed: sample.by_seed[seed] - baseline.by_seed[seed] for seed in sample.by_seed}
+        )
+    gap = difference(sample, baseline)
     return Sample(gap.mean, gap.n, {}, gap.std)
 
 

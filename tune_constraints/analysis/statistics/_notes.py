@@ -67,17 +67,17 @@ def folders_of(sources: Iterable[PathLike]) -> Folders:
     """The sweep folders among the sources, under each name that the `sweep` column may give."""
     if isinstance(sources, str | os.PathLike):
         sources = [sources]
-    found = {}
+    folders = {}
     for source in sources:
         path = Path(source).expanduser().resolve()
         root = SweepFolder(path)
         if ablation := root.ablation():
-            for own in (root.of(condition, ablation) for condition in ablation.conditions):
-                name = f"{root.home.name}/{own.path.name}"
-                found[name] = found[str(own.path)] = Folder(own, path)
+            for part in (root.of(condition, ablation) for condition in ablation.conditions):
+                name = f"{root.home.name}/{part.path.name}"
+                folders[name] = folders[str(part.path)] = Folder(part, path)
         elif root.exists():
-            found[path.name] = found[str(path)] = Folder(root, path)
-    return found
+            folders[path.name] = folders[str(path)] = Folder(root, path)
+    return folders
 
 
 def lead_note(ranking: Ranking, folders: Folders) -> Note | None:
@@ -189,22 +189,24 @@ def edge_note(ranking: Ranking, choices: Sequence[Choice], folders: Folders) -> 
         return None
     manifest = folder.manifest()
     space = copy.deepcopy(manifest.spec.get("space", {}))
-    found: dict[tuple[str, ...], str] = {}
+    at_edge: dict[tuple[str, ...], str] = {}
     for choice in choices:
         for key, searched in _ranges(manifest.spec.get("space", {}), choice.params).items():
             value = choice.params.get(key)
             if not isinstance(value, int | float):
                 continue
-            if searched.path in found or ranking.trials[key].nunique() < 2:
+            if searched.path in at_edge or ranking.trials[key].nunique() < 2:
                 continue
             if ends := _widened(key, searched, value, manifest):
                 reduce(getitem, searched.path, space)[searched.kind] = ends
-                found[searched.path] = f"{key} {value:.4g} in {searched.low:g} to {searched.high:g}"
-    if not found:
+                at_edge[searched.path] = (
+                    f"{key} {value:.4g} in {searched.low:g} to {searched.high:g}"
+                )
+    if not at_edge:
         return None
-    text = one_line(f"A best value lies at the edge of its range: {'; '.join(found.values())}.")
+    text = one_line(f"A best value lies at the edge of its range: {'; '.join(at_edge.values())}.")
     words = folder.command()
-    for path in dict.fromkeys(map(_settable, found)):
+    for path in dict.fromkeys(map(_settable, at_edge)):
         text_of_value = json.dumps(reduce(getitem, path, space), ensure_ascii=False)
         words += ["--set", f"{'.'.join(['space', *path])}={text_of_value}"]
     search = manifest.spec["search"]

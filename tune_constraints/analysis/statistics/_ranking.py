@@ -292,15 +292,17 @@ def rankings(
     """A ranking for each task, with its set-ups and conditions kept apart."""
     frame = last_epochs(without_superseded(complete(results)))
     shared = None if ablates_objective(frame) else objective_of(frame, beta)
-    found = []
+    task_rankings = []
     for context, rows in split(frame):
         objective = with_metric(shared, rows) if shared else objective_of(rows, beta)
-        found.append(Ranking(str(context), with_scores(rows, objective), objective, context))
+        task_rankings.append(
+            Ranking(str(context), with_scores(rows, objective), objective, context)
+        )
     if quiet:
-        return found
-    for ranking in found:
+        return task_rankings
+    for ranking in task_rankings:
         if note := ranking.left_out_note():
             logger.info("%s: %s", ranking.task, note)
         if note := ranking.limit_note():
             logger.warning("%s: %s", ranking.task, note)
-    return found
+    return task_rankings

@@ -53,17 +53,17 @@ def tuned_means(landscape: Landscape, k: int) -> dict[tuple[str, str], TunedMean
     tuned = TunedCells(surface, landscape.with_leaders(), _DRAWS, generator)
     chosen, best = tuned.as_chosen(), tuned.at_best()
     luck = np.sqrt(surface.noise) * generator.standard_normal((_DRAWS, 1))
-    draws, found = {}, {}
+    draws, means = {}, {}
     for key, members in axis_groups(landscape.cells).items():
         draws[key] = _top_mean(surface, chosen[:, members], k)
         low = np.quantile(_top_mean(surface, chosen[:, members] + luck, k), _TAIL)
         high = np.quantile(_top_mean(surface, best[:, members] + luck, k), 1 - _TAIL)
-        found[key] = TunedMean(float(np.median(draws[key])), float(low), float(high), False)
-    ordered = sorted(found, key=lambda key: (key[0], -found[key].estimate))
+        means[key] = TunedMean(float(np.median(draws[key])), float(low), float(high), False)
+    ordered = sorted(means, key=lambda key: (key[0], -means[key].estimate))
     for upper, lower in pairwise(ordered):
         if upper[0] == lower[0] and np.quantile(draws[upper] - draws[lower], _TAIL) <= 0:
-            found[upper] = found[upper]._replace(too_close=True)
-    return found
+            means[upper] = means[upper]._replace(too_close=True)
+    return means
 
 
 def _top_mean(surface: Surface, levels: np.ndarray, k: int) -> np.ndarray:
@@ -71,20 +71,20 @@ def _top_mean(surface: Surface, levels: np.ndarray, k: int) -> np.ndarray:
     return surface.figure(np.sort(levels)[:, -k:]).mean(1)
 
 
-def top_by(found: list[Ranking], axis: str, k: int, columns: list[str]) -> pd.DataFrame:
+def top_by(task_rankings: list[Ranking], axis: str, k: int, columns: list[str]) -> pd.DataFrame:
     """`top_k` for an axis other than the three. It has those `columns`, and `gain`."""
     rows = []
-    for comparison in comparisons(found, axis):
-        own = [
+    for comparison in comparisons(task_rankings, axis):
+        value_rows = [
             {"task": str(comparison.context), "axis": axis, **_figures(level, k)}
             for level in comparison.levels
             if len(level.ranking.constrained)
         ]
-        rows += sorted(own, key=itemgetter("score"), reverse=True)
+        rows += sorted(value_rows, key=itemgetter("score"), reverse=True)
         notes = list(comparison.notes)
         if absent := [one.value for one in comparison.levels if one.ranking.constrained.empty]:
             notes.append(f"No usable constrained trial has the {axis} {', '.join(absent)}.")
-        if len({(row["n"], row["tried"]) for row in own}) > 1:
+        if len({(row["n"], row["tried"]) for row in value_rows}) > 1:
             notes.append(
                 "Counts of cells or trials are unequal. A top-k mean favours the value with more "
                 "to choose from; `effects` compares matched cells."
@@ -167,20 +167,21 @@ def top_k(
         `score`. Within a task and axis the best value comes first, by `estimate` if there is one.
     """
     check_k(k)
-    found = rankings(results, beta)
+    task_rankings = rankings(results, beta)
     if axis is not None and axis not in AXES:
-        return top_by(found, axis, k, _COLUMNS)
+        return top_by(task_rankings, axis, k, _COLUMNS)
     tables = []
-    for ranking in found:
+    for ranking in task_rankings:
         tables.append(top_table(Landscape(ranking), axis, k))
         for note in top_notes(ranking, tables[-1]):
             logger.warning("%s: %s", ranking.task, note)
     filled = [table for table in tables if len(table)]
     table = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame(columns=_COLUMNS)
-    return with_conditions(table, (ranking.context for ranking in found))
+    return with_conditions(table, (ranking.context for ranking in task_rankings))
 
 
 def check_k(k: int) -> None:
+    """Raise `InputError` unless `k` is a positive whole number."""
     if not isinstance(k, Integral) or k < 1:
         raise InputError(f"k must be a whole number of at least 1, found {k!r}")
 
@@ -194,8 +195,10 @@ def top_table(landscape: Landscape, only: str | None, k: int) -> pd.DataFrame:
     for axis in axes_for(only):
         tried = trials["size"].groupby(axis_values(trials, axis)).sum()
         observed = _observed(ranking, axis, k)
-        found = []
-        for value in dict.fromkeys([*observed, *(value for own, value in means if own == axis)]):
+        axis_rows = []
+        for value in dict.fromkeys(
+            [*observed, *(value for of_axis, value in means if of_axis == axis)]
+        ):
             row = {"task": ranking.task, "axis": axis, "value": value, "tried": int(tried[value])}
             row |= observed.get(value, {"n": 0, "trials": ""})
             row |= {"estimated": bool(means), "too_close_to_next": False}
@@ -207,8 +210,8 @@ def top_table(landscape: Landscape, only: str | None, k: int) -> pd.DataFrame:
                     "estimate_low": row["low"],
                     "estimate_high": row["high"],
                 }
-            found.append(row)
-        rows += sorted(found, key=itemgetter("estimate" if means else "score"), reverse=True)
+            axis_rows.append(row)
+        rows += sorted(axis_rows, key=itemgetter("estimate" if means else "score"), reverse=True)
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
@@ -216,11 +219,11 @@ def _observed(ranking: Ranking, axis: str, k: int) -> dict[str, dict[str, Any]]:
     """The measured figures of each value that has a usable cell."""
     cells = ranking.constrained
     counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
-    found = {}
+    figures = {}
     for value, group in cells.groupby(axis_values(cells, axis), sort=False):
         top, best = group.head(k), group.iloc[0]
         interval = _interval(ranking, group, k)
-        found[value] = {
+        figures[value] = {
             "n": len(group),
             "h_beta": top["h_beta"].mean(),
             "score": top["score"].mean(),
@@ -231,7 +234,7 @@ def _observed(ranking: Ranking, axis: str, k: int) -> dict[str, dict[str, Any]]:
             "best_score": best["score"],
             "trials": " ".join(counted.loc[counted["config"].isin(top.index), "trial"]),
         }
-    return found
+    return figures
 
 
 def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
@@ -246,15 +249,15 @@ def top_notes(ranking: Ranking, table: pd.DataFrame) -> list[str]:
     notes, unequal = [], []
     tried = ranking.trials[list(CELL)].drop_duplicates()
     constrained = tried[tried["loss"] != BASELINE]
-    for axis, own in table.groupby("axis", sort=False):
+    for axis, axis_rows in table.groupby("axis", sort=False):
         spans = [
             f"{min(counts)} to {max(counts)} {unit}"
             for key, unit in (("n", "cells"), ("tried", "trials"))
-            if len(counts := set(own[key])) > 1
+            if len(counts := set(axis_rows[key])) > 1
         ]
         if spans:
             unequal.append(f"{axis}: {', '.join(spans)}")
-        ranked = set(own.loc[own["n"] > 0, "value"])
+        ranked = set(axis_rows.loc[axis_rows["n"] > 0, "value"])
         if absent := [v for v in in_paper_order(axis_values(constrained, axis)) if v not in ranked]:
             notes.append(f"No completed, uncollapsed trial has the {axis} {', '.join(absent)}.")
     cells = ranking.constrained

@@ -34,22 +34,26 @@ def pareto_front(results: pd.DataFrame) -> pd.DataFrame:
     Figures are means over seeds, in order of rising violation. A configuration with a diverged or
     collapsed seed is left off.
     """
-    found = rankings(results, beta=1)
-    return _joined(found, [front_of(ranking).reset_index() for ranking in found], _FIGURES)
+    task_rankings = rankings(results, beta=1)
+    return _joined(
+        task_rankings, [front_of(ranking).reset_index() for ranking in task_rankings], _FIGURES
+    )
 
 
-def _joined(found: list[Ranking], tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+def _joined(
+    task_rankings: list[Ranking], tables: list[pd.DataFrame], columns: list[str]
+) -> pd.DataFrame:
     """The table of each ranking in one, with their conditions and the `settings` that differ."""
     rows = []
-    for ranking, table in zip(found, tables, strict=True):
+    for ranking, table in zip(task_rankings, tables, strict=True):
         labels = settings_that_differ([ranking.params(config) for config in table["config"]])
         table = table.assign(task=ranking.task, settings=labels)
         rows += table.assign(objective_metric=ranking.objective.metric).to_dict("records")
-    metrics = dict.fromkeys(filter(None, (ranking.objective.metric for ranking in found)))
+    metrics = dict.fromkeys(filter(None, (ranking.objective.metric for ranking in task_rankings)))
     if metrics:
         columns = [*columns, "objective_metric", *metrics]
     joined = pd.DataFrame(rows, columns=["task", *columns, "settings"])
-    return with_conditions(joined, (ranking.context for ranking in found))
+    return with_conditions(joined, (ranking.context for ranking in task_rankings))
 
 
 def front_of(ranking: Ranking) -> pd.DataFrame:
@@ -72,11 +76,13 @@ def beta_ranges(results: pd.DataFrame, *, sources: Iterable[PathLike] = ()) -> p
             warning ends with the command that confirms the leader.
     """
     folders = folders_of(sources)
-    found = rankings(results, beta=1)
-    for ranking in found:
+    task_rankings = rankings(results, beta=1)
+    for ranking in task_rankings:
         for note in range_notes(ranking, folders):
             logger.warning("%s: %s", ranking.task, note)
-    return _joined(found, list(map(ranges_of, found)), ["beta_from", "beta_to", *_FIGURES])
+    return _joined(
+        task_rankings, list(map(ranges_of, task_rankings)), ["beta_from", "beta_to", *_FIGURES]
+    )
 
 
 def ranges_of(ranking: Ranking) -> pd.DataFrame:
@@ -140,9 +146,9 @@ class _Envelope:
         """Each share at which a new winner starts, and that winner."""
         grid = np.linspace(_EDGE, 1 - _EDGE, _GRID)
         points = [(float(share), int(self._scores(share).argmax())) for share in grid]
-        found = [change for pair in pairwise(points) for change in self._between(*pair)]
-        starts = [(0.0, points[0][1]), *found]
-        ends = [share for share, _ in found] + [1.0]
+        switches = [change for pair in pairwise(points) for change in self._between(*pair)]
+        starts = [(0.0, points[0][1]), *switches]
+        ends = [share for share, _ in switches] + [1.0]
         wide = [
             start for start, end in zip(starts, ends, strict=True) if end - start[0] > _NARROWEST
         ]

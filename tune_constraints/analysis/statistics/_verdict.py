@@ -125,6 +125,7 @@ def verdict(
 
 
 def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
+    """One task's `verdict`."""
     best = baseline = meets_limit = None
     differences = {}
     if ranking.baseline is not None:
@@ -160,7 +161,7 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
 
 def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folders) -> Verdict:
     measured = candidates(ranking)
-    usable = {approach: found for approach, found in measured.items() if found}
+    usable = {approach: candidate for approach, candidate in measured.items() if candidate}
     advice = advise(usable)
     advised = usable[advice]
     edge = edge_note(ranking, [advised.choice, best], folders)
@@ -176,7 +177,9 @@ def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folde
         answer,
         notes=notes,
         advice=advice,
-        approaches={key: found.choice if found else None for key, found in measured.items()},
+        approaches={
+            key: candidate.choice if candidate else None for key, candidate in measured.items()
+        },
         margins={key: margin(advised, other) for key, other in usable.items() if key != advice},
         advice_meets_limit=None if answer.meets_limit is None else advised.standing.meets_limit,
         warnings=warnings_of(advised.choice, best, answer.baseline, ranking.objective),
@@ -276,11 +279,11 @@ class Summary:
 def summary(*sources: PathLike, k: int = DEFAULT_K, beta: float | None = None) -> list[Summary]:
     """Summarise each task and condition of the sources: sweep folders, or CSV or Parquet tables."""
     check_k(k)
-    found = rankings(load_results(*sources, beta=beta), quiet=True)
+    task_rankings = rankings(load_results(*sources, beta=beta), quiet=True)
     folders = folders_of(sources)
-    is_ablation, notes = bool(ablated_keys(found)), gains_notes(found)
+    is_ablation, notes = bool(ablated_keys(task_rankings)), gains_notes(task_rankings)
     summaries = []
-    for ranking in found:
+    for ranking in task_rankings:
         top = top_table(Landscape(ranking), None, k)
         summaries.append(
             Summary(
