@@ -1,11 +1,11 @@
 """Song and Lee's Table 3, for any sweep: the mean and deviation of every cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from tune_constraints.analysis.output._layout import Grid
 from tune_constraints.analysis.reading._columns import axis_values, in_paper_order
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._intervals import estimate
@@ -25,16 +25,6 @@ from tune_constraints.core._table_text import (
 _MEASURES = ("performance", "violation")
 
 
-@dataclass(frozen=True)
-class Grid:
-    """One task's table as unescaped text. `best` has the row and column of the marked cells."""
-
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    best: set[tuple[int, int]]
-
-
 def paper_table(
     results: pd.DataFrame, format: str = "markdown", *, beta: float | None = None
 ) -> str:
@@ -45,13 +35,15 @@ def paper_table(
     """
     if format not in ("markdown", "latex", "csv"):
         raise InputError(unknown("format", format, ("markdown", "latex", "csv")))
-    found = [ranking for ranking in rankings(results, beta) if len(ranking.configs)]
-    if not found:
+    task_rankings = [ranking for ranking in rankings(results, beta) if len(ranking.configs)]
+    if not task_rankings:
         raise InputError("no trial has completed, so there is no table to make")
     if format == "csv":
-        cells = pd.concat([_cells(ranking) for ranking in found], ignore_index=True)
-        return to_csv(with_conditions(cells, (ranking.context for ranking in found)))
-    return "\n".join(map(_markdown if format == "markdown" else _latex, map(grid_of, found)))
+        cells = pd.concat([_cells(ranking) for ranking in task_rankings], ignore_index=True)
+        return to_csv(with_conditions(cells, (ranking.context for ranking in task_rankings)))
+    return "\n".join(
+        map(_markdown if format == "markdown" else _latex, map(grid_of, task_rankings))
+    )
 
 
 def _cells(ranking: Ranking) -> pd.DataFrame:
@@ -83,6 +75,7 @@ def _cells(ranking: Ranking) -> pd.DataFrame:
 
 
 def grid_of(ranking: Ranking) -> Grid:
+    """One task's table, before it is given a format."""
     cells = _cells(ranking)
     cells["exploration"] = axis_values(cells, "exploration")
     explorations = in_paper_order(cells["exploration"]) or [""]
@@ -90,9 +83,13 @@ def grid_of(ranking: Ranking) -> Grid:
     rows: list[list[str]] = []
     best = set()
     for loss in in_paper_order(cells["loss"]):
-        own = cells[cells["loss"] == loss]
-        for integration in in_paper_order(own["integration"]):
-            line = own[own["integration"] == integration].set_index("exploration").to_dict("index")
+        of_loss = cells[cells["loss"] == loss]
+        for integration in in_paper_order(of_loss["integration"]):
+            line = (
+                of_loss[of_loss["integration"] == integration]
+                .set_index("exploration")
+                .to_dict("index")
+            )
             if loss == BASELINE:
                 line = {explorations[0]: line[""]}
             for measure in _MEASURES:

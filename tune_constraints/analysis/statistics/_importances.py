@@ -8,7 +8,7 @@ import pandas as pd
 from tune_constraints.analysis._surrogate import Surface
 from tune_constraints.analysis.statistics._conditions import with_conditions
 from tune_constraints.analysis.statistics._landscape import Landscape
-from tune_constraints.analysis.statistics._ranking import Ranking, rankings
+from tune_constraints.analysis.statistics._ranking import rankings
 from tune_constraints.core._columns import CELL
 from tune_constraints.core._records import Params
 
@@ -23,9 +23,9 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
     They come from the model behind the estimates of `top_k`, so pruned, collapsed and diverged
     trials count too. A task's `importance` sums to 1. Baselines stay out.
     """
-    rows, found = [], rankings(results, beta, quiet=True)
-    for ranking in found:
-        shares = importances_of(ranking)
+    rows, task_rankings = [], rankings(results, beta, quiet=True)
+    for ranking in task_rankings:
+        shares = importances_of(Landscape(ranking))
         if not shares:
             logger.warning(
                 "%s: importances need %d finished trials that differ in their settings.",
@@ -34,16 +34,15 @@ def importances(results: pd.DataFrame, *, beta: float | None = None) -> pd.DataF
             )
         rows += [(ranking.task, name, share) for name, share in shares.items()]
     table = pd.DataFrame(rows, columns=["task", "parameter", "importance"])
-    return with_conditions(table, (ranking.context for ranking in found))
+    return with_conditions(table, (ranking.context for ranking in task_rankings))
 
 
-def importances_of(ranking: Ranking) -> dict[str, float]:
+def importances_of(landscape: Landscape) -> dict[str, float]:
     """Each parameter's share, or nothing if the trials are too few or too alike.
 
     A parameter's effect is the variance of the modelled score as it varies, averaged over the
     values of all the others: Sobol's total effect.
     """
-    landscape = Landscape(ranking)
     trials = landscape.trials
     if len(trials) < MIN_TRIALS or trials["score"].nunique() < 2 or landscape.surface is None:
         return {}
@@ -60,7 +59,7 @@ def importances_of(ranking: Ranking) -> dict[str, float]:
 
 def _scores(surface: Surface, candidates: list[list[Params]]) -> np.ndarray:
     """[cells, candidates]."""
-    points = surface.coordinates.of([params for own in candidates for params in own])
+    points = surface.coordinates.of([params for of_cell in candidates for params in of_cell])
     return surface.figure(surface.mean(points)).reshape(len(candidates), -1)
 
 

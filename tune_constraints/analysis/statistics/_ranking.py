@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 LIMIT_MET = 0.5
 """Under `max_violation`, the score that parts trials within the limit from those beyond it."""
 
+_COUNTS = ("seed", "seeds", "samples", "epochs", "selected_epoch", "items", "test_items")
+
 
 class Ranking:
     """The trials of one task, set-up and condition, ranked on validation data by `standings`.
@@ -38,11 +40,6 @@ class Ranking:
         task: Its label, such as `nli (task.rules=li)`.
         context: What that label is made of.
         trials: Every row.
-        counted: The rows that scores rest on: completed or diverged, and for a confirmed
-            configuration its confirm seeds alone. `usable` marks those that did not collapse or
-            diverge.
-        configs: One row for each counted configuration, indexed by `config`, from best to worst.
-            `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
     """
 
     def __init__(
@@ -50,17 +47,33 @@ class Ranking:
     ) -> None:
         self.task, self.trials, self.objective = task, trials, objective
         self.context = context or Context(task)
-        self.settings = settings(trials)
         rows = trials[trials["status"].isin(["completed", "diverged"]) & trials["score"].notna()]
-        rows = rows[~rows.duplicated(["config", "stage", "seed"]) | rows["seed"].isna()]
+        if (repeated := rows.duplicated(["config", "stage", "seed"]) & rows["seed"].notna()).any():
+            rows = rows[~repeated]
         self._ended = rows.assign(usable=(rows["status"] == "completed") & ~rows["collapsed"])
         self._outcomes = _outcomes(self._ended)
         self._order = standings(self._outcomes, objective)
-        self.counted = self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
-        self.configs = self._tabulate()
-        self._columns: dict[str, np.ndarray] = {}
 
-    def _tabulate(self) -> pd.DataFrame:
+    @cached_property
+    def settings(self) -> list[str]:
+        """The columns, other than the axes, that configure a trial."""
+        return settings(self.trials)
+
+    @cached_property
+    def counted(self) -> pd.DataFrame:
+        """The rows that scores rest on.
+
+        They are completed or diverged, and for a confirmed configuration its confirm seeds alone.
+        `usable` marks those that did not collapse or diverge.
+        """
+        return self._ended.iloc[sorted(i for entry in self._order for i in entry.seeds)]
+
+    @cached_property
+    def configs(self) -> pd.DataFrame:
+        """One row for each counted configuration, indexed by `config`, from best to worst.
+
+        `lost` seeds count as 0 in `score` and `h_beta`; `trial` is the best of the others.
+        """
         order = self._order
         seeds = np.array([len(entry.seeds) for entry in order], int)
         measures = list(dict.fromkeys(["performance", self.objective.shown_as, "violation"]))
@@ -72,14 +85,16 @@ class Ranking:
         best = self._ended[["config", "trial", "cell", *CELL, "usable"]].iloc[
             [entry.best for entry in order]
         ]
-        return best.set_index("config").assign(
-            **{name: means[name].to_numpy() for name in means},
-            score=np.array([entry.score for entry in order], float),
-            confirmed=np.array([entry.confirmed for entry in order], bool),
-            meets_limit=np.array([entry.meets_limit for entry in order], bool),
-            seeds=seeds,
-            lost=np.array([entry.lost for entry in order], int),
-        )
+        columns = {name: best[name].array for name in best.columns[1:]}
+        columns |= {name: means[name].to_numpy() for name in means}
+        columns |= {
+            "score": np.array([entry.score for entry in order], float),
+            "confirmed": np.array([entry.confirmed for entry in order], bool),
+            "meets_limit": np.array([entry.meets_limit for entry in order], bool),
+            "seeds": seeds,
+            "lost": np.array([entry.lost for entry in order], int),
+        }
+        return pd.DataFrame(columns, index=pd.Index(best["config"]))
 
     @property
     def winner(self) -> Standing | None:
@@ -131,9 +146,10 @@ class Ranking:
     @cached_property
     def baseline(self) -> str | None:
         """The best configuration with the loss `none`; a collapsed one if there is no other."""
-        found = self.configs[(self.configs["loss"] == BASELINE) & self.configs["violation"].notna()]
-        found = found.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
-        return next(iter(found.index), None)
+        configs = self.configs
+        baselines = configs[(configs["loss"] == BASELINE) & configs["violation"].notna()]
+        ordered = baselines.sort_values(["usable", "confirmed"], ascending=False, kind="stable")
+        return next(iter(ordered.index), None)
 
     @cached_property
     def _positions(self) -> dict[str, np.ndarray]:
@@ -144,9 +160,13 @@ class Ranking:
         seeds = self.counted["seed"].items()
         return [("unknown", row) if pd.isna(seed) else seed for row, seed in seeds]
 
+    @cached_property
+    def _recorded_objective(self) -> Objective:
+        return objective_of(self.trials, beta=1)
+
     def at(self, beta: float) -> "Ranking":
         """The same trials, ranked by H-beta at `beta`."""
-        objective = objective_of(self.trials, beta)
+        objective = self._recorded_objective.at_beta(beta)
         return Ranking(self.task, with_scores(self.trials, objective), objective, self.context)
 
     @cached_property
@@ -158,9 +178,14 @@ class Ranking:
         """The configuration's rows of `counted`."""
         return self.counted.iloc[self._positions[config]]
 
+    @cached_property
+    def _configuring(self) -> pd.DataFrame:
+        return self.counted[[*CELL, *self.settings]]
+
     def params(self, config: str) -> Params:
         """The configuration's axes and settings, without those that do not apply."""
-        values = self.rows(config)[[*CELL, *self.settings]].head(1).to_dict("records")[0]
+        row = self._configuring.iloc[self._positions[config][:1]]
+        values = row.to_dict("records")[0]
         return {key: value for key, value in values.items() if pd.notna(value)}
 
     def has(self, metric: str) -> bool:
@@ -178,16 +203,31 @@ class Ranking:
                 return Sample(sample.mean, int(seeds), {}, std)
         return sample
 
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The numeric columns that were measured, as against those that configure or count."""
+        skipped = {*self.settings, *self.context.condition, *_COUNTS}
+        return [
+            name
+            for name in map(str, self.counted.select_dtypes("number").columns)
+            if name not in skipped
+            and not name.startswith("objective_")
+            and not name.endswith("_std")
+        ]
+
+    @cached_property
+    def _numbers(self) -> dict[str, np.ndarray]:
+        """The numeric columns of `counted`. A diverged trial has only its scores."""
+        numeric = self.counted.select_dtypes(["number", "bool", "boolean"])
+        values = numeric.to_numpy(float, copy=True, na_value=np.nan)
+        is_score = np.array([str(name).endswith("score") for name in numeric.columns])
+        values[np.ix_((self.counted["status"] != "completed").to_numpy(), ~is_score)] = np.nan
+        return dict(zip(numeric.columns, values.T, strict=True))
+
     def _column(self, metric: str) -> np.ndarray:
-        if metric not in self._columns:
-            numeric = self.counted.select_dtypes(["number", "bool", "boolean"]).columns
-            if metric not in numeric:
-                raise InputError(unknown("metric", metric, numeric))
-            values = self.counted[metric].astype(float)
-            if not metric.endswith("score"):
-                values = values.where(self.counted["status"] == "completed")
-            self._columns[metric] = values.to_numpy()
-        return self._columns[metric]
+        if metric not in self._numbers:
+            raise InputError(unknown("metric", metric, self._numbers))
+        return self._numbers[metric]
 
     def _printed_std(self, position: int, metric: str) -> float:
         """A deviation from a table of means. H-beta's assumes the worst correlation of the two."""
@@ -252,15 +292,17 @@ def rankings(
     """A ranking for each task, with its set-ups and conditions kept apart."""
     frame = last_epochs(without_superseded(complete(results)))
     shared = None if ablates_objective(frame) else objective_of(frame, beta)
-    found = []
+    task_rankings = []
     for context, rows in split(frame):
         objective = with_metric(shared, rows) if shared else objective_of(rows, beta)
-        found.append(Ranking(str(context), with_scores(rows, objective), objective, context))
+        task_rankings.append(
+            Ranking(str(context), with_scores(rows, objective), objective, context)
+        )
     if quiet:
-        return found
-    for ranking in found:
+        return task_rankings
+    for ranking in task_rankings:
         if note := ranking.left_out_note():
             logger.info("%s: %s", ranking.task, note)
         if note := ranking.limit_note():
             logger.warning("%s: %s", ranking.task, note)
-    return found
+    return task_rankings

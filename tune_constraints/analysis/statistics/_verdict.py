@@ -25,6 +25,7 @@ from tune_constraints.analysis.statistics._choice import (
 from tune_constraints.analysis.statistics._gains import ablated_keys, gains_notes, gains_table
 from tune_constraints.analysis.statistics._intervals import Estimate, difference
 from tune_constraints.analysis.statistics._item_intervals import ItemDifference, item_difference
+from tune_constraints.analysis.statistics._landscape import Landscape
 from tune_constraints.analysis.statistics._notes import (
     Folders,
     edge_note,
@@ -36,6 +37,7 @@ from tune_constraints.analysis.statistics._notes import (
 from tune_constraints.analysis.statistics._ranking import Ranking, rankings
 from tune_constraints.analysis.statistics._top import DEFAULT_K, check_k, top_notes, top_table
 from tune_constraints.core import Objective
+from tune_constraints.core._note import Note
 from tune_constraints.core._records import BASELINE, ENFORCEMENT, TIME_LIMIT_REACHED
 from tune_constraints.core._table_text import one_line
 
@@ -53,8 +55,8 @@ class Verdict:
         difference: The best minus the baseline for each metric, paired by seed.
         meets_limit: Whether the best is within `max_violation`; None without a limit.
         left_out: The number of trials that could not be named best, for each reason.
-        notes: What a reader must know before quoting the figures. A note's second line, if it has
-            one, is a command.
+        notes: What a reader must know before quoting the figures. Each is a string, with a `text`
+            and perhaps a `command`.
         advice: `train` with constraints, `enforce` them at prediction, `both` or `neither`,
             chosen on validation data. None if `best` is.
         approaches: The best configuration for each of those four that was measured, or None if all
@@ -76,7 +78,7 @@ class Verdict:
     difference: dict[str, Estimate]
     meets_limit: bool | None
     left_out: dict[str, int]
-    notes: list[str]
+    notes: list[Note]
     advice: Approach | None = None
     approaches: dict[Approach, Choice | None] = field(default_factory=dict)
     margins: dict[Approach, Estimate] = field(default_factory=dict)
@@ -121,6 +123,7 @@ def verdict(
 
 
 def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
+    """One task's `verdict`."""
     best = baseline = meets_limit = None
     differences = {}
     if ranking.baseline is not None:
@@ -156,22 +159,25 @@ def verdict_of(ranking: Ranking, folders: Folders) -> Verdict:
 
 def _with_advice(answer: Verdict, best: Choice, ranking: Ranking, folders: Folders) -> Verdict:
     measured = candidates(ranking)
-    usable = {approach: found for approach, found in measured.items() if found}
+    usable = {approach: candidate for approach, candidate in measured.items() if candidate}
     advice = advise(usable)
     advised = usable[advice]
-    further = [edge_note(ranking, [advised.choice, best], folders)]
+    edge = edge_note(ranking, [advised.choice, best], folders)
+    remarks = []
     if advice in ENFORCED:
-        further.append(enforced_lead_note(advised.ranking, ranking))
+        remarks.append(enforced_lead_note(advised.ranking, ranking))
     if any(approach in usable for approach in ENFORCED):
-        further.append(_enforcement_note(ranking, best, folders))
-    notes = answer.notes + [note for note in further if note]
-    commands = [note.partition("\n")[2] for note in notes if "\n" in note]
+        remarks.append(_enforcement_note(ranking, best, folders))
+    notes = answer.notes + ([edge] if edge else []) + _as_notes(remarks)
+    commands = [note.command for note in notes if note.command]
     commands += use_commands(advised.ranking, advised.choice, advice in ENFORCED, folders)
     return replace(
         answer,
         notes=notes,
         advice=advice,
-        approaches={key: found.choice if found else None for key, found in measured.items()},
+        approaches={
+            key: candidate.choice if candidate else None for key, candidate in measured.items()
+        },
         margins={key: margin(advised, other) for key, other in usable.items() if key != advice},
         advice_meets_limit=None if answer.meets_limit is None else advised.standing.meets_limit,
         warnings=warnings_of(advised.choice, best, answer.baseline, ranking.objective),
@@ -187,8 +193,8 @@ def _enforcement_note(ranking: Ranking, best: Choice, folders: Folders) -> str |
 
 
 def _notes(
-    ranking: Ranking, best: Choice | None, baseline: Choice | None, lead: str | None
-) -> list[str]:
+    ranking: Ranking, best: Choice | None, baseline: Choice | None, lead: Note | None
+) -> list[Note]:
     notes = [ranking.limit_note()]
     limit = ranking.objective.max_violation
     if best and limit is not None and not notes[0]:
@@ -202,7 +208,7 @@ def _notes(
             )
         if test > limit:
             notes.append(f"On test data its violation, {test:.4f}, is above {limit:g}.")
-    notes.append(lead)
+    limit_notes, notes = _as_notes(notes), []
     if best and best.seeds == 1 and len(ranking.ranked) > 1 and not lead:
         notes.append(
             f"The best of {len(ranking.ranked)} configurations on one seed is an overestimate. "
@@ -225,7 +231,11 @@ def _notes(
         if choice.lost
     ]
     notes += [_time_limit_note(ranking), ranking.left_out_note()]
-    return [note for note in notes if note]
+    return limit_notes + ([lead] if lead else []) + _as_notes(notes)
+
+
+def _as_notes(texts: Iterable[str | None]) -> list[Note]:
+    return [Note(text) for text in texts if text]
 
 
 def _time_limit_note(ranking: Ranking) -> str | None:
@@ -267,12 +277,12 @@ class Summary:
 def summary(*sources: PathLike, k: int = DEFAULT_K, beta: float | None = None) -> list[Summary]:
     """Summarise each task and condition of the sources: sweep folders, or CSV or Parquet tables."""
     check_k(k)
-    found = rankings(load_results(*sources, beta=beta), quiet=True)
+    task_rankings = rankings(load_results(*sources, beta=beta), quiet=True)
     folders = folders_of(sources)
-    is_ablation, notes = bool(ablated_keys(found)), gains_notes(found)
+    is_ablation, notes = bool(ablated_keys(task_rankings)), gains_notes(task_rankings)
     summaries = []
-    for ranking in found:
-        top = top_table(ranking, None, k)
+    for ranking in task_rankings:
+        top = top_table(Landscape(ranking), None, k)
         summaries.append(
             Summary(
                 verdict=verdict_of(ranking, folders),
