@@ -47,23 +47,23 @@ def write_report(
     folders = folders_of(sources)
     results = join(loaded, beta)
     task_rankings = rankings(results if query is None else select(results, query), quiet=True)
-    tasks = [Evidence(ranking, folders, quote_data, all_epochs) for ranking in task_rankings]
     opening = list(overview(task_rankings))
-    is_brief = bool(opening) and len(tasks) > _MOST_CONDITIONS_IN_FULL
+    is_brief = bool(opening) and len(task_rankings) > _MOST_CONDITIONS_IN_FULL
+    tasks = [Evidence(each, folders, quote_data, all_epochs, is_brief) for each in task_rankings]
     page = _template().render(
         overview=opening,
         tasks=tasks,
         is_brief=is_brief,
         source_notes=[Notes.of(source.manifest.notes()) for source in loaded if source.manifest],
-        blocks_of=partial(_blocks, is_brief=is_brief),
+        blocks_of=_blocks,
         sources=loaded,
     )
     return write_file(output, page.encode(errors="replace"), sources)
 
 
-def _blocks(task: Evidence, is_brief: bool) -> Iterator[Block]:
+def _blocks(task: Evidence) -> Iterator[Block]:
     for section in SECTIONS:
-        if section.in_brief_report or not is_brief:
+        if section.in_brief_report or not task.is_brief:
             yield from section.blocks(task)
 
 

@@ -73,12 +73,14 @@ class Evidence:
         folders: The sweep folders among the sources.
         quotes_data: Whether the page may show the texts of examples and outputs.
         all_epochs: Reads a row for each trial and epoch of all the sources.
+        is_brief: Whether the page has too many conditions to draw plots for each.
     """
 
     ranking: Ranking
     folders: Folders
     quotes_data: bool
     all_epochs: Callable[[], pd.DataFrame]
+    is_brief: bool
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -270,14 +272,15 @@ def _top_k(task: Evidence) -> Iterator[Block]:
     if task.ranking.constrained.empty:
         return
     yield Heading("Which value on each axis?", link="Axes")
-    figure, axes = panels(len(AXES), height=3.8)
-    for panel, axis in zip(axes, AXES, strict=True):
-        draw_top_k(panel, task.by_beta, axis, DEFAULT_K)
-    yield Plot(
-        figure,
-        f"As observed: the mean H-beta of each value's {DEFAULT_K} best cells. A larger beta "
-        "favours the constraint.",
-    )
+    if not task.is_brief:
+        figure, axes = panels(len(AXES), height=3.8)
+        for panel, axis in zip(axes, AXES, strict=True):
+            draw_top_k(panel, task.by_beta, axis, DEFAULT_K)
+        yield Plot(
+            figure,
+            f"As observed: the mean H-beta of each value's {DEFAULT_K} best cells. A larger beta "
+            "favours the constraint.",
+        )
     means = top_table(task.landscape, None, DEFAULT_K)
     yield from top_views(means, DEFAULT_K, task.ranking.objective)
     trials = Table(means[["axis", "value", "tried", "trials"]], rows_shown=None)
