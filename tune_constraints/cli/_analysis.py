@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+Target = Annotated[Path, typer.Option("-o", "--output", help="Where to write.")]
+
 
 def results(
     sources: Sources,
@@ -61,17 +63,17 @@ def results(
 
     frame = analysis.load_results(*sources, beta=beta, history=history, query=query)
     if sort is not None:
-        keys = _named(frame, sort, "--sort")
+        keys = _parse_columns(frame, sort, "--sort")
         frame = frame.sort_values(keys, ascending=not descending, kind="stable", key=_sortable)
     elif descending:
         raise InputError("--descending needs the column to sort by: --sort COLUMN")
     if columns is None:
         emit(frame, format, output, [Table(trials_view(frame))])
     else:
-        emit(frame[_named(frame, columns, "--columns")], format, output)
+        emit(frame[_parse_columns(frame, columns, "--columns")], format, output)
 
 
-def _named(frame: "pd.DataFrame", text: str, option: str) -> list[str]:
+def _parse_columns(frame: "pd.DataFrame", text: str, option: str) -> list[str]:
     """The columns that `text` lists."""
     from tune_constraints.core import InputError
     from tune_constraints.core._errors import unknown
@@ -257,19 +259,19 @@ def errors(
         recompute=lambda sweep, trial: _recompute(sweep, trial, run_code),
     )
     if chosen is Format.table:
-        write_text(items_text(items, _only(items, only or list(Kind))), output)
+        write_text(items_text(items, _filter_items(items, only or list(Kind))), output)
         return
-    kept = _only(items, only) if only else items
-    emit(kept if chosen is Format.json else with_text_cells(kept), chosen, output)
+    selected = _filter_items(items, only) if only else items
+    emit(selected if chosen is Format.json else with_text_cells(selected), chosen, output)
 
 
-def _only(items: "pd.DataFrame", kinds: list[Kind]) -> "pd.DataFrame":
-    kept = items["change"].isin([kind.value for kind in kinds])
+def _filter_items(items: "pd.DataFrame", kinds: list[Kind]) -> "pd.DataFrame":
+    is_selected = items["change"].isin([kind.value for kind in kinds])
     if Kind.wrong in kinds:
-        kept |= ~items["correct"].fillna(True).astype(bool)
+        is_selected |= ~items["correct"].fillna(True).astype(bool)
     if Kind.violating in kinds:
-        kept |= items["violates"].map(bool)
-    return items[kept]
+        is_selected |= items["violates"].map(bool)
+    return items[is_selected]
 
 
 def _recompute(sweep: Path, trial: str, run_code: bool) -> "TrialOutputs":
@@ -289,9 +291,6 @@ def _recompute(sweep: Path, trial: str, run_code: bool) -> "TrialOutputs":
 
     with Display() as display:
         return outputs_from_weights(sweep, trial, context=LoadContext(progress=display.progress))
-
-
-Target = Annotated[Path, typer.Option("-o", "--output", help="Where to write.")]
 
 
 def report(

@@ -83,7 +83,7 @@ def _options(
     """Find the best way to train a model whose outputs must obey rules."""
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Writes log records to whatever `sys.stderr` is now, as the live display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -98,7 +98,7 @@ def main() -> None:
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     logger = logging.getLogger("tune_constraints")
-    logger.handlers, logger.propagate = [_Notes()], False
+    logger.handlers, logger.propagate = [_StderrHandler()], False
     logger.setLevel(logging.INFO)
     guard_streams()
     try:
@@ -115,8 +115,8 @@ def main() -> None:
     except Exception as error:
         from tune_constraints.core import InputError, SweepError
 
-        if lack := _lack_of_room(error):
-            say(f"error: {lack}")
+        if disk_full := _disk_full_message(error):
+            say(f"error: {disk_full}")
         elif isinstance(error, InputError | SweepError | OutputError):
             say(f"error: {error}")
         else:
@@ -124,7 +124,7 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _lack_of_room(error: Exception) -> str | None:
+def _disk_full_message(error: Exception) -> str | None:
     """A message for a full disk that was met where nothing expected it, as within a library."""
     if not isinstance(error, OSError):
         return None

@@ -42,12 +42,12 @@ def cache(
 
     choose_format(format, None)  # It may refuse, which must come before anything is deleted.
     entries = cache_entries()
-    chosen = _named(entries, names) if names else entries
+    chosen = _select_by_name(entries, names) if names else entries
     if unused_for is not None:
-        oldest_kept = time.time() - _seconds(unused_for)
+        oldest_kept = time.time() - _parse_duration(unused_for)
         chosen = [entry for entry in chosen if entry.last_used <= oldest_kept]
     if beyond is not None:
-        chosen = _beyond(chosen, _bytes(beyond))
+        chosen = _over_size_budget(chosen, _parse_size(beyond))
     if prune:
         for entry in chosen:
             try:
@@ -59,7 +59,7 @@ def cache(
     say(f"{verb} {_total(chosen)} of the {_total(entries)} in {cache_folder()}")
 
 
-def _named(entries: list["CacheEntry"], names: list[str]) -> list["CacheEntry"]:
+def _select_by_name(entries: list["CacheEntry"], names: list[str]) -> list["CacheEntry"]:
     from tune_constraints.core import InputError
     from tune_constraints.core._errors import unknown
 
@@ -74,15 +74,15 @@ def _names(entry: "CacheEntry") -> set[str]:
     return {_id(entry), entry.kind, entry.model} - {""}
 
 
-def _beyond(entries: list["CacheEntry"], room: int) -> list["CacheEntry"]:
+def _over_size_budget(entries: list["CacheEntry"], bytes_left: int) -> list["CacheEntry"]:
     for index, entry in enumerate(entries):
-        room -= entry.size
-        if room < 0:
+        bytes_left -= entry.size
+        if bytes_left < 0:
             return entries[index:]
     return []
 
 
-def _seconds(text: str) -> float:
+def _parse_duration(text: str) -> float:
     from pydantic import TypeAdapter
 
     from tune_constraints.core import InputError
@@ -96,7 +96,7 @@ def _seconds(text: str) -> float:
         ) from None
 
 
-def _bytes(text: str) -> int:
+def _parse_size(text: str) -> int:
     from pydantic import ByteSize, TypeAdapter
 
     from tune_constraints.core import InputError

@@ -1,4 +1,4 @@
-"""The `check` command, with its suggested rules."""
+"""The `check` command: a summary of the data, and the rules that `--suggest` proposes."""
 
 import json
 import logging
@@ -31,14 +31,19 @@ _HEADINGS = {
     "exclusion": "Exclusions",
 }
 
+_MOST_ROWS = 60
+_MOST_CHARACTERS = 1000
+
 
 def suggestions_as_json(suggestions: Sequence["Suggestion"]) -> dict[str, Any]:
     """Each implication is a rule of its own here, with its own evidence."""
-    simple = [part for each in suggestions for part in each.parts or [each]]
+    simple = [part for suggestion in suggestions for part in suggestion.parts or [suggestion]]
     fields = ("rule", "kind", "support", "validation_support", "validation_holds")
     return {
-        "suggested": [each.rule for each in simple],
-        "evidence": [{field: getattr(each, field) for field in fields} for each in simple],
+        "suggested": [suggestion.rule for suggestion in simple],
+        "evidence": [
+            {field: getattr(suggestion, field) for field in fields} for suggestion in simple
+        ],
     }
 
 
@@ -51,15 +56,15 @@ def suggestion_lines(suggestions: Sequence["Suggestion"]) -> Iterator[str]:
     yield "Every training example obeys these rules. Paste the true ones under `rules:`"
     yield f"{_INDENT}# Beside each: the training examples that it applies to, and how often"
     yield f"{_INDENT}# it holds in the validation examples that it applies to."
-    sound = [each for each in suggestions if not each.is_broken]
+    sound = [suggestion for suggestion in suggestions if not suggestion.is_broken]
     sections = {title: [s for s in sound if s.kind == kind] for kind, title in _HEADINGS.items()}
     sections["Doubtful, as validation examples break them"] = [
         s for s in suggestions if s.is_broken
     ]
-    for title, own in sections.items():
-        if own:
+    for title, section in sections.items():
+        if section:
             yield from ("", f"{_INDENT}# {title}")
-            yield from map(_entry, own)
+            yield from map(_entry, section)
 
 
 def _entry(suggestion: "Suggestion") -> str:
@@ -100,10 +105,6 @@ def _as_yaml(rule: str | dict[str, Any]) -> str:
     )
 
 
-_MOST_ROWS = 60
-_MOST_CHARACTERS = 1000
-
-
 class CheckFormat(StrEnum):
     table = "table"
     json = "json"
@@ -124,16 +125,16 @@ def check(
     It shows the examples in each split, the labels, the first example and each rule's violations in
     the gold. Nothing is encoded or trained, and Ray does not start.
     """
-    with _listening() as heard:
+    with _capture_logs() as records:
         summary, suggestions = first_plan(spec, settings, needs_rules=False).summarise(suggest)
     # Imported only now, so that `--help` does not wait for YAML.
 
-    warnings = [each.getMessage() for each in heard if each.levelno >= logging.WARNING]
+    warnings = [record.getMessage() for record in records if record.levelno >= logging.WARNING]
     if format is CheckFormat.json:
-        notes = [each.getMessage() for each in heard if each.levelno < logging.WARNING]
-        found = {"labels": list(summary.label_counts), "notes": notes, "warnings": warnings}
+        notes = [record.getMessage() for record in records if record.levelno < logging.WARNING]
+        extra_fields = {"labels": list(summary.label_counts), "notes": notes, "warnings": warnings}
         suggested = suggestions_as_json(suggestions) if suggest else {}
-        typer.echo(json.dumps(asdict(summary) | found | suggested))
+        typer.echo(json.dumps(asdict(summary) | extra_fields | suggested))
     else:
         lines = list(_lines(summary, len(warnings)))
         if suggest:
@@ -142,7 +143,7 @@ def check(
 
 
 @contextmanager
-def _listening() -> Iterator[list[logging.LogRecord]]:
+def _capture_logs() -> Iterator[list[logging.LogRecord]]:
     """Collect the package's log records, which still go to standard error."""
     records: list[logging.LogRecord] = []
     handler = logging.Handler()

@@ -44,7 +44,7 @@ class Display(Observer):
         self._counts: Counter[str] = Counter()
         self._leaders: dict[OpenSweep, list[TrialRecord]] = {}
         self._running: list[tuple[OpenSweep, TrialRecord]] = []
-        self._outlook = Progress()
+        self._latest_progress = Progress()
         self._total, self._last_line_at = 0, 0.0
         self._live = Live(
             console=self._console,
@@ -65,26 +65,28 @@ class Display(Observer):
     def progress(self, description: str, done: int, total: int) -> None:
         self._advance(description, done, total)
         if done == total or time.monotonic() - self._last_line_at > _QUIET_SECONDS:
-            self._plain(f"{description}: {done:,} of {total:,}")
+            self._print_if_not_terminal(f"{description}: {done:,} of {total:,}")
 
     def begin(self, sweep_group: SweepGroup) -> None:
         self._leaders = {sweep: [] for sweep in sweep_group.sweeps.values()}
         for sweep in sweep_group.sweeps.values():
             if sweep.name:
-                self._plain(printable(f"{sweep.name}: {condition_label(sweep.values)}"))
+                self._print_if_not_terminal(
+                    printable(f"{sweep.name}: {condition_label(sweep.values)}")
+                )
             for record in sweep.ledger.trials.values():
                 if record.finished:
                     self._count(sweep, record)
         self._advance_trials()
-        self._plain(f"Running {self._total - self._counts.total()} trials")
+        self._print_if_not_terminal(f"Running {self._total - self._counts.total()} trials")
 
     def running(self, sweep_group: SweepGroup) -> None:
         self._running = sweep_group.running
 
     def outlook(self, progress: Progress) -> None:
-        self._outlook = progress
+        self._latest_progress = progress
         if time.monotonic() - self._last_line_at > _QUIET_TRIALS_SECONDS:
-            self._plain("\n".join(self._state()))
+            self._print_if_not_terminal("\n".join(self._status_lines()))
 
     def finished(self, sweep: OpenSweep, record: TrialRecord) -> None:
         self._count(sweep, record)
@@ -101,19 +103,19 @@ class Display(Observer):
                 line += f" (collapsed: {record.collapse_reason})"
         if leaders := self._leaders[sweep]:
             line += f"; best {_score(sweep, leaders[0]):.4f} ({sweep.name_of(leaders[0])})"
-        if self._outlook.seconds_left is not None and self._counts.total() < self._total:
-            line += f"; about {duration_text(self._outlook.seconds_left)} left"
-        self._plain(line)
+        if self._latest_progress.seconds_left is not None and self._counts.total() < self._total:
+            line += f"; about {duration_text(self._latest_progress.seconds_left)} left"
+        self._print_if_not_terminal(line)
 
-    def _state(self) -> list[str]:
+    def _status_lines(self) -> list[str]:
         """A line of counts with the time left, and one for each of the first running trials."""
         counts = [f"{count} {status}" for status, count in list(self._counts.items())]
         lines = [", ".join([f"{len(self._running)} running", *counts])]
-        if (left := self._outlook.seconds_left) is not None:
+        if (left := self._latest_progress.seconds_left) is not None:
             lines[0] += f"; about {duration_text(left)} left"
         for sweep, record in self._running[:_RUNNING_SHOWN]:
             name, epochs = sweep.name_of(record), sweep.plan.spec.train.epochs
-            so_far = self._outlook.of_trial(name, record.epochs, epochs)
+            so_far = self._latest_progress.of_trial(name, record.epochs, epochs)
             lines.append(f"  {name} {record.cell}: {so_far}")
         return lines
 
@@ -133,7 +135,7 @@ class Display(Observer):
             self._tasks[description] = self._bars.add_task(description)
         self._bars.update(self._tasks[description], completed=done, total=total)
 
-    def _plain(self, line: str) -> None:
+    def _print_if_not_terminal(self, line: str) -> None:
         if not self._console.is_terminal:
             self._last_line_at = time.monotonic()
             self._console.print(Text(line), soft_wrap=True)
@@ -141,7 +143,7 @@ class Display(Observer):
     def _render(self) -> Group:
         parts: list[Any] = [self._bars]
         if self._total:
-            heading, *trials = self._state()
+            heading, *trials = self._status_lines()
             parts += [Text(heading), *(Text(line, style="dim") for line in trials)]
         if any(self._leaders.values()):
             parts += [Text(), self._leaders_table()]

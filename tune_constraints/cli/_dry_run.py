@@ -63,11 +63,11 @@ def describe(plans: Sequence[Plan], described: Sequence[Described]) -> str:
         return printable(described[0].text)
     alike: dict[str, list[str]] = {}
     searched = confirmed = 0
-    for plan, own in zip(plans, described, strict=True):
-        labels = alike.setdefault(own.text, [])
+    for plan, description in zip(plans, described, strict=True):
+        labels = alike.setdefault(description.text, [])
         labels.append(f"  {condition_label(plan.file.values)}")
-        searched += own.searched
-        confirmed += own.confirmed
+        searched += description.searched
+        confirmed += description.confirmed
     parts = ["\n".join(["In each of:", *labels, "", text]) for text, labels in alike.items()]
     total = f"Conditions: {len(plans)}. Trials in all: {searched}"
     if confirmed:

@@ -17,6 +17,36 @@ if TYPE_CHECKING:
 
     from tune_constraints.analysis.output._layout import Table, TextBlock
 
+_STYLES = {"plain": "", "aside": "", "warning": "bold red", "error": "red"}
+
+Sources = Annotated[
+    list[Path],
+    typer.Argument(metavar="SOURCE", help="Sweep folders, or CSV or Parquet results tables."),
+]
+Beta = Annotated[
+    float | None,
+    typer.Option(metavar="B", help="Rank by H-beta at this beta, not by the sweep's objective."),
+]
+Query = Annotated[
+    str | None,
+    typer.Option(metavar="EXPR", help="Keep only these trials: \"loss == 'soft' and lr < 0.01\"."),
+]
+
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", help="Write this file, not standard output.")
+]
+Axis = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN", help="An axis, a setting or an ablated key; by default the three axes."
+    ),
+]
+Condition = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME|KEY=VALUE", help="With `ablate`: c2, say, or task.rules=li."),
+]
+K = Annotated[int, typer.Option("-k", metavar="K", help="How many of a value's cells to average.")]
+
 
 def printable(text: str) -> str:
     """With no control character that a terminal would obey."""
@@ -107,9 +137,6 @@ def write_text(text: str, output: Path | None) -> None:
         write_file(output, text.encode())
 
 
-_STYLES = {"plain": "", "aside": "", "warning": "bold red", "error": "red"}
-
-
 def print_layout(console: Console, blocks: "Iterable[TextBlock]") -> None:
     """Print an analysis as it was laid out."""
     from tune_constraints.analysis.output import _layout as layout
@@ -163,35 +190,9 @@ def say(console: Console, text: str, style: str = "") -> None:
     console.print(Text(one_line(text), style=style))
 
 
-Sources = Annotated[
-    list[Path],
-    typer.Argument(metavar="SOURCE", help="Sweep folders, or CSV or Parquet results tables."),
-]
-Beta = Annotated[
-    float | None,
-    typer.Option(metavar="B", help="Rank by H-beta at this beta, not by the sweep's objective."),
-]
-Query = Annotated[
-    str | None,
-    typer.Option(metavar="EXPR", help="Keep only these trials: \"loss == 'soft' and lr < 0.01\"."),
-]
 Formats = Annotated[
     Format | None, typer.Option("--format", help="By default a table, or what -o's name implies.")
 ]
-Output = Annotated[
-    Path | None, typer.Option("-o", "--output", help="Write this file, not standard output.")
-]
-Axis = Annotated[
-    str | None,
-    typer.Option(
-        metavar="COLUMN", help="An axis, a setting or an ablated key; by default the three axes."
-    ),
-]
-Condition = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME|KEY=VALUE", help="With `ablate`: c2, say, or task.rules=li."),
-]
-K = Annotated[int, typer.Option("-k", metavar="K", help="How many of a value's cells to average.")]
 
 
 def parse_condition(words: list[str]) -> str | dict[str, Any]:

@@ -32,17 +32,19 @@ def status(
     else:
         conditions = sweep.conditions(ablation)
         current = [sweep.of(c) for c in ablation.conditions if not c.dropped]
-        finished = sum(each.exists() and each.last_manifest().finished for each in current)
+        finished = sum(
+            subfolder.exists() and subfolder.last_manifest().finished for subfolder in current
+        )
         state = _state(sweep, finished == len(current))
         lines = [f"{ablation.name} ({len(current)} conditions): {state}"]
         lines += [f"Accepted between conditions: {change}" for change in ablation.accepted]
-        for condition, own in conditions:
+        for condition, subfolder in conditions:
             dropped = ": no longer in the sweep file" if condition.dropped else ""
             if not condition.is_in(ablation.setup):
                 dropped += ", and of an earlier set-up"
-            lines += ["", f"{condition}{dropped}", *_details(own, condition.name, progress)]
-    if news := sweep.unfinished_setup():
-        lines.insert(1, news)
+            lines += ["", f"{condition}{dropped}", *_details(subfolder, condition.name, progress)]
+    if notice := sweep.unfinished_setup():
+        lines.insert(1, notice)
     if progress.seconds_left is not None:
         lines.insert(1, f"Time left: about {duration_text(progress.seconds_left)}")
     typer.echo(printable("\n".join(lines)))

@@ -11,7 +11,7 @@ from tune_constraints.cli._formats import printable
 
 
 class OutputError(Exception):
-    """Standard output cannot be written. It is no `OSError`, which callers take for their own."""
+    """Standard output cannot be written. Not an `OSError`, which callers would catch."""
 
 
 def guard_streams() -> None:
@@ -31,15 +31,15 @@ def say(message: str) -> None:
 def _guarded(stream: TextIO, carries_data: bool) -> TextIO:
     stream.flush()
     return io.TextIOWrapper(
-        io.BufferedWriter(_Outlet(stream.fileno(), carries_data)),
+        io.BufferedWriter(_GuardedFile(stream.fileno(), carries_data)),
         encoding=stream.encoding,
         errors=stream.errors,
         line_buffering=True,
     )
 
 
-class _Outlet(io.FileIO):
-    """Drops notes that cannot be written, and data that was meant for a terminal that has closed.
+class _GuardedFile(io.FileIO):
+    """Drops messages that cannot be written, and data meant for a terminal that has closed.
 
     Other data that cannot be written is an error, once: what follows it is dropped.
     """

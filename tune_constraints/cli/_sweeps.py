@@ -107,12 +107,14 @@ def run(
     print_summary(folder.path, Console())
     ablation = folder.ablation()
     folders = [folder.of(c) for c in ablation.conditions if not c.dropped] if ablation else [folder]
-    statuses = [[record.status for record in each.setups()[0].records] for each in folders]
-    if failed := sum(each.count("failed") for each in statuses):
+    statuses = [
+        [record.status for record in subfolder.setups()[0].records] for subfolder in folders
+    ]
+    if failed := sum(trial_statuses.count("failed") for trial_statuses in statuses):
         logger.warning(
             "%d trials failed. `status` shows why, and --retry-failed reruns them.", failed
         )
-    if not done or not all("completed" in each for each in statuses):
+    if not done or not all("completed" in trial_statuses for trial_statuses in statuses):
         raise typer.Exit(1)
 
 
@@ -176,10 +178,10 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     if name is not None:
         typer.echo(preset(name).read_text(encoding="utf-8"), nl=False)
         return
-    found = presets()
-    for each, path in found.items():
+    paths = presets()
+    for preset_name, path in paths.items():
         summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-        typer.echo(f"{each:<{max(map(len, found))}}  {summary}")
+        typer.echo(f"{preset_name:<{max(map(len, paths))}}  {summary}")
 
 
 def first_plan(spec: str, settings: list[str] | None, needs_rules: bool = True) -> "Plan":

@@ -14,6 +14,15 @@ from tune_constraints.core._files import is_being_written, remove_partials, writ
 
 PRIVATE_FILE = 0o600
 
+_ABOUT = "about.json"
+_FEATURES_FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
+_TABLE_FOLDER_NAME = re.compile(r"[0-9a-f]{16}")
+_FEATURES_FILE_NAME = re.compile(rf"([0-9a-f]{{32}}\.npz|{re.escape(_ABOUT)})(\.\w+\.partial)?")
+_TABLE_FILE_NAME = re.compile(r".*\.parquet(\.\w+\.partial)?")
+_COLUMNS_SHOWN = 8
+
+_recordings: list[dict[str, set[str]]] = []
+
 
 def cache_folder() -> Path:
     """Where features and tables are kept between sweeps."""
@@ -32,16 +41,6 @@ def make_private_folder(folder: Path) -> None:
         path.mkdir(mode=0o700, exist_ok=True)
         with suppress(OSError):  # It is another user's, or the file system has no permissions.
             path.chmod(path.stat().st_mode & 0o700)
-
-
-_ABOUT = "about.json"
-_FEATURES = re.compile(r"[0-9a-f]{32}")
-_TABLE = re.compile(r"[0-9a-f]{16}")
-_OF_FEATURES = re.compile(rf"([0-9a-f]{{32}}\.npz|{re.escape(_ABOUT)})(\.\w+\.partial)?")
-_OF_A_TABLE = re.compile(r".*\.parquet(\.\w+\.partial)?")
-_COLUMNS_SHOWN = 8
-
-_recordings: list[dict[str, set[str]]] = []
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def cache_table(name: str, content: bytes) -> Path:
 
 
 def note_columns(path: str, columns: Iterable[str]) -> None:
-    """Say that a task has read these columns of a table. For one in the cache, that is a use."""
+    """Record that a task read these columns of a table. A cached table is marked as used."""
     for recording in _recordings:
         recording.setdefault(path, set()).update(columns)
     if Path(path).is_relative_to(_tables_folder().resolve()):
@@ -120,8 +119,8 @@ def cache_entries() -> list[CacheEntry]:
     """What the cache holds, the most recently used first."""
     entries = []
     for parent, name, about in (
-        (features_folder(), _FEATURES, _about_features),
-        (_tables_folder(), _TABLE, _about_table),
+        (features_folder(), _FEATURES_FOLDER_NAME, _about_features),
+        (_tables_folder(), _TABLE_FOLDER_NAME, _about_table),
     ):
         for folder in parent.glob("*/"):
             if name.fullmatch(folder.name) and (files := _sizes_and_times(folder)):
@@ -136,16 +135,18 @@ def _tables_folder() -> Path:
 
 
 def _files_of(folder: Path) -> list[Path]:
-    ours = _OF_A_TABLE if _TABLE.fullmatch(folder.name) else _OF_FEATURES
-    return [path for path in (*folder.glob("*"), *folder.glob("*/*")) if ours.fullmatch(path.name)]
+    pattern = _TABLE_FILE_NAME if _TABLE_FOLDER_NAME.fullmatch(folder.name) else _FEATURES_FILE_NAME
+    return [
+        path for path in (*folder.glob("*"), *folder.glob("*/*")) if pattern.fullmatch(path.name)
+    ]
 
 
 def _sizes_and_times(folder: Path) -> list[os.stat_result]:
-    found = []
+    stats = []
     for path in _files_of(folder):
         with suppress(FileNotFoundError):  # Another process is writing or pruning.
-            found.append(path.stat())
-    return found
+            stats.append(path.stat())
+    return stats
 
 
 def _about_table(folder: Path) -> tuple[str, str]:

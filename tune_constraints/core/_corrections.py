@@ -1,8 +1,8 @@
 """Corrections to how data is read and given to a model, which older models must not get.
 
-A user's task reaches these through public functions, with sources and tokenizers of its own making.
-No argument of ours passes through such code, so the choice is held in a context variable. The names
-are those in the table of corrections.
+A correction is a bug fix that changes results. A user's task calls the public readers with its own
+sources and tokenizers, so no argument of ours can reach them, and a context variable holds which
+corrections apply. The names are those of `CORRECTIONS` in `trial/changes/_corrections.py`.
 """
 
 import logging

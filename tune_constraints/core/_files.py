@@ -1,4 +1,8 @@
-"""Writing a file or folder so that it is whole or absent, and temporary folders."""
+"""Files and folders that leave nothing half-written behind: atomic writes and scratch folders.
+
+An atomic write goes to a partial path beside its target, and is renamed when it is complete. A
+scratch folder is private, and is deleted at the latest when its process exits.
+"""
 
 import atexit
 import os
@@ -17,6 +21,12 @@ from tune_constraints.core._errors import SweepError
 _PARTIAL = re.compile(r"\.tc[0-9a-f]{8}\w*\.partial$")
 _STALLED_SECONDS = 600
 """A write is taken for dead once it has added nothing for this long."""
+
+SCRATCH_PARENT = "TUNE_CONSTRAINTS_WORKER_SCRATCH"
+"""An environment variable: a folder that the driver deletes, as killed workers cannot tidy up."""
+
+_TMPDIR_ADVICE = "Make room there, or set TMPDIR to another folder."
+_scratch_folders: set[Path] = set()
 
 
 @contextmanager
@@ -89,21 +99,14 @@ def _remove_partial(partial: Path) -> None:
             partial.unlink()
 
 
-SCRATCH_PARENT = "TUNE_CONSTRAINTS_WORKER_SCRATCH"
-"""A variable for workers, which are killed and cannot tidy up: a folder that the driver deletes."""
-
-_ADVICE = "Make room there, or set TMPDIR to another folder."
-_scratch_folders: set[Path] = set()
-
-
 @contextmanager
 def scratch_folder(parent: str | None = None) -> Iterator[Path]:
     """A private folder in `parent` or the system's temporary folder, for the block's length."""
-    folder = _create(parent)
+    folder = _create_scratch(parent)
     try:
         yield folder
     finally:
-        _remove(folder)
+        _delete_scratch(folder)
 
 
 def lasting_scratch_folder(name: str) -> Path:
@@ -119,7 +122,7 @@ def lasting_scratch_folder(name: str) -> Path:
 def remove_scratch() -> None:
     """Delete this process's scratch folders."""
     for folder in list(_scratch_folders):
-        _remove(folder)
+        _delete_scratch(folder)
 
 
 def temporary_folder() -> str:
@@ -127,27 +130,27 @@ def temporary_folder() -> str:
     try:
         return tempfile.gettempdir()
     except OSError as error:
-        raise SweepError(f"{error.strerror}. {_ADVICE}") from error
+        raise SweepError(f"{error.strerror}. {_TMPDIR_ADVICE}") from error
 
 
 @cache
 def _lasting_root() -> Path:
-    return _create(os.environ.get(SCRATCH_PARENT))
+    return _create_scratch(os.environ.get(SCRATCH_PARENT))
 
 
-def _create(parent: str | None) -> Path:
+def _create_scratch(parent: str | None) -> Path:
     parent = parent or temporary_folder()
     try:
         folder = Path(tempfile.mkdtemp(prefix="tc-", dir=parent))
     except OSError as error:
         raise SweepError(
-            f"cannot write to the temporary folder {parent}: {error.strerror}. {_ADVICE}"
+            f"cannot write to the temporary folder {parent}: {error.strerror}. {_TMPDIR_ADVICE}"
         ) from error
     _scratch_folders.add(folder)
     return folder
 
 
-def _remove(folder: Path) -> None:
+def _delete_scratch(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     _scratch_folders.discard(folder)
 

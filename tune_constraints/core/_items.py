@@ -19,6 +19,9 @@ Shown = _ShownPart | dict[str, _ShownPart]
 _TOLERANCE = 1e-6
 """A task may compute its performance in single precision."""
 
+_MOST_NAMED = 3
+_DROPPED_BELOW = 0.1
+
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
@@ -126,10 +129,6 @@ def is_same_figure(first: float | None, second: float | None) -> bool:
     if first is None or second is None:
         return first is second
     return abs(first - second) <= _TOLERANCE
-
-
-_MOST_NAMED = 3
-_DROPPED_BELOW = 0.1
 
 
 def explain_collapse(outputs: SplitOutputs) -> str:

@@ -14,21 +14,6 @@ from tune_constraints.core._spec import SweepSpec
 MAX_NESTING = 100
 """Python's stack has room for 1,000 calls, and copying or parsing a value takes several a level."""
 
-
-def is_nested_over(value: Any, levels: int = MAX_NESTING) -> bool:
-    """Whether lists and dicts lie more than so many deep. `[[1]]` has two levels."""
-    values = [value]
-    for _ in range(levels + 1):
-        # By identity, as a value may hold another many times over, or itself.
-        holders = {id(v): v for v in values if isinstance(v, dict | list | tuple)}.values()
-        if not holders:
-            return False
-        values = [
-            v for each in holders for v in (each.values() if isinstance(each, dict) else each)
-        ]
-    return True
-
-
 _MILLION, _BILLION = 10**6, 10**9
 _LARGEST = {
     "train": {
@@ -46,7 +31,7 @@ _LARGEST = {
     "confirm": {"top": _MILLION, "baseline_trials": _MILLION},
     "resources": {"cpus": _MILLION, "wait_for_nodes": _BILLION},
 }
-_OF_BUILT_IN_TASKS = {
+_BUILT_IN_TASK_LIMITS = {
     "hidden": 65_536,
     "max_length": _BILLION,
     "max_new_tokens": _MILLION,
@@ -54,10 +39,26 @@ _OF_BUILT_IN_TASKS = {
 }
 
 
+def is_nested_over(value: Any, levels: int = MAX_NESTING) -> bool:
+    """Whether lists and dicts lie more than so many deep. `[[1]]` has two levels."""
+    values = [value]
+    for _ in range(levels + 1):
+        # By identity, as a value may hold another many times over, or itself.
+        containers = {id(v): v for v in values if isinstance(v, dict | list | tuple)}.values()
+        if not containers:
+            return False
+        values = [
+            v
+            for container in containers
+            for v in (container.values() if isinstance(container, dict) else container)
+        ]
+    return True
+
+
 def check_limits(spec: SweepSpec) -> None:
     """Refuse a number that is too large, in its own block or where it is searched."""
-    of_task = {} if ":" in spec.task["name"] else _OF_BUILT_IN_TASKS
-    _check("task", spec.task, of_task)
+    task_limits = {} if ":" in spec.task["name"] else _BUILT_IN_TASK_LIMITS
+    _check("task", spec.task, task_limits)
     for name, limits in _LARGEST.items():
         _check(name, dict(getattr(spec, name) or ()), limits)
     searched = {"space": spec.space}
@@ -67,7 +68,7 @@ def check_limits(spec: SweepSpec) -> None:
         searched[f"search.start_with.{at}"] = entry
     for name, block in searched.items():
         if isinstance(block, dict):
-            _check(name, block, _LARGEST["train"] | of_task)
+            _check(name, block, _LARGEST["train"] | task_limits)
 
 
 def _check(name: str, block: Mapping[str, Any], limits: Mapping[str, int]) -> None:

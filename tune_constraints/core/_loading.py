@@ -1,4 +1,4 @@
-"""What the caller lends to a task while it loads its data."""
+"""`LoadContext`: what the caller provides to a task while it loads its data."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ def _ignore(rows: Sequence[int]) -> None:
 
 @dataclass(frozen=True)
 class LoadContext:
-    """Where heavy work runs, and who hears of its progress.
+    """Where heavy work runs, and where its progress is reported.
 
     Attributes:
         map: Like the built-in `map`, for a picklable function and a list of shards. On a cluster

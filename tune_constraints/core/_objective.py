@@ -10,6 +10,9 @@ from pydantic import Field, field_validator
 from tune_constraints.core._errors import InputError
 from tune_constraints.core._settings import Settings
 
+_ROUNDING = 1e-12
+"""A mean of rates that equals the limit may exceed it by this much in floating point."""
+
 
 def h_beta(performance: Any, satisfaction: Any, beta: float = 1.0) -> Any:
     """The weighted harmonic mean (1 + beta^2) / (1/performance + beta^2/satisfaction).
@@ -38,10 +41,6 @@ def _arithmetic(values: Any) -> Any:
 
         return np.asarray(values, dtype=float)
     return values
-
-
-_ROUNDING = 1e-12
-"""A mean of rates that equals the limit may exceed it by this much in floating point."""
 
 
 class Objective(Settings):

@@ -22,7 +22,7 @@ WINNER_HEADER = "# The sweep file that trains the winner again."
 """The first line of what `best` writes, which tells it from the user's own sweep file."""
 
 _MANIFEST, _DESCRIPTION = "manifest.json", "export.json"
-_OF_A_SWEEP = re.compile(
+_SWEEP_FILE_NAME = re.compile(
     r"(manifest|progress)\.json|ledger\.(.+\.)?jsonl|driver\.(id|lock|lease)"
     r"|checkpoints|items|ray|tensorboard",
     re.IGNORECASE,
@@ -37,8 +37,10 @@ def refuse_overwrite(output: PathLike, inputs: Iterable[object] = ()) -> None:
             stands for the data, the code and the sweep file that it was made from.
     """
     path = Path(output).expanduser()
-    paths = [Path(each).expanduser() for each in inputs if isinstance(each, str | os.PathLike)]
-    if reason := next(_reasons(path, paths), None):
+    paths = [
+        Path(source).expanduser() for source in inputs if isinstance(source, str | os.PathLike)
+    ]
+    if reason := next(_reasons_to_refuse(path, paths), None):
         raise InputError(f"will not write to {path}: {reason}. Choose another name.")
 
 
@@ -52,22 +54,24 @@ def refuse_as_sweep_folder(folder: Path) -> None:
         )
 
 
-def _reasons(output: Path, inputs: list[Path]) -> Iterator[str]:
+def _reasons_to_refuse(output: Path, inputs: list[Path]) -> Iterator[str]:
     # As written too, since `checkpoints/` may be a link to another disk.
     for path in (_real(output), Path(os.path.normpath(output.absolute()))):
         for entry in (path, *path.parents):
-            if _OF_A_SWEEP.fullmatch(entry.name) and _is_sweep(entry.parent):
+            if _SWEEP_FILE_NAME.fullmatch(entry.name) and _is_sweep(entry.parent):
                 yield f"{entry.name} belongs to the sweep in {entry.parent}"
-            if entry.name and _is_of_an_export(entry, path):
+            if entry.name and _belongs_to_export(entry, path):
                 yield f"{entry.name} belongs to the export in {entry.parent}"
     if not (_exists(output) and output.is_file()):
         return
     for source in map(_without_setup, inputs):
-        folders = [own for own in (source, *source.glob("c[0-9]*")) if _description(own)]
+        folders = [
+            candidate for candidate in (source, *source.glob("c[0-9]*")) if _description(candidate)
+        ]
         if not folders and not _is_sweep(source) and _is_within(output, source):
             yield f"this command reads {source}"
         for folder in folders:
-            for path in _made_from(folder):
+            for path in _files_needed_by(folder):
                 if _is_within(output, path) and not _is_within(folder, path):
                     yield f"{folder} needs {path}"
             if _is_sweep_file(output, _description(folder).get("name")):
@@ -78,12 +82,12 @@ def _is_sweep(folder: Path) -> bool:
     return _exists(folder / "ledger.jsonl") or bool(_read(folder / _MANIFEST))
 
 
-def _is_of_an_export(entry: Path, path: Path) -> bool:
+def _belongs_to_export(entry: Path, path: Path) -> bool:
     """Older exports do not list their files, so all that they hold counts."""
     description = _read(entry.parent / _DESCRIPTION)
     if "files" not in description:
         return bool(description) and _exists(path) and not path.is_dir()
-    return entry.name.casefold() in map(str.casefold, _texts(description["files"]))
+    return entry.name.casefold() in map(str.casefold, _strings_in(description["files"]))
 
 
 def _is_sweep_file(path: Path, name: object) -> bool:
@@ -99,19 +103,21 @@ def _is_sweep_file(path: Path, name: object) -> bool:
     return False
 
 
-def _made_from(folder: Path) -> Iterator[Path]:
+def _files_needed_by(folder: Path) -> Iterator[Path]:
     """A sweep's or an export's own files, and every file or folder that its task names."""
     description = _description(folder)
-    own = set(_texts(description.get("files")))
-    yield from (e for e in folder.iterdir() if _OF_A_SWEEP.fullmatch(e.name) or e.name in own)
+    listed_files = set(_strings_in(description.get("files")))
+    yield from (
+        e for e in folder.iterdir() if _SWEEP_FILE_NAME.fullmatch(e.name) or e.name in listed_files
+    )
     for run in (description, *description.get("earlier", ())):
         spec = run.get("spec", {})
-        for path in map(Path, _texts(spec.get("task"))):
+        for path in map(Path, _strings_in(spec.get("task"))):
             if path.is_absolute() or (_exists(path) and path.is_file()):
                 yield path
         if spec.get("storage") and "id" in description:
             yield Path(spec["storage"].removeprefix("file://"), description["id"])
-        for origin in _texts(description.get("origins")):
+        for origin in _strings_in(description.get("origins")):
             yield from (Path(origin).parent / name for name in run.get("code", ()))
 
 
@@ -128,12 +134,12 @@ def _read(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _strings_in(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from _strings_in(item)
 
 
 def _without_setup(source: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The one rule that orders a sweep's configurations."""
+"""Ranking a sweep's configurations. Every ranking in the package uses this rule."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -66,9 +66,9 @@ def standings(outcomes: Sequence[Outcome], objective: Objective) -> list[Standin
     for position, outcome in enumerate(outcomes):
         if outcome.confirms or outcome.config not in confirmed:
             seeds[outcome.config].append(position)
-    found = [_standing(outcomes, positions, objective) for positions in seeds.values()]
+    unsorted = [_standing(outcomes, positions, objective) for positions in seeds.values()]
     return sorted(
-        found, key=lambda s: (s.usable, s.meets_limit, s.confirmed, s.merit), reverse=True
+        unsorted, key=lambda s: (s.usable, s.meets_limit, s.confirmed, s.merit), reverse=True
     )
 
 

@@ -25,6 +25,25 @@ TIME_LIMIT_REACHED = "time_limit_reached"
 ENFORCEMENT = "enforcement_note"
 """The key of `Data.info` with a sentence on what `--enforce` does, where that is not exact."""
 
+AXES = ("loss", "exploration", "integration")
+BASELINE = "none"
+
+PAPER_VALUES: dict[str, tuple[str, ...]] = {
+    "loss": ("soft", "binary", "real"),
+    "exploration": ("top1", "sampling", "exhaustive"),
+    "integration": ("static", "monotone", "proj_sup", "proj_con", "proj_both"),
+}
+"""By axis, in the paper's order. A space that leaves an axis out searches these."""
+
+PAPER_K = 5
+"""How many of an axis value's best cells the paper averages."""
+
+PAPER_SAMPLES = (1, 5, 10)
+"""The numbers of draws that the paper tries with `sampling`."""
+
+Status = Literal["completed", "pruned", "diverged", "failed", "unfinished"]
+Stage = Literal["search", "confirm"]
+
 
 class Measured(NamedTuple):
     """The four figures that every epoch's validation metrics have, none of them undefined."""
@@ -48,10 +67,6 @@ def without_enforced(metrics: Metrics) -> Metrics:
     """An epoch's metrics, less those that were added when it became a trial's final one."""
     added = {f"enforced_{name}" for name in (*metrics, TIME_LIMIT_REACHED)}
     return {name: value for name, value in metrics.items() if name not in added}
-
-
-AXES = ("loss", "exploration", "integration")
-BASELINE = "none"
 
 
 class Cell(NamedTuple):
@@ -85,26 +100,8 @@ class Cell(NamedTuple):
         return "/".join(self.values().values())
 
 
-PAPER_VALUES: dict[str, tuple[str, ...]] = {
-    "loss": ("soft", "binary", "real"),
-    "exploration": ("top1", "sampling", "exhaustive"),
-    "integration": ("static", "monotone", "proj_sup", "proj_con", "proj_both"),
-}
-"""By axis, in the paper's order. A space that leaves an axis out searches these."""
-
-PAPER_K = 5
-"""How many of an axis value's best cells the paper averages."""
-
-PAPER_SAMPLES = (1, 5, 10)
-"""The numbers of draws that the paper tries with `sampling`."""
-
-
-Status = Literal["completed", "pruned", "diverged", "failed", "unfinished"]
-Stage = Literal["search", "confirm"]
-
-
 class Report(TypedDict, total=False):
-    """News of a trial: an epoch's metrics, its final status, or both.
+    """An update from a trial: an epoch's metrics, its final status, or both.
 
     `metrics` and `checksums` come with `epoch`, which counts from 1. The other keys set the
     `TrialRecord` field of the same name, except for three. `selected_epoch` comes with an `epoch`

@@ -19,7 +19,7 @@ from tune_constraints.core._train_options import TrainOptions
 MAX_CONDITIONS = 200
 """The driver keeps two files open for each condition, and a process may commonly have 1,024."""
 
-_OF_THE_RUN = (
+_RUN_WIDE_KEYS = (
     "resources",
     "storage",
     "tensorboard",
@@ -27,7 +27,9 @@ _OF_THE_RUN = (
     "search.time_limit",
     "ablate",
 )
-_ONLY_BY_KEY = {"task": "task.name", "search": "search.trials"}
+_BLOCKS_ABLATED_BY_KEY = {"task": "task.name", "search": "search.trials"}
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def combinations(block: Any) -> list[dict[str, Any]]:
@@ -100,16 +102,15 @@ def _check_key(key: str) -> None:
             f"ablate.{key}: `space` is searched within each condition. List the values there, or "
             "ablate a key of task, train, objective, search, scheduler or confirm."
         )
-    if key in _ONLY_BY_KEY:
-        raise InputError(f"ablate.{key}: name a key within `{key}`, such as {_ONLY_BY_KEY[key]}")
-    if any(overlaps(key, shared) for shared in _OF_THE_RUN):
+    if key in _BLOCKS_ABLATED_BY_KEY:
+        raise InputError(
+            f"ablate.{key}: name a key within `{key}`, such as {_BLOCKS_ABLATED_BY_KEY[key]}"
+        )
+    if any(overlaps(key, shared) for shared in _RUN_WIDE_KEYS):
         raise InputError(
             f"ablate.{key}: the conditions share one run, so they cannot differ in "
-            f"{', '.join(_OF_THE_RUN[:-1])} or ablate itself. Set it once, outside `ablate`."
+            f"{', '.join(_RUN_WIDE_KEYS[:-1])} or ablate itself. Set it once, outside `ablate`."
         )
-
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _read_duration(value: Any) -> Any:

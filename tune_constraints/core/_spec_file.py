@@ -29,6 +29,11 @@ _SCALARS = {
     "merge": r"<<",
 }
 
+_PACKAGE = Path(__file__).parents[1]
+
+MAX_BYTES = 2**20
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {
@@ -115,9 +120,6 @@ def _error_at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-_PACKAGE = Path(__file__).parents[1]
-
-
 def presets() -> dict[str, Path]:
     """Each preset's file by name: in an installed wheel, or beside the package in a checkout."""
     folder = _PACKAGE / "_preset_files"
@@ -131,10 +133,6 @@ def preset(name: str) -> Path:
     if name not in presets():
         raise InputError(unknown("preset", name, presets()))
     return presets()[name]
-
-
-MAX_BYTES = 2**20
-SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -193,7 +191,7 @@ def read_spec(
             raise InputError(f"{path} must hold keys such as `task:`, found {values!r:.80}")
     plain = _plain(values)
     for setting in settings:
-        _apply(plain, setting, base)
+        _apply_setting(plain, setting, base)
     first = combinations(plain.get("ablate"))[0]
     spec = _condition(plain, first)
     return SpecFile(spec, name or task_label(spec.task["name"]), base, {}, plain, first)
@@ -205,16 +203,16 @@ def task_label(reference: str) -> str:
 
 
 def _condition(written: Mapping[str, Any], values: Mapping[str, Any]) -> SweepSpec:
-    whole = copy.deepcopy(_unless_too_deep(dict(written)))
+    whole = copy.deepcopy(_check_depth(dict(written)))
     for dotted in sorted(values):  # A key comes before those within it.
-        _put(whole, dotted, copy.deepcopy(values[dotted]), f"ablate.{dotted}")
+        _set_dotted_key(whole, dotted, copy.deepcopy(values[dotted]), f"ablate.{dotted}")
     with in_condition(values):
-        spec = SweepSpec.parse(_unless_too_deep(whole))
+        spec = SweepSpec.parse(_check_depth(whole))
         check_limits(spec)
     return spec
 
 
-def _unless_too_deep(values: dict[str, Any]) -> dict[str, Any]:
+def _check_depth(values: dict[str, Any]) -> dict[str, Any]:
     """Dotted keys and Python's own values can go deeper than YAML is allowed to."""
     for key, value in values.items():
         if is_nested_over(value, MAX_NESTING - 1):
@@ -247,14 +245,14 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
             return value.tolist()
         raise TypeError(f"found {value!r:.80}")
 
-    values = _unless_too_deep(dict(values))
+    values = _check_depth(dict(values))
     try:
         return json.loads(json.dumps(values, default=convert))
     except (TypeError, ValueError) as error:
         raise InputError(f"a sweep holds only text, numbers, lists and keys: {error}") from None
 
 
-def _apply(values: dict[str, Any], setting: str, base: Path) -> None:
+def _apply_setting(values: dict[str, Any], setting: str, base: Path) -> None:
     dotted, equals, text = setting.partition("=")
     dotted = dotted.strip()
     if not equals or not all(dotted.split(".")):
@@ -273,10 +271,12 @@ def _apply(values: dict[str, Any], setting: str, base: Path) -> None:
     elif whole := next((key for key in ablate if dotted.startswith(f"{key}.")), None):
         raise InputError(f"--set {dotted} would have no effect, as ablate.{whole} replaces it")
     else:
-        _put(values, dotted, _from_current_folder(dotted, value, base), f"--set {dotted}")
+        _set_dotted_key(
+            values, dotted, _from_current_folder(dotted, value, base), f"--set {dotted}"
+        )
 
 
-def _put(values: dict[str, Any], dotted: str, value: Any, where: str) -> None:
+def _set_dotted_key(values: dict[str, Any], dotted: str, value: Any, where: str) -> None:
     *parents, last = keys = dotted.split(".")
     target: Any = values
     for depth, key in enumerate(parents):

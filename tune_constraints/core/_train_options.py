@@ -26,8 +26,9 @@ class TrainOptions(Settings):
             the `best` after the warm-up, by the sweep's objective on validation data.
         patience: A trial of a sweep ends after this many epochs with no gain in the objective.
         optimizer: One of torch's, with its defaults, unless `Task.build_optimizer` gives another.
-        schedule: Whether the learning rate stays, or falls to 0 by the last step of its stage.
-        schedule_warmup: The share of a stage's steps over which the rate first rises from 0.
+        schedule: Whether the learning rate stays, or falls to 0 by the last step of its phase.
+            With `warmup_lr` the warm-up and the rest are two phases; otherwise there is one.
+        schedule_warmup: The share of a phase's steps over which the rate first rises from 0.
         steps_per_epoch: The steps in an epoch; by default a whole pass over the training data.
         enforce_time_limit: The seconds that an integer programme may take to enforce the rules on
             one example.

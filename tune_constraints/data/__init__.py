@@ -1,6 +1,8 @@
-"""Readers for users' data. It also exports the encoder and the loaders of `models`.
+"""Readers for users' data: tables, CoNLL files, plain text and Hugging Face data sets.
 
-Importing this package loads neither torch, transformers nor datasets.
+A `Source` says where the data is and which rows to sample, and the `read_*` functions turn sources
+into records, sentence pairs or tagged sentences. The encoder and the loaders of `models` are
+exported here too. Importing this package loads neither torch, transformers nor datasets.
 """
 
 from tune_constraints.data._cells import as_integer, as_list

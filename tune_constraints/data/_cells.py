@@ -1,4 +1,8 @@
-"""What a table's cell holds: an integer, a list, a real number or a label."""
+"""Parsing a table's cell as an integer, a list, a real number or a label.
+
+The same value arrives in many spellings, since JSON, pandas, NumPy and spreadsheets each write it
+in their own way. A spelling with two readings is refused.
+"""
 
 import ast
 import json
@@ -12,6 +16,15 @@ from typing import Any
 from tune_constraints.core import InputError
 
 _LIST_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+""")
+
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
+_MAY_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
+_WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
+_LARGEST = 1e100  # Beyond this, the sum of a column's squares may overflow.
+
+# pandas and spreadsheets write -1 as -1.0 in a column that has an empty cell.
+_NO_GOLD = re.compile(r"-1([.,]0+)?")
 
 
 def as_integer(cell: Any) -> int | None:
@@ -49,13 +62,6 @@ def as_literal(text: str) -> Any:
     return None
 
 
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?")
-_MAY_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-_MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null")
-_WORDS = dict.fromkeys(_MISSING, math.nan) | {"true": 1.0, "false": 0.0}
-_LARGEST = 1e100  # Beyond this, the sum of a column's squares may overflow.
-
-
 def items_of(cell: Any) -> list[Any]:
     """The items of a list, also as JSON, pandas or NumPy prints it. Any other cell is one item."""
     if isinstance(cell, str) and cell.startswith("[") and cell.endswith("]"):
@@ -68,7 +74,7 @@ def has_decimal_commas(items: Iterable[Any], delimiter: str | None) -> bool:
 
     Spreadsheets separate cells by semicolons where the decimal mark is a comma.
     """
-    texts = (_plain(item) for item in items if isinstance(item, str) and "," in item)
+    texts = (_normalised(item) for item in items if isinstance(item, str) and "," in item)
     return any(
         _NUMBER.fullmatch(text) and (delimiter == ";" or not _MAY_GROUP_THOUSANDS.fullmatch(text))
         for text in texts
@@ -90,7 +96,7 @@ def as_number(item: Any, decimal_comma: bool) -> float:
 
 
 def _parsed(written: str, decimal_comma: bool) -> float:
-    text = _plain(written)
+    text = _normalised(written)
     if text in _WORDS:
         return _WORDS[text]
     if text == "...":
@@ -113,12 +119,8 @@ def _parsed(written: str, decimal_comma: bool) -> float:
     return float(text.replace(",", "."))
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return text.strip().casefold().replace("\N{MINUS SIGN}", "-")
-
-
-# pandas and spreadsheets write -1 as -1.0 in a column that has an empty cell.
-_NO_GOLD = re.compile(r"-1([.,]0+)?")
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Spelling:
         """The label that a cell, or an item of its list, stands for."""
         text = str(value).strip()
         if text not in self.renamed:
-            text = self._named(text)
+            text = self._name_of_integer(text)
         return self.renamed.get(text, text)
 
     def lacks_gold(self, cell: Any) -> bool:
@@ -154,7 +156,7 @@ class Spelling:
             text = self.names.get(number, text)
         return self.renamed.get(text) == "-1"
 
-    def _named(self, text: str) -> str:
+    def _name_of_integer(self, text: str) -> str:
         number = as_integer(text)
         if self.names is None or number is None:
             return text

@@ -1,4 +1,7 @@
-"""Files with one word on each line and a blank line after each sentence."""
+"""Parsing CoNLL files, which have one word on each line and a blank line after each sentence.
+
+It covers plain columns, CoNLL-U and CoNLL-2012, and gives each sentence as a `Block` of lines.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -21,9 +21,11 @@ def read_dataset(source: Source, wanted: Sequence[Collection[str]], keep: Collec
     columns = dataset.column_names
     require_columns(describe(source), columns, wanted)
     names = [name for accepted in (*wanted, keep) for name in accepted]
-    kept = [column for column in columns if find_column([column], names)]
-    rows = dataset.select_columns(kept).with_format("arrow")[:].to_pylist()
-    label_names = {c: found for c in kept if (found := _class_names(dataset.features[c]))}
+    kept_columns = [column for column in columns if find_column([column], names)]
+    rows = dataset.select_columns(kept_columns).with_format("arrow")[:].to_pylist()
+    label_names = {
+        c: class_names for c in kept_columns if (class_names := _class_names(dataset.features[c]))
+    }
     return Table(describe(source), columns, rows, range(1, len(rows) + 1), "row", label_names)
 
 

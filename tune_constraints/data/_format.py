@@ -43,6 +43,8 @@ _NAMES = {
     "text": "plain text, an input on each line",
 }
 
+_Choice = tuple[FileFormat, str]
+
 
 @dataclass(frozen=True)
 class Accepted:
@@ -80,8 +82,8 @@ class Decision:
     reason: str = ""
 
     def __str__(self) -> str:
-        said = f"reading {self.name} as {_NAMES[self.format]}"
-        return f"{said} ({self.reason})" if self.reason else said
+        text = f"reading {self.name} as {_NAMES[self.format]}"
+        return f"{text} ({self.reason})" if self.reason else text
 
     def announce(self, setting: str) -> None:
         """Log it under the key that named the source. The log record has it as `decision`."""
@@ -106,19 +108,21 @@ def decide_format(source: Source, accepted: Accepted, *, setting: str = "") -> D
                 f"{source.path}: is a folder that `save_to_disk` did not write. Name its files, or "
                 "give it as `hub` with `split`"
             )
-        start = _Start(conll_files(Path(source.path))[0], source, accepted, setting)
-        decision = Decision(name, source.format or start.conll_kind(), "it is a folder")
+        sniffer = _FormatSniffer(conll_files(Path(source.path))[0], source, accepted, setting)
+        decision = Decision(name, source.format or sniffer.conll_kind(), "it is a folder")
     elif source.format is not None:
         given = source.format
         if given == "conll" and accepted.conll:  # CoNLL-U is a kind of it.
-            given = _Start(Path(source.path), source, accepted, setting).conll_kind()
+            given = _FormatSniffer(Path(source.path), source, accepted, setting).conll_kind()
         decision = Decision(name, given, f"{_option(setting, source.format)} is set")
-    elif (signed := detect_format(source.path, source.encoding)) != "csv":
-        decision = Decision(name, signed)
+    elif (detected := detect_format(source.path, source.encoding)) != "csv":
+        decision = Decision(name, detected)
     elif not (accepted.text or accepted.conll):
         decision = Decision(name, "csv")
     else:
-        decision = Decision(name, *_Start(Path(source.path), source, accepted, setting).decide())
+        decision = Decision(
+            name, *_FormatSniffer(Path(source.path), source, accepted, setting).decide()
+        )
     _check(decision, source, accepted)
     return decision
 
@@ -126,8 +130,8 @@ def decide_format(source: Source, accepted: Accepted, *, setting: str = "") -> D
 def _check(decision: Decision, source: Source, accepted: Accepted) -> None:
     kinds = {"conll": accepted.conll, "conllu": accepted.conll, "text": accepted.text}
     if not kinds.get(decision.format, accepted.tables):
-        taken = {"tables": accepted.tables, "CoNLL files": accepted.conll, "text": accepted.text}
-        expected = " or ".join(kind for kind, is_taken in taken.items() if is_taken)
+        accepts = {"tables": accepted.tables, "CoNLL files": accepted.conll, "text": accepted.text}
+        expected = " or ".join(kind for kind, is_accepted in accepts.items() if is_accepted)
         raise InputError(
             f"{decision.name}: expected {expected} here, found {_NAMES[decision.format]} "
             f"(`format: {decision.format}`)"
@@ -142,11 +146,8 @@ def _option(setting: str, format: str) -> str:
     return f"`--input-format {format}`" if setting == INPUT else f"`format: {format}`"
 
 
-_Choice = tuple[FileFormat, str]
-
-
-class _Start:
-    """The first lines of a text file that may be a table, CoNLL or plain text."""
+class _FormatSniffer:
+    """Tells a table, CoNLL and plain text apart by a file's first lines."""
 
     def __init__(self, path: Path, source: Source, accepted: Accepted, setting: str) -> None:
         self._path, self._source, self._accepted, self._setting = path, source, accepted, setting
@@ -176,8 +177,8 @@ class _Start:
             return "csv", "its settings are those of a table"
         if self._name.endswith(".csv") or not self._filled:
             return self._by_its_name()
-        if accepted.conll and (found := self._as_conll()):
-            return found
+        if accepted.conll and (choice := self._as_conll()):
+            return choice
         if accepted.text:
             return self._as_table_or_text()
         if any(isinstance(column, str) for column in self._source.columns.values()):
@@ -261,11 +262,11 @@ class _Start:
             if is_grid or not is_spaced:
                 first = f"its first line, {self._filled[0]!r:.60},"
                 raise self._ambiguous(f"{first} may be a header or an input", "csv", "text")
-        found = self._as_numbered_table() or (self._accepted.conll and self._by_its_shape())
-        return found or ("text", "it has no header")
+        choice = self._as_numbered_table() or (self._accepted.conll and self._by_its_shape())
+        return choice or ("text", "it has no header")
 
     def _as_numbered_table(self) -> _Choice | None:
-        """A table with no header, if columns have numbers and tabs part texts and not words."""
+        """A table with no header, if columns have numbers and tabs separate texts, not words."""
         columns = self._source.columns or self._source._trained_columns
         if not any(isinstance(at, int) for at in columns.values()):
             return None
@@ -284,15 +285,17 @@ class _Start:
         blocks = [block.strip() for block in "\n".join(self._lines).strip().split("\n\n")]
         if not any("\n" in block for block in blocks) and widths != {1}:
             return None
-        is_parted = len(blocks) > 1 and any("\n" in block for block in blocks)
+        has_blocks = len(blocks) > 1 and any("\n" in block for block in blocks)
         is_columnar = widths == {1} or all("\t" in line for line in self._word_lines)
         has_spaces = 2 * sum(" " in line for line in self._word_lines) > len(self._word_lines)
-        if is_parted and is_columnar and not has_spaces:
+        if has_blocks and is_columnar and not has_spaces:
             return "conll", "blank lines part runs of words"
-        if is_parted or is_columnar:
+        if has_blocks or is_columnar:
             raise self._ambiguous("each line may be a word or a sentence", "conll", "text")
         return None
 
     def _ambiguous(self, doubt: str, *formats: str) -> InputError:
-        ways = [f"{_option(self._setting, each)} for {_NAMES[each]}" for each in formats]
+        ways = [
+            f"{_option(self._setting, candidate)} for {_NAMES[candidate]}" for candidate in formats
+        ]
         return InputError(f"{self._path}: {doubt}. Set {'; or '.join(ways)}")

@@ -26,7 +26,7 @@ def source_like(path: Path, known: Sequence[Source], context: LoadContext) -> So
     `--input-format` gave, if it did.
     """
     format = input_source(path, context).format
-    for source in sorted(known, key=lambda each: each.path != str(path.resolve())):
+    for source in sorted(known, key=lambda candidate: candidate.path != str(path.resolve())):
         if source.path is not None and Path(source.path).name == path.name:
             given = {"path": str(path), "format": format or source.format}
             is_divided = any(avoided_by(other) for other in known if other.path == source.path)
@@ -66,13 +66,15 @@ def source_like_held_out(
     path: Path, sources: Mapping[str, Sequence[Source]], context: LoadContext
 ) -> Source:
     """`source_like`, given each split's sources. The most held-out data comes first."""
-    known = [each for split in ("test", "validation", "train") for each in sources.get(split, ())]
+    known = [
+        source for split in ("test", "validation", "train") for source in sources.get(split, ())
+    ]
     return source_like(path, known, context)
 
 
-def _differ(new: Path, own: Path) -> bool:
+def _differ(new: Path, original: Path) -> bool:
     """Whether the sweep's own file is at hand, and shows that the new one only shares its name."""
-    return own.is_file() and not filecmp.cmp(new, own, shallow=False)
+    return original.is_file() and not filecmp.cmp(new, original, shallow=False)
 
 
 def _moved(source: Source, place: Mapping[str, Any]) -> Source:

@@ -1,4 +1,4 @@
-"""Counted notes on what a reader leaves out."""
+"""Logging how many rows, lines and sheets a reader skipped, and which."""
 
 import logging
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def note_table(
 
     Args:
         empty: The indices of the rows that have nothing in the columns that are read.
-        blank: Whether blank rows were skipped too, and did not serve to part sentences.
+        blank: Whether blank rows were skipped too, and did not serve to separate sentences.
     """
     if empty and not source._skips_empty:
         raise InputError(

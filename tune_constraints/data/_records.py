@@ -145,7 +145,7 @@ def read_records(
         optional: The fields that a source may lack.
         keep: Given a row as {field: cell}, whether it has a usable label. Other rows are dropped
             and counted before sampling.
-        labelled: If false, `keep` and `gold` drop nothing here and only serve to retrace `after`.
+        labelled: If false, `keep` and `gold` drop nothing here and only serve to redraw `after`.
         after: Labelled sources, read with the same `fields` and `keep`, whose rows are left out.
         gold: The fields of labels. A row with -1 in one has no gold label, and is dropped likewise.
     """

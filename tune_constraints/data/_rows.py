@@ -117,7 +117,7 @@ def _table(
             sheet=source.sheet,
         )
     names |= {field: [numbered(at)] for field, at in positions.items()}
-    return table, {field: found for field in fields if (found := table.find(names[field]))}
+    return table, {field: column for field in fields if (column := table.find(names[field]))}
 
 
 def _advice(decision: Decision, needed: Sequence[str], setting: str) -> str:

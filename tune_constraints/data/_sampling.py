@@ -46,7 +46,12 @@ def keep_apart(splits: Mapping[str, Sequence[Source] | None]) -> dict[str, list[
     samples: dict[str, list[Source]] = {}
 
     def drawn(besides: str) -> list[Source]:
-        return [source for name, own in samples.items() if name != besides for source in own]
+        return [
+            source
+            for name, split_samples in samples.items()
+            if name != besides
+            for source in split_samples
+        ]
 
     for name in sorted(labelled, key=lambda name: name == "train"):
         given[name] = [_avoiding(s, drawn(name)) if _is_sample(s) else s for s in given[name]]

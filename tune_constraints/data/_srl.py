@@ -54,10 +54,10 @@ def read_conll(
     with naming(setting, sources):
         read = [sentence for source in sources for sentence in _sampled(source, setting, after)]
         sentences = [Sentence(s.words, [f for f in s.frames if f.predicate]) for s in read]
-        found = sum(len(sentence.frames) for sentence in sentences)
-        if not found:
+        frame_count = sum(len(sentence.frames) for sentence in sentences)
+        if not frame_count:
             raise InputError(f"none of the {len(read)} sentences has a predicate marked (V*")
-    if dropped := sum(len(sentence.frames) for sentence in read) - found:
+    if dropped := sum(len(sentence.frames) for sentence in read) - frame_count:
         logger.warning("%s: dropped %d of the frames for having no V span", setting, dropped)
     return sentences
 

@@ -1,4 +1,8 @@
-"""Sentences with a tag for each word, from tables, CoNLL files or plain text."""
+"""Reading sentences with a tag for each word, from tables, CoNLL files or plain text.
+
+This module picks the format, draws the sample and reads the columns of CoNLL files. The layouts of
+tables are in `_tagged_table`.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -41,6 +45,9 @@ _CONLLU_DEFAULTS = {"words": "form", "tags": "upos"}
 _CONLLU_TAGS = (3, 4, 7)  # upos, xpos and deprel, where `_` means that nobody gave one.
 _LINES_SEEN = 200
 
+# A file that is one sentence of more words than this has probably lost its blank lines.
+_LONGEST_USUAL = 100
+
 
 def conll_sentences(source: Source, conllu: bool, labelled: bool) -> list[Unread]:
     """Every sentence of a file or a folder tree."""
@@ -62,7 +69,7 @@ def conll_sentences(source: Source, conllu: bool, labelled: bool) -> list[Unread
         if isinstance(trained, int) and blocks and _has_words(blocks[0], trained):
             columns["words"] = trained
     spelling = Spelling(source.label_names, source.label_map or {})
-    reader = _Reader(columns, spelling, conllu, labelled, _starts_with_numbers(blocks))
+    reader = _ConllReader(columns, spelling, conllu, labelled, _starts_with_numbers(blocks))
     return [partial(reader.read, block) for block in blocks]
 
 
@@ -89,7 +96,7 @@ def _has_words(block: Block, at: int) -> bool:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _ConllReader:
     columns: Mapping[str, int]
     spelling: Spelling
     conllu: bool
@@ -103,9 +110,9 @@ class _Reader:
                 return TaggedSentence([], [])
         rows = block.rows()
         if not self.conllu and is_conll_2012(rows):
-            words, cells = self._of_2012(block, rows)
+            words, cells = self._read_conll_2012(block, rows)
         else:
-            words, cells = self._of_columns(block, rows)
+            words, cells = self._read_columns(block, rows)
         is_blank = self.conllu and self.columns["tags"] in _CONLLU_TAGS and "_" in cells
         if is_blank and "_" not in self.spelling.renamed and use_correction(CONLLU_BLANKS):
             cells = ["-1" if cell == "_" else cell for cell in cells]
@@ -115,7 +122,7 @@ class _Reader:
             raise block.error(0, str(error)) from None
         return TaggedSentence([word or BLANK_WORD for word in words], tags)
 
-    def _of_columns(self, block: Block, rows: list[list[str]]) -> tuple[list[str], list[str]]:
+    def _read_columns(self, block: Block, rows: list[list[str]]) -> tuple[list[str], list[str]]:
         if "words" not in self.columns and self.is_numbered:
             raise block.error(
                 0,
@@ -139,7 +146,7 @@ class _Reader:
                 )
         return words, tags
 
-    def _of_2012(self, block: Block, rows: list[list[str]]) -> tuple[list[str], list[str]]:
+    def _read_conll_2012(self, block: Block, rows: list[list[str]]) -> tuple[list[str], list[str]]:
         if "words" in self.columns:
             words = _column(block, rows, self.columns["words"])
         else:
@@ -163,10 +170,6 @@ def _column(block: Block, rows: list[list[str]], at: int) -> list[str]:
     if not -len(rows[0]) <= at < len(rows[0]):
         raise block.error(0, f"has {len(rows[0])} columns, numbered from 0, so no column {at}")
     return [row[at] for row in rows]
-
-
-# A file that is one sentence of more words than this has probably lost its blank lines.
-_LONGEST_USUAL = 100
 
 
 @dataclass(frozen=True)
@@ -233,8 +236,8 @@ def read_sentences(
             if decision.format == "text":
                 sentences += map(split, read_lines(source, setting=setting).values())
             else:
-                found = _sampled(source, decision, setting, False, after, split)
-                sentences += [sentence.words for sentence in found]
+                sampled = _sampled(source, decision, setting, False, after, split)
+                sentences += [sentence.words for sentence in sampled]
     return sentences
 
 
@@ -259,24 +262,24 @@ def _sampled(
     split: Callable[[str], list[str]] | None = None,
 ) -> list[TaggedSentence]:
     if decision.format in ("conll", "conllu"):
-        found = conll_sentences(source, decision.format == "conllu", labelled)
+        parsers = conll_sentences(source, decision.format == "conllu", labelled)
     else:
         table = TaggedTable(source, decision, setting, labelled, split)
         table.announce()
-        found = table.sentences()
+        parsers = table.sentences()
         if source._found_inputs is not None:
             source._found_inputs(table.first_rows)
-    rows = range(len(found))
+    rows = range(len(parsers))
     chosen = sample(source, rows, taken_by(after, source, lambda _: rows))
-    sentences = [sentence for at in chosen if (sentence := found[at]()).words]
+    sentences = [sentence for at in chosen if (sentence := parsers[at]()).words]
     _note_changes(setting, describe(source), sentences)
-    is_unparted = decision.format == "conll" and len(found) == len(sentences) == 1
-    if is_unparted and len(sentences[0].words) > _LONGEST_USUAL:
+    is_one_sentence = decision.format == "conll" and len(parsers) == len(sentences) == 1
+    if is_one_sentence and len(sentences[0].words) > _LONGEST_USUAL:
         message = "%s: %s: all its %d words are one sentence. A blank line must follow each"
         logger.warning(message, setting, describe(source), len(sentences[0].words))
     if not labelled:
         return sentences
-    with_gold = [each for each in sentences if {each.label, *each.tags} != {None}]
+    with_gold = [sentence for sentence in sentences if {sentence.label, *sentence.tags} != {None}]
     note_lack_of_gold(setting, source, len(sentences) - len(with_gold), len(sentences))
     if unknown := sum(sentence.tags.count(None) for sentence in with_gold):
         message = "%s: %s: %d words have no gold tag, and count in no loss and no score"

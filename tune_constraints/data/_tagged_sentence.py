@@ -28,7 +28,7 @@ class TaggedSentence(NamedTuple):
 
 
 Unread = Callable[[], TaggedSentence]
-"""A sentence that has been found. Only one that is sampled is parsed, and can be refused."""
+"""Parses one sentence when called. Only sampled sentences are parsed, and so can be refused."""
 
 
 def named_tags(cells: Sequence[Any], spelling: Spelling) -> list[str | None]:

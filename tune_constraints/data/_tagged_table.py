@@ -1,4 +1,8 @@
-"""Tagged sentences from a table: a sentence to a row, a word to a row, or spans of characters."""
+"""Tagged sentences from a table: a sentence to a row, a word to a row, or spans of characters.
+
+`TaggedTable` tells these layouts apart by their cells. Spans, as annotation tools export them, are
+converted to words with IOB2 tags.
+"""
 
 import json
 import logging
@@ -26,6 +30,17 @@ logger = logging.getLogger(__name__)
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 _LABEL_KEYS = ("label", "labels", "type", "entity")
 _SPAN_FORMS = '[start, end, label] or {"start": 0, "end": 6, "label": "PER"}'
+
+FIELDS = {
+    "words": ("words", "tokens", "word", "token", "sentence", "text"),
+    "tags": ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "entities", "spans"),
+    "sentence_id": ("sentence_id", "sent_id", "sentence_idx", "sentence #", "sentence"),
+}
+# Prodigy exports `tokens` beside the text that its spans count the characters of, and also the
+# examples that its annotator turned down.
+_PRODIGY_FIELDS = {"text": ("text",), "answer": ("answer",)}
+_REJECTED_ANSWERS = ("reject", "ignore")
+_SENTENCE_COLUMN_NAMES = ("sentence", "text")
 
 
 class Converted(NamedTuple):
@@ -65,7 +80,7 @@ def convert_spans(text: str, items: Sequence[Any], name: Callable[[Any], str]) -
 
     Args:
         items: The spans, in any of the tools' forms.
-        name: Gives the label that a span's own stands for.
+        name: Maps a span's label, as it is written, to the label's name.
     """
     spans: list[_Span] = []
     given = dict.fromkeys(_span(text, item, name) for item in items)
@@ -123,31 +138,19 @@ def _span(text: str, item: Any, name: Callable[[Any], str]) -> _Span:
             (label,) = label
     if type(start) is not int or type(end) is not int or not isinstance(label, str | int):
         raise InputError(f"expected character spans such as {_SPAN_FORMS}, found {item!r:.100}")
-    found = text[start:end]
-    if not 0 <= start < end <= len(text) or not found.strip():
+    span_text = text[start:end]
+    if not 0 <= start < end <= len(text) or not span_text.strip():
         raise InputError(
             f"the span from character {start} to {end} covers no word of a text of {len(text)} "
             "characters. A span starts at 0 or later, and its end is exclusive"
         )
-    if isinstance(quoted, str) and quoted.strip() != found.strip():
+    if isinstance(quoted, str) and quoted.strip() != span_text.strip():
         raise InputError(
             f"the span {quoted!r:.60} is not at characters {start} to {end}, which are "
-            f"{found!r:.60}. Offsets must count characters, not bytes or UTF-16 units"
+            f"{span_text!r:.60}. Offsets must count characters, not bytes or UTF-16 units"
         )
-    start += len(found) - len(found.lstrip())
-    return _Span(start, start + len(found.strip()), name(label))
-
-
-FIELDS = {
-    "words": ("words", "tokens", "word", "token", "sentence", "text"),
-    "tags": ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", "entities", "spans"),
-    "sentence_id": ("sentence_id", "sent_id", "sentence_idx", "sentence #", "sentence"),
-}
-# Prodigy exports `tokens` beside the text that its spans count the characters of, and also the
-# examples that its annotator turned down.
-_OF_PRODIGY = {"text": ("text",), "answer": ("answer",)}
-_TURNED_DOWN = ("reject", "ignore")
-_NAMES_OF_SENTENCES = ("sentence", "text")
+    start += len(span_text) - len(span_text.lstrip())
+    return _Span(start, start + len(span_text.strip()), name(label))
 
 
 class TaggedTable:
@@ -166,9 +169,11 @@ class TaggedTable:
         labelled: bool,
         split: Callable[[str], list[str]] | None = None,
     ) -> None:
-        optional = {"sentence_id", *_OF_PRODIGY} | (set() if labelled else {"tags"})
+        optional = {"sentence_id", *_PRODIGY_FIELDS} | (set() if labelled else {"tags"})
         # A sentence's label is read only where `columns` names it: `label` may well hold the tags.
-        fields = FIELDS | _OF_PRODIGY | {"label": ("label",) if "label" in source.columns else ()}
+        fields = (
+            FIELDS | _PRODIGY_FIELDS | {"label": ("label",) if "label" in source.columns else ()}
+        )
         optional.add("label")
         self._file, self._rows = read_rows(source, decision, fields, optional, setting, ["label"])
         self._setting, self._labelled, self._split = setting, labelled, split or str.split
@@ -211,12 +216,12 @@ class TaggedTable:
             logger.info("%s: %s: its spans of characters become IOB2 tags", setting, table.name)
         if self._runs is None:
             return
-        parted_by = repr(self._file.columns["sentence_id"]) if self._has_ids else "blank rows"
+        separated_by = repr(self._file.columns["sentence_id"]) if self._has_ids else "blank rows"
         message = "%s: %s: has a word in each row, and %d sentences according to %s"
         # Rows that may have been meant as sentences get no prediction of their own.
-        is_doubtful = self._file.columns["words"].casefold() in _NAMES_OF_SENTENCES
+        is_doubtful = self._file.columns["words"].casefold() in _SENTENCE_COLUMN_NAMES
         level = logging.WARNING if is_doubtful and setting == INPUT else logging.INFO
-        logger.log(level, message, setting, table.name, len(self._runs), parted_by)
+        logger.log(level, message, setting, table.name, len(self._runs), separated_by)
         ids = {_identifier(self._rows[run[0]]["sentence_id"]) for run in self._runs}
         if self._has_ids and len(ids) < len(self._runs):
             message = "%s: %s: %d sentences have the id of an earlier one, and are kept apart"
@@ -224,15 +229,17 @@ class TaggedTable:
 
     def _sentence(self, run: Sequence[int]) -> TaggedSentence:
         if self._runs is not None:
-            sentence = self._of_word_rows(run)
+            sentence = self._read_word_rows(run)
         else:
-            sentence = self._of_spans(run[0]) if self._has_spans else self._of_row(run[0])
+            sentence = (
+                self._read_span_row(run[0]) if self._has_spans else self._read_sentence_row(run[0])
+            )
         return sentence._replace(label=self._label(run)) if self._has_labels else sentence
 
     def _label(self, run: Sequence[int]) -> str | None:
         """With a word in each row, any or all of the sentence's rows may have its label."""
         column, spelling = self._file.columns["label"], self._file.spellings["label"]
-        found: set[str | None] = set()
+        labels: set[str | None] = set()
         for at in run:
             cell = self._rows[at]["label"]
             if is_empty(cell):
@@ -240,16 +247,16 @@ class TaggedTable:
             if not isinstance(cell, str | int | float) or _is_list(cell):
                 raise self._error(at, f"expected one label in {column!r}, found {cell!r:.80}")
             try:
-                found.add(None if spelling.lacks_gold(cell) else spelling.label(cell))
+                labels.add(None if spelling.lacks_gold(cell) else spelling.label(cell))
             except InputError as error:
                 raise self._error(at, str(error)) from None
-            if len(found) > 1:
+            if len(labels) > 1:
                 raise self._error(at, f"{column!r} changes to {cell!r:.80} within a sentence")
-        if not found:
+        if not labels:
             raise self._error(run[0], f"{column!r} is empty; write -1 if there is no gold label")
-        if self._rows[run[0]]["answer"] in _TURNED_DOWN:
+        if self._rows[run[0]]["answer"] in _REJECTED_ANSWERS:
             return None
-        return found.pop()
+        return labels.pop()
 
     def _cells(self, field: str) -> list[Any]:
         return [self._rows[at][field] for at in self._filled]
@@ -271,7 +278,7 @@ class TaggedTable:
         if 2 * sum(map(_has_spaces, words)) >= len(words):
             return None
         column = self._file.columns["words"]
-        may_be_sentences = not has_tags and column.casefold() in _NAMES_OF_SENTENCES
+        may_be_sentences = not has_tags and column.casefold() in _SENTENCE_COLUMN_NAMES
         if may_be_sentences and not self._has_ids:
             return None
         runs = self._runs_by_id() if self._has_ids else self._runs_between_blank_rows()
@@ -311,7 +318,7 @@ class TaggedTable:
     def _word_rows(self) -> list[int]:
         return [at for at in self._filled if self._rows[at]["words"] != "-DOCSTART-"]
 
-    def _of_word_rows(self, run: Sequence[int]) -> TaggedSentence:
+    def _read_word_rows(self, run: Sequence[int]) -> TaggedSentence:
         rows = [self._rows[at] for at in run]
         words = [BLANK_WORD if is_empty(r["words"]) else str(r["words"]).strip() for r in rows]
         if not self._labelled:
@@ -321,7 +328,7 @@ class TaggedTable:
                 raise self._error(at, "the tag is empty; write O, or -1 if it has no gold tag")
         return TaggedSentence(words, self._named(run[0], [row["tags"] for row in rows]))
 
-    def _of_row(self, at: int) -> TaggedSentence:
+    def _read_sentence_row(self, at: int) -> TaggedSentence:
         words = self._items(at, "words")
         if not self._labelled:
             return TaggedSentence(words, [])
@@ -332,7 +339,7 @@ class TaggedTable:
             raise self._error(at, f"has {len(words)} words and {len(tags)} tags")
         return TaggedSentence(words, tags)
 
-    def _of_spans(self, at: int) -> TaggedSentence:
+    def _read_span_row(self, at: int) -> TaggedSentence:
         row = self._rows[at]
         text = row["text"] if as_spans(row["words"]) else row["words"]
         if not isinstance(text, str) or not text.strip() or _is_list(text):
@@ -346,7 +353,7 @@ class TaggedTable:
             return TaggedSentence(split_raw_text(text), [], from_characters=True)
         cell, spelling = row["tags"], self._file.spellings["tags"]
         spans = as_spans(cell) or []
-        if row["answer"] in _TURNED_DOWN or (not spans and spelling.lacks_gold(cell)):
+        if row["answer"] in _REJECTED_ANSWERS or (not spans and spelling.lacks_gold(cell)):
             words = split_raw_text(text)
             return TaggedSentence(words, [None] * len(words), from_characters=True)
         if not spans and not is_empty(cell) and cell not in ([], "[]"):

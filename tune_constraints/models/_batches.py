@@ -1,6 +1,5 @@
-"""From rows of a backbone's table to batches of texts or of words, and a tagger's output.
+"""Batches of texts or of words from a backbone's table, and a tagger's output and loss on them.
 
-A tagger's output, computed on the real words alone. Over half of a batch of sentences is padding.
 Shapes: B sentences, N positions, W real words, C tags and K draws.
 """
 
@@ -56,6 +55,7 @@ def model_inputs(batch: Batch) -> dict[str, Tensor]:
 class WordOutput(Factorised):
     """The `Factorised` of logits that are 0 on padding: the same values, and the same draws.
 
+    It computes on the real words alone, since over half of a batch of sentences is padding.
     Args:
         logits: [W, C].
         mask: [B, N].

@@ -1,4 +1,7 @@
-"""A frozen Hugging Face encoder that runs once for each distinct text, and its cache on disk."""
+"""A frozen Hugging Face encoder that runs once for each distinct text, and its cache on disk.
+
+Features are stored in shards, each an .npz file of many texts, and found by a hash of the text.
+"""
 
 import hashlib
 import json
@@ -27,6 +30,14 @@ from tune_constraints.models._hub import load_checked, load_config, pin
 from tune_constraints.models._tokens import Text, Tokenised, Tokeniser, report_too_long
 
 logger = logging.getLogger(__name__)
+
+# Raise this whenever the same text and options would give other features.
+_CACHE_FORMAT = 1
+SHARD_TOKENS = 16384
+
+# Each has its own folder in the cache. A tokenizer that runs words together has its features under
+# "words" if it was left so, for a model trained on those, and else under "spaced-words".
+_Kind = Literal["texts", "words", "spaced-words"]
 
 
 class Shard(NamedTuple):
@@ -121,15 +132,6 @@ def _is_decoder(name: str, revision: str | None) -> bool:
     version, commit = pin(name, revision)
     key = content_digest("is a decoder", version)
     return remembered(key, lambda: [int(is_decoder(load_config(name, commit)))], count=1) == [1]
-
-
-# Raise this whenever the same text and options would give other features.
-_CACHE_FORMAT = 1
-SHARD_TOKENS = 16384
-
-# Each has its own folder in the cache. A tokenizer that runs words together has its features under
-# "words" if it was left so, for a model trained on those, and else under "spaced-words".
-_Kind = Literal["texts", "words", "spaced-words"]
 
 
 class Encoder:
@@ -239,9 +241,9 @@ class Encoder:
         too_long = sum(map(fill, _cache.read_shards(folder, missing, self.width)))
         if missing:
             new = {key: texts[places[0]] for key, places in missing.items()}
-            too_long += sum(map(fill, _stored(folder, self._run(kind, new, context))))
-        fate = "truncated" if kind == "texts" else "encoded in windows"
-        report_too_long(too_long, len(texts), self.max_length, fate)
+            too_long += sum(map(fill, _write_through_cache(folder, self._run(kind, new, context))))
+        handling = "truncated" if kind == "texts" else "encoded in windows"
+        report_too_long(too_long, len(texts), self.max_length, handling)
         return features
 
     def _run(self, kind: _Kind, texts: dict[bytes, Any], context: LoadContext) -> Iterator[Shard]:
@@ -250,7 +252,7 @@ class Encoder:
         from tune_constraints.models._job import EncodingJob
 
         tokeniser = Tokeniser(self.name, self.revision, self.max_length, words=kind != "texts")
-        groups = _by_length(dict(zip(texts, tokeniser(list(texts.values())), strict=True)))
+        groups = _group_into_shards(dict(zip(texts, tokeniser(list(texts.values())), strict=True)))
         auto_class = encoder_class(load_config(self.name, self.revision))
         model, _ = load_checked(self.name, auto_class, self.revision)
         job = EncodingJob(model, self.layer, tokeniser.pad_id, self.pooling == "cls")
@@ -267,7 +269,7 @@ class Encoder:
             job.release()
 
 
-def _by_length(tokens: dict[bytes, Tokenised]) -> list[dict[bytes, Tokenised]]:
+def _group_into_shards(tokens: dict[bytes, Tokenised]) -> list[dict[bytes, Tokenised]]:
     """Group texts into shards, the longest first so that a lack of memory shows at once."""
     sizes = {key: sum(len(window.ids) for window in t.windows) for key, t in tokens.items()}
     groups: list[dict[bytes, Tokenised]] = []
@@ -281,7 +283,7 @@ def _by_length(tokens: dict[bytes, Tokenised]) -> list[dict[bytes, Tokenised]]:
     return groups
 
 
-def _stored(folder: Path, shards: Iterator[Shard]) -> Iterator[Shard]:
+def _write_through_cache(folder: Path, shards: Iterator[Shard]) -> Iterator[Shard]:
     """Pass shards on after storing them. A cache that cannot be written only costs time."""
     for shard in shards:
         try:

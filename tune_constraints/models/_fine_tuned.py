@@ -1,8 +1,4 @@
-"""A fine-tuned backbone, carried to workers as plain data.
-
-Sparing a fine-tuned model a wait for its GPU in every forward pass. Given a mask [B, L],
-transformers reads on the host whether any of it is padding. It takes a mask [B, 1, L, L] as it is.
-"""
+"""A fine-tuned backbone, whose configuration, weights and tokens go to workers as plain data."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -32,20 +28,29 @@ from tune_constraints.models._tokens import Tokeniser
 # Models whose attention reads the mask and nothing else does, and in which all tokens see all.
 _PLAIN_ENCODERS = ("albert", "bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
 
+_PREFIX = "pretrained."
+_HEAD_NAMES = ("classifier.", "score.")
+
 
 def takes_expanded_masks(model: Any) -> bool:
-    """Whether a Hugging Face model is of a kind for which that is safe. It then never waits."""
+    """Whether a Hugging Face model can safely be given its attention mask as [B, 1, L, L]."""
     config = model.config
     return config.model_type in _PLAIN_ENCODERS and not getattr(config, "is_decoder", False)
 
 
 def expand_masks_on_gpus(model: Any) -> None:
-    """Have the model expand its own masks, if it takes them."""
+    """Have the model expand its attention masks, if it can, so that it never waits for its GPU.
+
+    Given a mask [B, L], transformers reads on the host whether any of it is padding, in every
+    forward pass. It takes a mask [B, 1, L, L] as it is.
+    """
     if takes_expanded_masks(model):
-        model.base_model.register_forward_pre_hook(_expand, with_kwargs=True)
+        model.base_model.register_forward_pre_hook(_expand_mask_hook, with_kwargs=True)
 
 
-def _expand(encoder: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+def _expand_mask_hook(
+    encoder: nn.Module, args: Any, kwargs: dict[str, Any]
+) -> tuple[Any, Any] | None:
     mask = kwargs.get("attention_mask")
     if mask is None or not mask.is_cuda or mask.dim() != 2:
         return None
@@ -54,10 +59,6 @@ def _expand(encoder: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
     size, length = mask.shape
     expanded = mask.bool()[:, None, None, :].expand(size, 1, length, length)
     return args, kwargs | {"attention_mask": expanded}
-
-
-_PREFIX = "pretrained."
-_HEAD_NAMES = ("classifier.", "score.")
 
 
 @dataclass(frozen=True)
@@ -191,14 +192,14 @@ def _head_prefixes(model: Any, loaded: Collection[str]) -> tuple[str, ...]:
     """
     if model.base_model is model:
         return _HEAD_NAMES
-    found = tuple(
+    prefixes = tuple(
         f"{name}."
         for name, part in model.named_children()
         if part is not model.base_model
         and any(_scores_labels(layer, model.config) for layer in part.modules())
     )
-    has_another_name = any(k.startswith(found) and not k.startswith(_HEAD_NAMES) for k in loaded)
-    return _HEAD_NAMES + found if has_another_name and use_correction(NEW_HEAD) else _HEAD_NAMES
+    has_another_name = any(k.startswith(prefixes) and not k.startswith(_HEAD_NAMES) for k in loaded)
+    return _HEAD_NAMES + prefixes if has_another_name and use_correction(NEW_HEAD) else _HEAD_NAMES
 
 
 def _scores_labels(layer: nn.Module, config: Any) -> bool:

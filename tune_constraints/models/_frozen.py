@@ -1,4 +1,4 @@
-"""A frozen backbone: encode, standardise, store, and check the encoder at prediction."""
+"""A frozen backbone, whose features are computed once and standardised, so trials train a head."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass

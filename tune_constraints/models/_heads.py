@@ -1,10 +1,4 @@
-"""Trainable layers on top of a backbone's features: small heads and a BiLSTM.
-
-A BiLSTM over sequences of very different lengths, that computes almost no padding. Padding a batch
-to its longest sequence triples the work, and `PackedSequence` leaves the fast CPU kernel. So
-sequences lie end to end in a few lanes of about equal length, with a gap after each. At a gap, an
-extra input closes every gate, which sets the state to zero in both directions.
-"""
+"""Trainable layers on top of a backbone's features: heads for texts and for words, and a BiLSTM."""
 
 import heapq
 import math
@@ -16,7 +10,7 @@ from torch import Tensor, nn
 from tune_constraints.constraints import Batch
 
 # The extra input at a gap: large enough to saturate every gate, and within float16's range.
-_SHUT = 1e4
+_GAP_INPUT = 1e4
 
 
 def lay_out(lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,7 +35,13 @@ def lay_out(lengths: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class BiLSTM(nn.Module):
-    """From words [W, `width`] and their `lay_out` to states [W, 2 * `hidden`]."""
+    """From words [W, `width`] and their `lay_out` to states [W, 2 * `hidden`].
+
+    It computes almost no padding. Padding a batch to its longest sequence triples the work, and
+    `PackedSequence` leaves the fast CPU kernel. So sequences lie end to end in a few lanes of about
+    equal length, with a gap after each. At a gap, an extra input closes every gate, which sets the
+    state to zero in both directions.
+    """
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class BiLSTM(nn.Module):
     def forward(self, words: Tensor, gaps: Tensor, places: Tensor) -> Tensor:
         """The state at each word. No sequence sees another."""
         self._shut_gates()
-        shut = gaps.view(-1, 1).to(words.dtype) * _SHUT
+        shut = gaps.view(-1, 1).to(words.dtype) * _GAP_INPUT
         laid = words.new_zeros(len(shut), words.shape[1]).index_copy(0, places, words)
         states = self.lstm(torch.cat([laid, shut], 1).unflatten(0, gaps.shape))[0]
         return states.flatten(0, 1).index_select(0, places)
@@ -61,7 +61,7 @@ class BiLSTM(nn.Module):
 
         They have no gradient: their input is 0 at words, and saturates at gaps. Writing to `data`
         keeps valid the graph of an earlier pass in the same step, which saw these same values.
-        In a cohort, that of all the trials' weights lies under the wrapper that `vmap` gives.
+        In a cohort, the trials' stacked weights are reached by removing `vmap`'s wrapper.
         """
         for name in ("weight_ih_l0", "weight_ih_l0_reverse"):
             torch.func.debug_unwrap(getattr(self.lstm, name)).data[..., -1].fill_(-1)

@@ -1,9 +1,4 @@
-"""Loading Hugging Face models: from the local cache first, and never with a file missing.
-
-Downloading a model's files, of which one counts as absent only if the hub has said so. transformers
-takes an optional file that it could not fetch, such as a chat template, for one that the model does
-not have. So each is asked for here first, and the cache keeps either answer.
-"""
+"""Loading Hugging Face models: from the local cache first, and never with a file missing."""
 
 import copy
 import hashlib
@@ -20,7 +15,7 @@ from tune_constraints.core import InputError
 
 GENERATION_CONFIG = "generation_config.json"
 
-_OF_EVERY_TOKENIZER = (
+_TOKENIZER_FILES = (
     "tokenizer_config.json",
     "tokenizer.json",
     "special_tokens_map.json",
@@ -36,9 +31,16 @@ _WEIGHTS = (  # In the order in which transformers prefers them.
 )
 _OPTIONS_FOR_OTHER_WEIGHTS = {"subfolder", "variant", "gguf_file", "use_safetensors"}
 
+_MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
+
 
 class HubFiles:
-    """The files of the model `name` at one commit. With no answer, methods raise `OSError`."""
+    """Downloads the files of the model `name` at one commit.
+
+    A file counts as absent only if the hub has said so. transformers takes an optional file that it
+    could not fetch, such as a chat template, for one that the model does not have. So each is asked
+    for here first, and the cache keeps either answer. With no answer, methods raise `OSError`.
+    """
 
     def __init__(self, name: str, commit: str) -> None:
         self._name, self._commit = name, commit
@@ -50,7 +52,7 @@ class HubFiles:
                 hub.hf_hub_download(self._name, file, revision=self._commit)
             except Exception as error:  # The library has no common base for its failures.
                 if not self._means_absent(error):
-                    raise _unanswered(file, error) from error
+                    raise _no_answer_error(file, error) from error
                 self._note_absence(file)
         return self._cached(file)
 
@@ -61,9 +63,9 @@ class HubFiles:
 
     def fetch_tokenizer(self) -> None:
         """The files that any tokenizer reads. Its class may name more."""
-        if any(map(self._is_unknown, _OF_EVERY_TOKENIZER)):
+        if any(map(self._is_unknown, _TOKENIZER_FILES)):
             # The named templates come first, so that a cache with the rest has them too.
-            self.fetch_new([*self._named_templates(), *_OF_EVERY_TOKENIZER])
+            self.fetch_new([*self._named_templates(), *_TOKENIZER_FILES])
 
     def fetch_weights(self) -> bool:
         """Fetch the weights, and say whether they were all in the usual files."""
@@ -118,7 +120,9 @@ class HubFiles:
         except Exception as error:
             if self._means_absent(error):
                 return []
-            raise _unanswered(next(filter(self._is_unknown, _OF_EVERY_TOKENIZER)), error) from error
+            raise _no_answer_error(
+                next(filter(self._is_unknown, _TOKENIZER_FILES)), error
+            ) from error
 
 
 def _status(error: Exception) -> int | None:
@@ -126,7 +130,7 @@ def _status(error: Exception) -> int | None:
     return None if response is None else response.status_code
 
 
-def _unanswered(file: str, error: Exception) -> OSError:
+def _no_answer_error(file: str, error: Exception) -> OSError:
     if status := _status(error):
         reason = f"answered with status {status}; try again later"
     elif hub.is_offline_mode():
@@ -134,9 +138,6 @@ def _unanswered(file: str, error: Exception) -> OSError:
     else:
         reason = f"did not provide it: {error.__cause__ or error}"
     return OSError(f"the local cache has no record of {file}, and the hub {reason}")
-
-
-_MODEL_FILES = {".json", ".txt", ".model", ".safetensors", ".bin"}
 
 
 def load_config(name: str, revision: str | None = None) -> Any:
@@ -226,7 +227,7 @@ def pin(name: str, revision: str | None) -> tuple[str, str | None]:
             with _quiet_downloads():
                 config = hub.hf_hub_download(name, "config.json", revision=revision)
     except Exception as error:  # The library has no common base for its failures.
-        raise _unusable("configuration", name, revision, error) from error
+        raise _load_error("configuration", name, revision, error) from error
     commit = Path(config).parent.name
     return commit, commit
 
@@ -295,10 +296,10 @@ def _loading(part: str, name: str, revision: str | None) -> Iterator[None]:
         with quiet_transformers(), _quiet_downloads():
             yield
     except Exception as error:  # Missing files surface as errors of many types.
-        raise _unusable(part, name, revision, error) from error
+        raise _load_error(part, name, revision, error) from error
 
 
-def _unusable(part: str, name: str, revision: str | None, error: Exception) -> InputError:
+def _load_error(part: str, name: str, revision: str | None, error: Exception) -> InputError:
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     cause = " ".join(str(error).strip().split("\n")[0].split())[:300].rstrip(".")

@@ -64,8 +64,8 @@ def tally_spans(
     predicted: Tensor, gold: Tensor, tags: Sequence[str], scheme: Scheme | None = None
 ) -> Tensor:
     """Span F1 for `Task.tally_items`, [n, 2]: twice each row's correct spans, and all spans."""
-    ours, theirs, correct = _counts_by_row(predicted, gold, tags, scheme).unbind(1)
-    return torch.stack([2 * correct, ours + theirs], 1)
+    predicted_count, gold_count, correct = _counts_by_row(predicted, gold, tags, scheme).unbind(1)
+    return torch.stack([2 * correct, predicted_count + gold_count], 1)
 
 
 def _counts_by_row(
@@ -77,9 +77,12 @@ def _counts_by_row(
         predicted.long(), (0, gold.shape[1] - predicted.shape[1]), value=PADDING
     )
     predicted = torch.where(gold == PADDING, PADDING, widened)
-    (ours, our_kinds), (theirs, kinds) = _ends(predicted, tags, scheme), _ends(gold, tags, scheme)
-    correct = (ours > 0) & (ours == theirs) & (our_kinds == kinds)
-    return torch.stack([(ours > 0).sum(1), (theirs > 0).sum(1), correct.sum(1)], 1)
+    (predicted_ends, predicted_kinds), (gold_ends, gold_kinds) = (
+        _ends(predicted, tags, scheme),
+        _ends(gold, tags, scheme),
+    )
+    correct = (predicted_ends > 0) & (predicted_ends == gold_ends) & (predicted_kinds == gold_kinds)
+    return torch.stack([(predicted_ends > 0).sum(1), (gold_ends > 0).sum(1), correct.sum(1)], 1)
 
 
 def list_spans(
@@ -89,8 +92,10 @@ def list_spans(
     ends, _ = _ends(labels.long(), tags, scheme)
     spans: list[list[Span]] = [[] for _ in range(len(labels))]
     opens = ends > 0
-    found = zip(opens.nonzero().tolist(), labels[opens].tolist(), ends[opens].tolist(), strict=True)
-    for (row, start), label, end in found:
+    openings = zip(
+        opens.nonzero().tolist(), labels[opens].tolist(), ends[opens].tolist(), strict=True
+    )
+    for (row, start), label, end in openings:
         spans[row].append(Span(tags[label][2:], start, end))
     return spans
 
@@ -130,7 +135,7 @@ def _ends(labels: Tensor, tags: Sequence[str], scheme: Scheme | None) -> tuple[T
     if scheme == "iob2":
         starts, continues, may_end = begin, inside & as_before, begin | inside
     elif scheme == "iob1":
-        # B only parts two spans of one type. Any other B is in no span.
+        # B only separates two spans of one type. Any other B is in no span.
         continues = inside & as_before & ~_before(begin & ~as_before)
         starts = (inside & ~continues) | (begin & as_before)
         may_end = inside | (begin & ~_after(begin & ~as_before))

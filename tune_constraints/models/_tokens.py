@@ -1,9 +1,4 @@
-"""From text to token ids, within the length that a model can take.
-
-Giving each word the space that stands before it in running text. Byte-level tokenizers spell a word
-differently after a space. `add_prefix_space` asks for that spelling, but some classes ignore it,
-such as those of ModernBERT and Llama 3.
-"""
+"""From texts and lists of words to token ids, within the length that a model can take."""
 
 import logging
 from collections.abc import Sequence
@@ -18,25 +13,6 @@ from tune_constraints.models._hub import load_config, load_tokenizer, quiet_tran
 
 logger = logging.getLogger(__name__)
 
-
-def lacks_spaces(tokenizer: Any) -> bool:
-    """Whether it runs separate words together, and would not if each had a space before it."""
-
-    def ids(*words: str) -> list[int]:
-        return tokenizer(list(words), is_split_into_words=True, add_special_tokens=False).input_ids
-
-    return tokenizer.is_fast and ids("a", "the") != ids("a the") == ids("a", " the")
-
-
-def add_spaces(tokenizer: Any) -> None:
-    """Have it put a space before each word or text. `save_pretrained` keeps that."""
-    from tokenizers import normalizers
-
-    backend = tokenizer.backend_tokenizer
-    others = [] if backend.normalizer is None else [backend.normalizer]
-    backend.normalizer = normalizers.Sequence([normalizers.Prepend(" "), *others])
-
-
 Text = str | tuple[str, str]
 """One input to a model: a text, or a pair of texts that are read together."""
 
@@ -46,6 +22,28 @@ _USUAL_LENGTH = 512
 _UNLIMITED_FROM = 10**7
 # These number their positions from 2, so their last two embeddings are out of reach.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer"}
+
+
+def lacks_spaces(tokenizer: Any) -> bool:
+    """Whether a tokenizer runs separate words together, and would not if each had a leading space.
+
+    Byte-level tokenizers spell a word differently after a space. `add_prefix_space` asks for that
+    spelling, but some classes ignore it, such as those of ModernBERT and Llama 3.
+    """
+
+    def ids(*words: str) -> list[int]:
+        return tokenizer(list(words), is_split_into_words=True, add_special_tokens=False).input_ids
+
+    return tokenizer.is_fast and ids("a", "the") != ids("a the") == ids("a", " the")
+
+
+def add_spaces(tokenizer: Any) -> None:
+    """Have a tokenizer put a space before each word or text. `save_pretrained` keeps that."""
+    from tokenizers import normalizers
+
+    backend = tokenizer.backend_tokenizer
+    others = [] if backend.normalizer is None else [backend.normalizer]
+    backend.normalizer = normalizers.Sequence([normalizers.Prepend(" "), *others])
 
 
 class Window(NamedTuple):
@@ -120,15 +118,15 @@ class Tokeniser:
             tokens = self(inputs[start : start + _CHUNK])
             windows = [window for t in tokens for window in t.windows]
             ids.append(np.concatenate([window.ids for window in windows]))
-            if found := [window.types for window in windows if window.types is not None]:
-                types.append(np.concatenate(found))
+            if window_types := [window.types for window in windows if window.types is not None]:
+                types.append(np.concatenate(window_types))
             if self._words:
                 first_tokens += [window.spans[:, 0] for window in windows]
             lengths += [len(window.ids) for window in windows]
             too_long += sum(t.too_long for t in tokens)
             context.progress("Tokenising", start + len(tokens), len(inputs))
-        fate = "read in windows" if self._words else "truncated"
-        report_too_long(too_long, len(inputs), self.max_length, fate)
+        handling = "read in windows" if self._words else "truncated"
+        report_too_long(too_long, len(inputs), self.max_length, handling)
         table = {
             "input_ids": np.concatenate([*ids, np.array([self.pad_id], np.int32)]),
             "offsets": np.cumsum([0, *lengths]),

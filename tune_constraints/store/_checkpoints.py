@@ -1,8 +1,6 @@
-"""Where checkpoints lie: one flat folder on a disk, S3 or Google Cloud Storage.
+"""A sweep's checkpoints: their names and checksums, and the flat folder that holds them.
 
-A bundle is the files that a cohort's trials write at one moment, as one file. It is a safetensors
-file whose entries are those files' bytes, under their names. The ledger says which bundle holds a
-name, and a reader fetches only that entry.
+The folder is on a disk, S3 or Google Cloud Storage, and transient errors are retried.
 """
 
 import ctypes
@@ -46,6 +44,17 @@ _NO_ANSWER = re.compile(r"AWS Error NETWORK_CONNECTION|CURL error")
 # What NFS and Lustre report while their server restarts.
 _MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ESHUTDOWN, errno.EHOSTDOWN)
 
+_HEADER_LENGTH_BYTES = 8
+_LONGEST_HEADER = 2**26
+
+MODEL = ".model.safetensors"
+
+Content = bytes | Iterable[memoryview]
+"""A file, whole or in parts. A write that is tried again iterates over the parts again."""
+
+# pyarrow reads S3's refusal into a buffer of the file's size, and loses it if that is too small.
+_PROBE_CONTENT = bytes(4096)
+
 
 def with_retry_limit(uri: str) -> str:
     """The URI with a limit on pyarrow's own retries, which on GCS last 15 minutes."""
@@ -65,7 +74,7 @@ def retry_transient_errors(
     """
     import tenacity
 
-    def may_pass(error: BaseException) -> bool:
+    def is_transient(error: BaseException) -> bool:
         if not isinstance(error, OSError):
             return False
         if _NO_ANSWER.search(str(error)):
@@ -78,17 +87,13 @@ def retry_transient_errors(
             logger.warning(message, location, PATIENCE_SECONDS / 60, state.outcome.exception())
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_pass),
+        retry=tenacity.retry_if_exception(is_transient),
         wait=tenacity.wait_random_exponential(max=_LONGEST_PAUSE_SECONDS),
         stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
         before_sleep=warn_once,
         reraise=True,
     )
     return retrying(operation)
-
-
-_HEADER_LENGTH_BYTES = 8
-_LONGEST_HEADER = 2**26
 
 
 class InParts(Protocol):
@@ -100,7 +105,12 @@ class InParts(Protocol):
 
 
 class Bundle:
-    """Its content comes in parts, as `write_atomically` takes it. No two have one `name`."""
+    """The files that a cohort's trials write at one moment, as one file with a unique `name`.
+
+    It is a safetensors file whose entries are those files' bytes, under their names. The ledger
+    says which bundle holds a name, and a reader fetches only that entry. Iterating over it gives
+    its content in parts, as `write_atomically` takes it.
+    """
 
     def __init__(self, files: Mapping[str, InParts | bytes]) -> None:
         self._files = files
@@ -135,12 +145,6 @@ def read_entry(bundle: BinaryIO, name: str) -> bytes:
     return bundle.read(end - start)
 
 
-MODEL = ".model.safetensors"
-
-Content = bytes | Iterable[memoryview]
-"""A file, whole or in parts. A write that is tried again iterates over the parts again."""
-
-
 class RunningChecksum:
     """The `checksum` of a file that comes in parts."""
 
@@ -156,7 +160,7 @@ class RunningChecksum:
 
 
 def checksum(content: bytes) -> str:
-    """What the ledger and an export keep of a checkpoint, to know it again."""
+    """What the ledger and an export keep of a checkpoint, to verify it later."""
     running = RunningChecksum()
     running.add(content)
     return running.value
@@ -170,9 +174,9 @@ def epoch_checkpoint(config: str, seed: int, epoch: int) -> str:
     return f"{config}-{seed}.epoch{epoch}.safetensors"
 
 
-def model_checkpoint(config: str, seed: int, own_checksum: str) -> str:
+def model_checkpoint(config: str, seed: int, weights_checksum: str) -> str:
     """The name of a completed trial's weights. No other weights can take their place."""
-    return f"{config}-{seed}.{own_checksum}{MODEL}"
+    return f"{config}-{seed}.{weights_checksum}{MODEL}"
 
 
 def weights_of(record: TrialRecord) -> str:
@@ -180,25 +184,25 @@ def weights_of(record: TrialRecord) -> str:
     return record.newest(MODEL) or f"{record.config}-{record.seed}{MODEL}"
 
 
-def frozen_checkpoint(own_checksum: str) -> str:
+def frozen_checkpoint(weights_checksum: str) -> str:
     """The name of some weights that training left alone, which completed trials share."""
-    return f"{own_checksum}.frozen.safetensors"
+    return f"{weights_checksum}.frozen.safetensors"
 
 
 def warmup_checkpoint(key: str) -> str:
-    """The name of the weights after a first stage that several trials share."""
+    """The name of the weights after a warm-up that several trials share."""
     return f"{key}.stage.safetensors"
 
 
 class CheckpointStore:
     """Named files at `location`, a path or a URI. Each appears whole or not at all.
 
-    An error that may pass is retried for minutes. With a `claim`, writing and deleting raise
+    A transient error is retried for minutes. With a `claim`, writing and deleting raise
     `SweepError` once that claim is lost.
 
     Attributes:
         has_worked: Whether the storage is known to have answered, here or to the driver. Until
-            then no answer is taken for a wrong address, and is not waited for.
+            then, silence is taken to mean a wrong address, and is not retried.
     """
 
     def __init__(self, location: str, claim: Claim | None = None, has_worked: bool = False) -> None:
@@ -214,7 +218,7 @@ class CheckpointStore:
         return self._claim is not None
 
     def write(self, name: str, content: Content) -> None:
-        self._patiently(lambda: self._write(name, content))
+        self._with_retries(lambda: self._write(name, content))
 
     def write_together(self, files: Mapping[str, InParts]) -> str | None:
         """Write several files as one bundle, and return its name. One is written as it is."""
@@ -227,15 +231,15 @@ class CheckpointStore:
 
     def read(self, name: str, bundle: str | None = None) -> bytes | None:
         """The file's content, or None if there is no such file or no such `bundle` for it."""
-        return self._patiently(lambda: self._read(name, bundle))
+        return self._with_retries(lambda: self._read(name, bundle))
 
     def size(self, name: str) -> int | None:
         """The file's length in bytes, or None if there is no such file."""
         filesystem, root = self._root
-        return self._patiently(lambda: filesystem.get_file_info(f"{root}/{name}").size)
+        return self._with_retries(lambda: filesystem.get_file_info(f"{root}/{name}").size)
 
     def delete(self, name: str) -> None:
-        self._patiently(lambda: self._delete(name))
+        self._with_retries(lambda: self._delete(name))
 
     def discard(self, name: str) -> None:
         """Delete a file if that can be done at once."""
@@ -247,7 +251,7 @@ class CheckpointStore:
 
     def sizes(self) -> dict[str, int]:
         """Each file's length in bytes, by name."""
-        return self._patiently(self._sizes)
+        return self._with_retries(self._sizes)
 
     @cached_property
     def _root(self) -> tuple[Any, str]:
@@ -257,7 +261,7 @@ class CheckpointStore:
             return fs.FileSystem.from_uri(with_retry_limit(self.location))
         return fs.LocalFileSystem(), self.location
 
-    def _patiently(self, operation: Callable[[], Result]) -> Result:
+    def _with_retries(self, operation: Callable[[], Result]) -> Result:
         result = retry_transient_errors(operation, self.location, self.has_worked)
         self.has_worked = True
         return result
@@ -300,16 +304,12 @@ class CheckpointStore:
         from pyarrow import fs
 
         filesystem, root = self._root
-        found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
-        return {entry.base_name: entry.size for entry in found if entry.is_file}
+        entries = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
+        return {entry.base_name: entry.size for entry in entries if entry.is_file}
 
     def _check_claim(self) -> None:
         if self._claim is not None:
             self._claim.check()
-
-
-# pyarrow reads S3's refusal into a buffer of the file's size, and loses it if that is too small.
-_CONTENT = bytes(4096)
 
 
 def check_storage(store: CheckpointStore) -> None:
@@ -320,10 +320,10 @@ def check_storage(store: CheckpointStore) -> None:
     """
     name = f"{uuid.uuid4().hex}.mark"
     with _step("write to", store):
-        store.write(name, _CONTENT)
+        store.write(name, _PROBE_CONTENT)
     try:
         with _step("read from", store):
-            if store.read(name) != _CONTENT:
+            if store.read(name) != _PROBE_CONTENT:
                 raise OSError("a file that was just written is missing or has changed")
         # Without the right to list, S3 also answers 403 for a checkpoint that is merely absent.
         with _step("list", store):

@@ -60,7 +60,7 @@ class ConfirmAdvice:
         return Note(f"To confirm {subject}, run:", shlex.join(words))
 
     def _folder_to_run(self, settings: list[str]) -> SweepFolder:
-        """A condition is confirmed by itself, unless that would part its objective from others'."""
+        """A condition is confirmed by itself, unless its objective would then differ."""
         if not any(setting.startswith("objective.") for setting in settings):
             return self._folder
         root = SweepFolder(self._folder.path.parent)
@@ -73,11 +73,11 @@ class ConfirmAdvice:
         return self._folder
 
 
-def _objective_settings(own: Objective, wanted: Objective) -> list[str]:
-    """`wanted` is the sweep's `own` objective, or H-beta at some beta."""
+def _objective_settings(current: Objective, wanted: Objective) -> list[str]:
+    """`wanted` is the sweep's `current` objective, or H-beta at some beta."""
     settings = []
-    if wanted.beta != own.beta:
+    if wanted.beta != current.beta:
         settings.append(f"objective.beta={float(wanted.beta)!r}".removesuffix(".0"))
-    if wanted.max_violation is None and own.max_violation is not None:
+    if wanted.max_violation is None and current.max_violation is not None:
         settings.append("objective.max_violation=null")
     return settings

@@ -8,7 +8,7 @@ from typing import Any
 
 from tune_constraints.core._records import digest
 
-_NOT_MEANING = ("ctx", "kind", "type_comment", "type_ignores")
+_IGNORED_AST_FIELDS = ("ctx", "kind", "type_comment", "type_ignores")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -37,7 +37,7 @@ def syntax(node: Any) -> Any:
         return ["Constant", ascii(node.value)]
     if not isinstance(node, ast.AST):
         return node
-    fields = {k: syntax(v) for k, v in ast.iter_fields(node) if k not in _NOT_MEANING}
+    fields = {k: syntax(v) for k, v in ast.iter_fields(node) if k not in _IGNORED_AST_FIELDS}
     if isinstance(node, ast.JoinedStr):  # Some versions of 3.12 end a format with an empty string.
         fields["values"] = [part for part in fields["values"] if part != ["Constant", "''"]]
     return [type(node).__name__, {k: v for k, v in fields.items() if v not in (None, [])}]

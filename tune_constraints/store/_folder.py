@@ -1,4 +1,7 @@
-"""A sweep's folder, and finding a condition, a trial or the sweep file in it."""
+"""A sweep's folder: reading its set-ups and trials, and holding it as its one writer.
+
+It also finds the condition, the trial or the sweep file that a user names in a folder.
+"""
 
 import logging
 import os
@@ -114,15 +117,15 @@ class SweepFolder:
 
     def conditions(self, ablation: Ablation) -> list[tuple[Condition, "SweepFolder"]]:
         """Each condition with its folder, leaving out with a warning any that was deleted."""
-        found = []
+        folders = []
         for condition in ablation.conditions:
             if self.of(condition).path.exists():
-                found.append((condition, self.of(condition, ablation)))
+                folders.append((condition, self.of(condition, ablation)))
             else:
                 logger.warning("%s has lost the folder of its condition %s", self.path, condition)
-        if not found:
+        if not folders:
             raise InputError(f"{self.path} has lost the folders of all its conditions")
-        return found
+        return folders
 
     def setups(self) -> list[Setup]:
         """All of them, from the one that ran last."""
@@ -139,7 +142,7 @@ class SweepFolder:
         setups = self.setups()
         chosen = self._chosen(setups[0].manifest.shown, setups[0].manifest.setups)
         seen, parts = set[str](), list[Setup]()
-        for setup in sorted(setups, key=lambda each: each.manifest.setup != chosen):
+        for setup in sorted(setups, key=lambda candidate: candidate.manifest.setup != chosen):
             records = [r for r in setup.records if not r.left_behind and r.trial not in seen]
             if not parts or (records and setup.has_completed):
                 seen |= {record.trial for record in records}
@@ -205,14 +208,14 @@ class SweepFolder:
         return self._lock.is_held()
 
     def progress(self) -> Progress:
-        """The running driver's latest news; none if no driver runs."""
+        """The running driver's latest progress; empty if no driver runs."""
         if self.is_running():
             with suppress(OSError, ValueError):
                 return Progress.model_validate_json(self._progress.read_bytes())
         return Progress()
 
     def write_progress(self, progress: Progress) -> None:
-        """Leave news for `status`. It is not worth a wait for the disk, nor a failure."""
+        """Save the progress for `status`. It is not worth a wait for the disk, nor a failure."""
         with suppress(OSError), atomic_path(self._progress, tidy=False) as partial:
             partial.write_text(progress.model_dump_json(), encoding="utf-8")
 
@@ -334,7 +337,9 @@ def named_trial(folder: SweepFolder, trial: str | int) -> TrialRecord:
     if not records:
         count = len({record.trial for setup in setups for record in setup.records})
         raise InputError(f"the sweep has no trial {trial!r}; `results` lists its {count}")
-    record = max(records, key=lambda each: (each.status == "completed", each.setup == shown))
+    record = max(
+        records, key=lambda candidate: (candidate.status == "completed", candidate.setup == shown)
+    )
     if record.status != "completed":
         raise InputError(f"trial {name} is {record.status}, and only completed trials keep weights")
     if record.setup != shown:
@@ -353,8 +358,12 @@ def read_spec_or_folder(source: str, settings: Sequence[str] = ()) -> SpecFile:
                 f"{source}: an ablation keeps only the sweep file that it last ran with"
             )
         file = read_spec(ablation.spec, settings, Path(ablation.base))
-        conditions = [own for own in map(folder.of, ablation.conditions) if own.exists()]
-        origins = {k: v for own in conditions for k, v in own.last_manifest().origins.items()}
+        conditions = [
+            subfolder for subfolder in map(folder.of, ablation.conditions) if subfolder.exists()
+        ]
+        origins = {
+            k: v for subfolder in conditions for k, v in subfolder.last_manifest().origins.items()
+        }
         return replace(file, name=ablation.name, code=ablation.code, origins=origins)
     manifest = folder.manifest() if folder.setup else folder.last_manifest()
     file = read_spec(manifest.spec, settings)

@@ -52,7 +52,7 @@ class ItemFiles:
         files = {t: base64.b64decode(r.pop("outputs", "")) for t, r in filed.items()}
         files = {trial: content for trial, content in files.items() if content}
         names = {t: f"{t}.{checksum(content)}{_OUTPUTS}" for t, content in files.items()}
-        bundle = Bundle({names[t]: own for t, own in files.items()}) if files else None
+        bundle = Bundle({names[t]: content for t, content in files.items()}) if files else None
         for trial, content in files.items():
             name, report = names[trial], filed[trial]
             report["checksums"] = report.get("checksums", {}) | {name: checksum(content)}
@@ -82,7 +82,7 @@ class ItemFiles:
         except _UNREADABLE as error:
             cause = getattr(error, "strerror", None) or error
             raise OutputsMissing(f"{subject} cannot be read from {name}: {cause}") from None
-        if not all(own.adds_up_to(figures_of(record, k)) for k, own in outputs.splits.items()):
+        if not all(split.adds_up_to(figures_of(record, k)) for k, split in outputs.splits.items()):
             raise OutputsMissing(f"{subject} do not add up to its figures in the ledger")
         return outputs
 

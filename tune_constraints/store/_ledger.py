@@ -10,7 +10,7 @@ Every line starts with the CRC-32 of its remainder, and is one of these events:
 - `retry`: a trial begins afresh.
 - `carry`: a trial's record is copied from the set-up `source`, where it stays as it is. `becomes`
   says what happens to the copy.
-- `rescore`: a metric was mended. It has a completed trial's new figures, for its selected epoch.
+- `rescore`: a metric was fixed. It has a completed trial's new figures, for its selected epoch.
 
 An event names its `provenance` and its `setup`, except under the first provenance.
 """
@@ -215,7 +215,7 @@ def _replay(path: Path, manifest: Manifest | None) -> tuple["_Records", int]:
     content = path.read_bytes() if path.exists() else b""
     *lines, torn = content.split(b"\n")
     trials = _Records()
-    setup_of = [each.setup for each in manifest.history] if manifest else [1]
+    setup_of = [provenance.setup for provenance in manifest.history] if manifest else [1]
     for number, line in enumerate(lines, 1):
         try:
             if line[_CRC_DIGITS] != b"%08x" % zlib.crc32(line[_AFTER_CRC].rstrip(b"\r")):

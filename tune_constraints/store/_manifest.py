@@ -1,4 +1,8 @@
-"""The manifest: what a sweep or an ablation is, as opposed to what it has done."""
+"""The contents of `manifest.json`: what a sweep is, as opposed to what it has done.
+
+A sweep has a `Manifest`, with a `Provenance` for each state of its settings, data and code under
+which trials ran. A sweep with `ablate` has an `Ablation`, which lists its conditions' sub-folders.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,7 +24,7 @@ class Condition(BaseModel):
         name: Its sub-folder, such as `c0`.
         values: Its value of each key that the sweep has ever ablated.
         dropped: Whether the last run's sweep file left it out. It keeps its results.
-        setups: For each set-up of the whole ablation that it has a part in, its own.
+        setups: From each of the ablation's set-ups that it belongs to, to its own folder's set-up.
     """
 
     name: str = Field(pattern=r"^c[0-9]+$")
@@ -29,7 +33,7 @@ class Condition(BaseModel):
     setups: dict[int, int] = {}
 
     def is_in(self, setup: int) -> bool:
-        """Whether it has a part in that set-up of the ablation. Until it begins, in the first."""
+        """Whether it belongs to that set-up of the ablation. Until it begins, in the first."""
         return setup in (self.setups or [1])
 
     def __str__(self) -> str:
@@ -45,7 +49,7 @@ class Ablation(BaseModel):
         code: The text of the user's Python files, by relative path.
         accepted: The differences between old and new conditions that the user overruled.
         setup: The set-up of the last run.
-        shown: The set-up that is read by default. Only conditions that have a part in it compare.
+        shown: The set-up that is read by default. Only conditions that belong to it compare.
     """
 
     format_version: int = FORMAT_VERSION
@@ -69,25 +73,25 @@ class Ablation(BaseModel):
 
     def choose(self, wanted: str | Mapping[str, Any] | None) -> Condition:
         """The one condition that has this name, or these values."""
-        found = [condition for condition in self.conditions if _fits(condition, wanted or {})]
-        if len(found) == 1:
-            return found[0]
-        problem = f"the sweep has {len(found)} conditions, each with its own best model"
+        matches = [condition for condition in self.conditions if _fits(condition, wanted or {})]
+        if len(matches) == 1:
+            return matches[0]
+        problem = f"the sweep has {len(matches)} conditions, each with its own best model"
         if wanted:
             asked = wanted if isinstance(wanted, str) else condition_label(wanted)
-            problem = f"{len(found) or 'none'} of the sweep's conditions fit {asked}"
+            problem = f"{len(matches) or 'none'} of the sweep's conditions fit {asked}"
         raise InputError(
             f"{problem}. Choose one with --condition NAME, or --condition KEY=VALUE for each key "
-            f"(in Python, `condition`):\n{_listed(found or self.conditions)}"
+            f"(in Python, `condition`):\n{_listed(matches or self.conditions)}"
         )
 
 
 def _fits(condition: Condition, wanted: str | Mapping[str, Any]) -> bool:
     if isinstance(wanted, str):
         return condition.name == wanted
-    own = condition.values
+    values = condition.values
     return all(
-        key in own and (own[key] == value or value_text(own[key]) == value_text(value))
+        key in values and (values[key] == value or value_text(values[key]) == value_text(value))
         for key, value in wanted.items()
     )
 
@@ -220,13 +224,15 @@ class Manifest(Provenance):
     @property
     def setups(self) -> list[int]:
         """The numbers of its set-ups, from the one that ran last."""
-        return list(dict.fromkeys(each.setup for each in reversed(self.history)))
+        return list(dict.fromkeys(provenance.setup for provenance in reversed(self.history)))
 
     def of_setup(self, setup: int) -> "Manifest":
         """The manifest as if that set-up had run last. It is for reading, and not to be written."""
         if setup == self.setup:
             return self
-        last = next(each for each in reversed(self.earlier) if each.setup == setup)
+        last = next(
+            provenance for provenance in reversed(self.earlier) if provenance.setup == setup
+        )
         return self.model_copy(update=dict(last) | {"earlier": [*self.earlier, self.provenance]})
 
     def provenance_of(self, record: TrialRecord) -> Provenance:
@@ -238,7 +244,7 @@ class Manifest(Provenance):
     def accepted_since(self, record: TrialRecord) -> bool:
         """Whether a change was accepted in the trial's set-up, after its last epoch."""
         later = self.history[record.provenance + 1 :]
-        return any(each.accepted and each.setup == record.setup for each in later)
+        return any(provenance.accepted and provenance.setup == record.setup for provenance in later)
 
     def continues(self, other: "Manifest") -> bool:
         """Whether this is the same sweep as `other`, and has forgotten none of its history."""
@@ -257,7 +263,7 @@ class Manifest(Provenance):
     def notes_on(self, number: int) -> list[str]:
         """What changed as the provenance of that number began."""
         *earlier, after = self.history[: number + 1]
-        last_of = {each.setup: each for each in earlier}
+        last_of = {provenance.setup: provenance for provenance in earlier}
         notes = []
         if after.setup in last_of and after.setup != earlier[-1].setup:
             notes.append(f"The sweep went back to set-up {after.setup}.")

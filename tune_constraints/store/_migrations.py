@@ -83,7 +83,8 @@ def _number_setups(manifest: Manifest) -> None:
     """The second release ranked trials together even after a change to what they measure."""
     for before, after in pairwise(manifest.history):
         measures = [
-            (each.evaluation, each.comparable.get("objective.metric")) for each in (before, after)
+            (provenance.evaluation, provenance.comparable.get("objective.metric"))
+            for provenance in (before, after)
         ]
         differs = measures[0] != measures[1] or (before.rules and before.rules != after.rules)
         after.setup = before.setup + bool(after.accepted and differs)

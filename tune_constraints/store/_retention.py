@@ -44,7 +44,7 @@ class TrainingStates:
         self._worst_first: list[tuple[float, str, int]] = []
         self._bytes = 0
         for record in records:
-            self._follow(record)
+            self._track_bundle(record)
         if final := self._best_scores(records):
             with suppress(OSError):  # They stay uncounted until the next run.
                 for file, size in store.sizes().items():
@@ -54,7 +54,7 @@ class TrainingStates:
     def update(self, records: Sequence[TrialRecord]) -> None:
         """Take account of trials whose reports are now safe in the ledger."""
         for record in records:
-            self._follow(record)
+            self._track_bundle(record)
             if record.finished:
                 for epoch in range(max(1, record.epochs - 1), record.epochs + 1):
                     name = epoch_checkpoint(record.config, record.seed, epoch)
@@ -65,7 +65,7 @@ class TrainingStates:
                 if size := self._store.size(file):
                     self._keep(file, score, size)
 
-    def _follow(self, record: TrialRecord) -> None:
+    def _track_bundle(self, record: TrialRecord) -> None:
         old, new = self._bundle_of.pop(record.trial, None), needed_state(record)
         if new and new in record.bundles.values():
             self._bundle_of[record.trial] = new
@@ -96,7 +96,7 @@ class TrainingStates:
 def delete_spare(store: CheckpointStore, records: Iterable[TrialRecord]) -> None:
     """Delete every trial's training state but the last recorded one of those that are unfinished.
 
-    Completed trials' weights and final states stay, as do shared first stages. So do the files of
+    Completed trials' weights and final states stay, as do shared warm-ups. So do the files of
     trials that are not in `records`, which must be those of all the sweep's set-ups.
     """
     known, needed = set(), set()

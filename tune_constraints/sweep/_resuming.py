@@ -37,6 +37,8 @@ from tune_constraints.trial.changes._manifests import new_manifest, with_history
 
 logger = logging.getLogger(__name__)
 
+_TRIALS_TO_REMEASURE = 3
+
 
 def why_withdrawn(record: TrialRecord, space: Space) -> str | None:
     """What a search trial has that the space no longer offers; None if there is nothing."""
@@ -55,7 +57,7 @@ def why_withdrawn(record: TrialRecord, space: Space) -> str | None:
 
 
 def end_withdrawn(ledger: Ledger, space: Space) -> None:
-    """Fail those that are unfinished. With their value back, `--retry-failed` runs them again."""
+    """Fail unfinished trials whose values left the space. `--retry-failed` can run them later."""
     shorter = {
         trial
         for trials in ledger.setups.values()
@@ -90,8 +92,10 @@ def carry_from_shorter_run(plan: Plan, space: Space, manifest: Manifest, ledger:
     One that ASHA would have stopped at the parent's end is pruned. One whose configuration has left
     the space is left behind, until it returns.
     """
-    began = next(each for each in manifest.history if each.setup == manifest.setup)
-    if manifest.parent is None or began.rescored:
+    first_provenance = next(
+        provenance for provenance in manifest.history if provenance.setup == manifest.setup
+    )
+    if manifest.parent is None or first_provenance.rescored:
         return
     present = {(r.config, r.seed) for r in ledger.trials.values() if not r.left_behind}
     shorter = list(ledger.setups[manifest.parent].values())
@@ -100,11 +104,11 @@ def carry_from_shorter_run(plan: Plan, space: Space, manifest: Manifest, ledger:
     pruner, counts = Pruner(plan.spec), Counter[Carried]()
     with ledger.together():
         for record in shorter:
-            lags = pruner.replay(record)
+            would_be_pruned = pruner.replay(record)
             if (record.config, record.seed) in present:
                 continue
             origin = _before_left_behind(record, manifest, ledger)
-            becomes = _fate(origin, plan, space, manifest, lags)
+            becomes = _status_after_carry(origin, plan, space, manifest, would_be_pruned)
             if becomes != "left_behind" or record.trial not in ledger.trials:
                 ledger.carry(origin, becomes)
                 counts[becomes] += origin.status == "completed"
@@ -126,12 +130,14 @@ def _before_left_behind(record: TrialRecord, manifest: Manifest, ledger: Ledger)
     return record
 
 
-def _fate(record: TrialRecord, plan: Plan, space: Space, manifest: Manifest, lags: bool) -> Carried:
+def _status_after_carry(
+    record: TrialRecord, plan: Plan, space: Space, manifest: Manifest, would_be_pruned: bool
+) -> Carried:
     if record.finished and not _was_cut_short(record, plan, manifest):
         return "unchanged"
     if why_withdrawn(record, space) and not record.cell.is_baseline:  # The verdict needs those.
         return "left_behind"
-    if record.finished and lags:
+    if record.finished and would_be_pruned:
         return "pruned"
     # Otherwise its earlier epochs would have the figures of other code.
     return "afresh" if record.rescored or manifest.accepted_since(record) else "unfinished"
@@ -142,9 +148,6 @@ def _was_cut_short(record: TrialRecord, plan: Plan, manifest: Manifest) -> bool:
         return False
     options = plan.recipe.train_options(record.params)
     return not is_complete(record.history, options, plan.spec.objective)
-
-
-_MEASURED_TO_COMPARE = 3
 
 
 class Permissions(NamedTuple):
@@ -188,7 +191,7 @@ def continuation(
     allowed: Permissions,
     adds_trials: Callable[[Setup], bool] | None = None,
 ) -> Continuation:
-    """What the run is to the folder.
+    """Choose the set-up that the run continues or begins, and build its manifest.
 
     Args:
         adds_trials: Whether a set-up has work left. Without it, no trial may go on for longer.
@@ -196,7 +199,7 @@ def continuation(
     new = new_manifest(plan, loaded)
     setups = folder.setups() if folder.exists() else []
     if any(setup.records for setup in setups):
-        chooser = _Chooser(plan, loaded, folder, context, new, setups)
+        chooser = _SetupChooser(plan, loaded, folder, context, new, setups)
         if not any(map(has_results, setups)):
             chosen = Continuation(chooser.after_failures())
         elif allowed.rescore:
@@ -219,7 +222,7 @@ def has_results(setup: Setup) -> bool:
     return bool(statuses & {"completed", "pruned"}) or statuses == {"unfinished"}
 
 
-class _Chooser:
+class _SetupChooser:
     def __init__(
         self,
         plan: Plan,
@@ -238,7 +241,7 @@ class _Chooser:
         self._nearest_first = sorted(compared, key=lambda pair: len(pair[0]))
 
     def after_failures(self) -> Manifest:
-        """Any change may be the cure, and begins a new set-up."""
+        """For a folder with no results. Any change may be the fix, and begins a new set-up."""
         changes, setup = self._latest
         if not changes and all(
             self._last.spec[k] == self._new.spec[k] for k in ("space", "storage")
@@ -304,7 +307,7 @@ class _Chooser:
             return False
         ranked = [entry.best for entry in rank(setup.records, setup.manifest.objective)]
         completed = ranked or [record for record in setup.records if record.status == "completed"]
-        sample = completed[:: max(1, len(completed) // _MEASURED_TO_COMPARE)]
+        sample = completed[:: max(1, len(completed) // _TRIALS_TO_REMEASURE)]
         try:
             figures = self._measure(sample, setup)
         except InputError:

@@ -36,6 +36,9 @@ logger = logging.getLogger(__name__)
 
 __all__ = ["choose_folder", "choose_trial"]
 
+DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
+_COLLAPSED = "Its predictions have collapsed: it obeys the rules by avoiding them."
+
 
 def choose_trial(
     folder: SweepFolder, trial: str | int | None, beta: float | None
@@ -84,10 +87,6 @@ def _best(records: list[TrialRecord], objective: Objective) -> TrialRecord:
     return first.best
 
 
-DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
-_COLLAPSED = "Its predictions have collapsed: it obeys the rules by avoiding them."
-
-
 @keeping_generators()
 def export_model(
     sweep: str | os.PathLike[str],
@@ -108,7 +107,7 @@ def export_model(
     tell it from the others, such as `{"task.rules": "li"}`.
 
     With `refit`, the trial's configuration is trained again in this process, on the training and
-    validation data together, and `context` hears of its progress. That model has test figures of
+    validation data together, and `context` is told of its progress. That model has test figures of
     its own, from the test examples that it did not train on, and no validation figures.
     """
     folder, out = choose_folder(SweepFolder(sweep), condition), Path(out).expanduser().absolute()
@@ -191,8 +190,10 @@ def _task_block(manifest: Manifest, measured: Provenance) -> dict[str, Any]:
         return same_rules and all(measured.comparable[k] == other.comparable.get(k) for k in keys)
 
     last = next(filter(is_same_task, reversed(manifest.history))).spec["task"]
-    own = measured.spec["task"]
-    return {key: last.get(key, value) for key, value in own.items()} | {"name": own["name"]}
+    trial_task = measured.spec["task"]
+    return {key: last.get(key, value) for key, value in trial_task.items()} | {
+        "name": trial_task["name"]
+    }
 
 
 def _check_installed_code(recipe: Recipe, measured: Provenance, record: TrialRecord) -> None:

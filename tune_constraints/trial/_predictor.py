@@ -36,6 +36,8 @@ from tune_constraints.trial.user_code._loading import user_errors
 
 logger = logging.getLogger(__name__)
 
+Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
+
 
 def read_ids(path: Path, column: str, input_format: str | None) -> dict[int, Any]:
     """The column's cells as the file has them, by the index of each row that is not blank."""
@@ -43,10 +45,10 @@ def read_ids(path: Path, column: str, input_format: str | None) -> dict[int, Any
     decided = decide_format(source, Accepted(), setting="input").format
     assert decided not in ("conll", "conllu", "text")
     table = read_table(path, wanted=[[column]], format=None if decided == "dataset" else decided)
-    found = table.find([column])
-    assert found is not None
+    header = table.find([column])
+    assert header is not None
     rows = enumerate(table.rows)
-    return {at: row.get(found) for at, row in rows if not all(map(_is_empty, row.values()))}
+    return {at: row.get(header) for at, row in rows if not all(map(_is_empty, row.values()))}
 
 
 def with_ids(
@@ -73,9 +75,6 @@ def with_ids(
 
 def _is_empty(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-Inputs: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 
 @contextmanager
@@ -106,10 +105,10 @@ def _rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
 def _json_line(row: Mapping[str, Any]) -> str:
     if not isinstance(row, Mapping):
         raise InputError(f"each input must be a dict of columns, found {row!r:.80}")
-    return json.dumps(dict(row), default=_plain) + "\n"
+    return json.dumps(dict(row), default=_to_json_value) + "\n"
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     """An array or an image as lists, and anything else, such as a date, as its text."""
     if hasattr(value, "__array_interface__"):
         value = np.asarray(value)
@@ -199,7 +198,7 @@ class ExportedModel:
         with self._reading(inputs) as path, user_errors(f"the model could not run on {path}"):
             ids = None if id_column is None else read_ids(path, id_column, context.input_format)
             split, shared = self._task.read_inputs(path, self._info, context, self._folder)
-            found = predict(
+            predictions = predict(
                 self._task,
                 self.model,
                 split,
@@ -210,14 +209,14 @@ class ExportedModel:
                 enforce=enforce,
                 time_limit=seconds,
             )
-            parts = found.parts(outputs=probabilities)
+            parts = predictions.parts(outputs=probabilities)
             rows = [row for part in parts for row in self._described(part, probabilities, explain)]
-        unmet = found.violated
-        if found.timed_out is not None:
-            unmet = unmet & ~found.timed_out
-            for at in found.timed_out.nonzero().flatten().tolist():
+        unmet = predictions.violated
+        if predictions.timed_out is not None:
+            unmet = unmet & ~predictions.timed_out
+            for at in predictions.timed_out.nonzero().flatten().tolist():
                 rows[at][TIME_LIMIT_REACHED] = True
-            _warn_of_time_limit(seconds, int(found.timed_out.sum()))
+            _warn_of_time_limit(seconds, int(predictions.timed_out.sum()))
         if enforce and ENFORCEMENT in self._info:
             logger.info("%s", self._info[ENFORCEMENT])
         if enforce and (count := int(unmet.sum())):
@@ -299,19 +298,24 @@ class ExportedModel:
             yield path
 
     def _described(
-        self, found: Predictions, probabilities: bool, explain: bool
+        self, predictions: Predictions, probabilities: bool, explain: bool
     ) -> list[dict[str, Any]]:
-        violated = {group: flags.tolist() for group, flags in found.violated_groups.items()}
+        violated = {group: flags.tolist() for group, flags in predictions.violated_groups.items()}
         rows = [
             row | {"violates": [group for group, flags in violated.items() if flags[index]]}
-            for index, row in enumerate(self._task.describe(found.labels, found.arrays, self._info))
+            for index, row in enumerate(
+                self._task.describe(predictions.labels, predictions.arrays, self._info)
+            )
         ]
         names = self._task.name_outputs(self._info)
         if probabilities:
-            shown = names.show_probabilities(found.probabilities, found.labels)
-            rows = [row | {"probabilities": own} for row, own in zip(rows, shown, strict=True)]
+            shown = names.show_probabilities(predictions.probabilities, predictions.labels)
+            rows = [
+                row | {"probabilities": row_probabilities}
+                for row, row_probabilities in zip(rows, shown, strict=True)
+            ]
         if explain:
-            failed = failed_rules(found, self._groups, names)
+            failed = failed_rules(predictions, self._groups, names)
             rows = [row | {"failed": failed.get(index, [])} for index, row in enumerate(rows)]
         return rows
 

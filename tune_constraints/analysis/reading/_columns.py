@@ -54,23 +54,23 @@ def settings(results: pd.DataFrame) -> list[str]:
     A table names them in its `setting_columns`, which sorting, joining and every file format keep.
     A selection of columns without that one still has them in its `attrs`.
     """
-    found = [*COMMON_SETTINGS, *_declared(results)]
+    names = [*COMMON_SETTINGS, *_declared_columns(results)]
     if SETTING_COLUMNS not in results or results[SETTING_COLUMNS].isna().any():
-        kept = results.attrs.get(SETTING_COLUMNS)
-        found += json.loads(kept) if kept else _undeclared(results)
-    return [name for name in dict.fromkeys(found) if name in results and name not in STANDARD]
+        stored_json = results.attrs.get(SETTING_COLUMNS)
+        names += json.loads(stored_json) if stored_json else _infer_settings(results)
+    return [name for name in dict.fromkeys(names) if name in results and name not in STANDARD]
 
 
 def conditions(results: pd.DataFrame) -> list[str]:
     """The columns of the keys that the rows' sweeps ablate, which `condition_columns` names."""
     if CONDITION_COLUMNS in results:
-        names = _declared(results, CONDITION_COLUMNS)
+        names = _declared_columns(results, CONDITION_COLUMNS)
     else:
         names = json.loads(results.attrs.get(CONDITION_COLUMNS, "[]"))
     return [name for name in dict.fromkeys(names) if name in results and name not in STANDARD]
 
 
-def _declared(results: pd.DataFrame, column: str = SETTING_COLUMNS) -> list[str]:
+def _declared_columns(results: pd.DataFrame, column: str = SETTING_COLUMNS) -> list[str]:
     if column not in results:
         return []
     names: list[str] = []
@@ -88,7 +88,7 @@ def _declared(results: pd.DataFrame, column: str = SETTING_COLUMNS) -> list[str]
     return names
 
 
-def _undeclared(results: pd.DataFrame) -> list[str]:
+def _infer_settings(results: pd.DataFrame) -> list[str]:
     """The settings of a table that does not name them.
 
     The first release wrote them, and nothing else, between the cell and `status`. In any other
@@ -114,7 +114,7 @@ def arrange(results: pd.DataFrame, setting_names: list[str]) -> pd.DataFrame:
     setting may be another's metric.
     """
     names = [n for n in dict.fromkeys(setting_names) if n in results and n not in STANDARD]
-    declared = {*COMMON_SETTINGS, *_declared(results)}
+    declared = {*COMMON_SETTINGS, *_declared_columns(results)}
     if SETTING_COLUMNS in results and declared.issuperset(names):
         listed = results[SETTING_COLUMNS].astype("str").fillna(json.dumps(names))
     else:
@@ -199,20 +199,24 @@ class Context:
 def split(results: pd.DataFrame) -> Iterator[tuple[Context, pd.DataFrame]]:
     """The rows of each task, set-up and condition."""
     for task, rows in results.groupby("task", sort=False):
-        parts = [part for _, own in rows.groupby("setup", sort=False) for part in _apart(own)]
+        parts = [
+            part
+            for _, setup_rows in rows.groupby("setup", sort=False)
+            for part in _split_by_condition(setup_rows)
+        ]
         yield from zip(_contexts(str(task), parts), parts, strict=True)
 
 
-def _ablated(rows: pd.DataFrame) -> pd.DataFrame:
+def _ablated_rows(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows that have a condition. Those of a plain sweep may share their set-up."""
     if CONDITION_COLUMNS not in rows:
         return rows
     return rows[rows[CONDITION_COLUMNS].notna() & ~rows[CONDITION_COLUMNS].isin(["", "[]"])]
 
 
-def _apart(rows: pd.DataFrame) -> list[pd.DataFrame]:
+def _split_by_condition(rows: pd.DataFrame) -> list[pd.DataFrame]:
     """One set-up's rows by condition, since a table that was made by hand may have no `setup`."""
-    ablated = _ablated(rows)
+    ablated = _ablated_rows(rows)
     varying = [key for key in conditions(rows) if ablated[key].nunique(dropna=False) > 1]
     if not varying:
         return [rows]
@@ -220,14 +224,19 @@ def _apart(rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _contexts(task: str, parts: list[pd.DataFrame]) -> list[Context]:
-    found = [_condition(part) for part in parts]
-    origins = [_origin(part, bool(condition)) for part, condition in zip(parts, found, strict=True)]
+    part_conditions = [_condition(part) for part in parts]
+    origins = [
+        _origin(part, bool(condition))
+        for part, condition in zip(parts, part_conditions, strict=True)
+    ]
     if len(set(origins)) == 1:
         origins = [""] * len(parts)
     contexts = []
-    for origin, condition in zip(origins, found, strict=True):
+    for origin, condition in zip(origins, part_conditions, strict=True):
         differing = [
-            key for key in condition if len({setting_text(other.get(key)) for other in found}) > 1
+            key
+            for key in condition
+            if len({setting_text(other.get(key)) for other in part_conditions}) > 1
         ]
         contexts.append(Context(task, origin, condition, tuple(differing)))
     labels = list(map(str, contexts))
@@ -241,10 +250,10 @@ def _origin(rows: pd.DataFrame, is_condition: bool) -> str:
     """The rows' sweeps. A condition's `sweep` is its own folder, inside that of the whole sweep."""
     if not is_condition:
         return ", ".join(rows["sweep"].unique())
-    sweep = str(_ablated(rows)["sweep"].iloc[0])
+    sweep = str(_ablated_rows(rows)["sweep"].iloc[0])
     return sweep.rpartition("/")[0] or sweep
 
 
 def _condition(rows: pd.DataFrame) -> dict[str, Any]:
-    keys, ablated = conditions(rows), _ablated(rows)
+    keys, ablated = conditions(rows), _ablated_rows(rows)
     return ablated[keys].head(1).to_dict("records")[0] if keys and len(ablated) else {}

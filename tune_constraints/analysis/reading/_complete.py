@@ -19,6 +19,10 @@ from tune_constraints.core._columns import CELL, OBJECTIVE, SUPERSEDED
 from tune_constraints.core._errors import unknown
 from tune_constraints.core._records import AXES, BASELINE, PAPER_VALUES
 
+REQUIRED = ("loss", "exploration", "integration", "performance", "violation")
+_DEFAULTS = {"task": "unnamed", "stage": "search", "status": "completed", "sweep": "", "setup": ""}
+_MEASURED = ("test_", "rho_", "tau_", "enforced_", "untrained_", "train_", "lambda_", "objective_")
+
 
 def objective_of(results: pd.DataFrame, beta: float | None = None) -> Objective:
     """The objective by which the results are ranked.
@@ -90,11 +94,6 @@ def with_scores(results: pd.DataFrame, objective: Objective) -> pd.DataFrame:
     return arrange(results.assign(**added), settings(results))
 
 
-REQUIRED = ("loss", "exploration", "integration", "performance", "violation")
-_DEFAULTS = {"task": "unnamed", "stage": "search", "status": "completed", "sweep": "", "setup": ""}
-_MEASURED = ("test_", "rho_", "tau_", "enforced_", "untrained_", "train_", "lambda_", "objective_")
-
-
 def complete(results: pd.DataFrame) -> pd.DataFrame:
     """A copy with every column that rankings read, in its usual type and place."""
     if not isinstance(results, pd.DataFrame):
@@ -142,8 +141,8 @@ def _typed(frame: pd.DataFrame, name: str, dtype: str) -> pd.Series:
         return _column(frame, name).astype(dtype)
     except (TypeError, ValueError):
         kind = "true or false" if dtype == "boolean" else "whole numbers"
-        found = frame[name].drop_duplicates().head(5).tolist()
-        raise InputError(f"the column {name} must hold {kind}, found {found}") from None
+        examples = frame[name].drop_duplicates().head(5).tolist()
+        raise InputError(f"the column {name} must hold {kind}, found {examples}") from None
 
 
 def _check_choices(values: pd.Series, accepted: tuple[str, ...]) -> None:
@@ -186,13 +185,21 @@ def _name_configurations(frame: pd.DataFrame, names: list[str]) -> list[str]:
     keys = ["task", "setup", *conditions(frame), "cell", *names]
     seeded = frame["seed"].notna()
     if frame[seeded].duplicated([*keys, "stage", "seed"]).any():
-        taken = {*keys, *CELL, "config", "trial", "seed", "stage", "status", "error", "sweep"}
-        taken |= {"performance", "violation", "h_beta", "score", "collapsed", "epochs", "seconds"}
-        taken.add("selected_epoch")
+        reserved = {*keys, *CELL, "config", "trial", "seed", "stage", "status", "error", "sweep"}
+        reserved |= {
+            "performance",
+            "violation",
+            "h_beta",
+            "score",
+            "collapsed",
+            "epochs",
+            "seconds",
+        }
+        reserved.add("selected_epoch")
         others = [
             name
             for name in frame.columns
-            if name not in taken
+            if name not in reserved
             and not str(name).startswith(_MEASURED)
             and frame.loc[seeded, name].value_counts().min() > 1  # A measurement rarely repeats.
         ]

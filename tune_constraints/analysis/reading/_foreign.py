@@ -49,22 +49,22 @@ _TEXT = ("trial", "config", "cell", "task", "error", "sweep", "setup", *_LISTS)
 _KNOWN = {*IDENTITY, *CELL, *COMMON_SETTINGS, *OUTCOME, *PROVENANCE, *_RATES, *_COUNTS, *_FLAGS}
 _PERCENT_MARKS = (" (%)", "(%)", " [%]", " %", "%")
 _MISSING = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SPELLINGS = {value.replace("_", ""): value for value in VALUE_ORDER} | {"baseline": BASELINE}
 
 
 def read_results_table(path: Path) -> pd.DataFrame:
     """Read a table, naming the line of any value that is wrong or ambiguous."""
-    table = _under_our_names(_read(path))
+    table = _rename_tuner_columns(_read(path))
     decimal_comma = any(
         "," in str(row[header])
         for header in table.columns
-        if _our_name(header) in ("performance", "violation")
+        if _standard_name(header) in ("performance", "violation")
         for row in table.rows
     )
     columns: dict[str, pd.Series] = {}
     for header in table.columns:
-        name = _our_name(header)
+        name = _standard_name(header)
         if SETTING_COLUMNS in table.columns and name in table.columns:
             name = header  # Our own export, in which a user's `Loss` stands beside `loss`.
         if name in columns:
@@ -110,16 +110,18 @@ def _read(path: Path) -> Table:
     return table
 
 
-def _under_our_names(table: Table) -> Table:
+def _rename_tuner_columns(table: Table) -> Table:
     written = pd.DataFrame(table.rows, columns=table.columns, dtype=object)
-    ours = from_tuner(written, table.name)
-    if ours is written:
+    renamed = from_tuner(written, table.name)
+    if renamed is written:
         return table
-    numbers = [table.numbers[at] for at in ours.index]
-    return replace(table, columns=list(ours.columns), rows=ours.to_dict("records"), numbers=numbers)
+    numbers = [table.numbers[at] for at in renamed.index]
+    return replace(
+        table, columns=list(renamed.columns), rows=renamed.to_dict("records"), numbers=numbers
+    )
 
 
-def _our_name(header: str) -> str:
+def _standard_name(header: str) -> str:
     name = plain(re.sub(r"\s*[(\[]?%[)\]]?$", "", header))
     if name == "lambda":
         return "weight"
@@ -205,9 +207,9 @@ def _choice(value: Any, name: str, accepted: tuple[str, ...]) -> str | None:
 
 def _flag(value: Any) -> bool | None:
     text = str(value).strip().lower().removesuffix(".0")
-    if text not in _TRUTH and not _is_missing(value):
+    if text not in _BOOLEANS and not _is_missing(value):
         raise ValueError(f"expected true or false, found {value!r}")
-    return _TRUTH.get(text)
+    return _BOOLEANS.get(text)
 
 
 def _number(value: Any, decimal_comma: bool) -> float:

@@ -118,16 +118,16 @@ def _differences(first: LoadedSource, second: LoadedSource) -> list[str]:
     """The parts of two sweeps' set-ups that keep them from being pooled."""
     ours, theirs = (setup_of(s.manifest) if s.manifest else {} for s in (first, second))
     keys = [k for k in ours | theirs if not k.startswith("code.") or k in ours.keys() & theirs]
-    found = sorted(key for key in keys if ours.get(key) != theirs.get(key))
+    differences = sorted(key for key in keys if ours.get(key) != theirs.get(key))
     rules = [s.manifest.rules for s in (first, second) if s.manifest and s.manifest.rules]
     if len(rules) == 2 and rules[0] != rules[1]:
-        found.append("rules")
+        differences.append("rules")
     if first.manifest and second.manifest:
-        found += changed_files(first.manifest, second.manifest)
+        differences += changed_files(first.manifest, second.manifest)
     values = [s.condition.columns if s.condition else None for s in (first, second)]
     if values[0] != values[1]:
-        found.append("ablate")
-    return found
+        differences.append("ablate")
+    return differences
 
 
 def join(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
@@ -148,7 +148,9 @@ def _scored(rows: pd.DataFrame, beta: float | None) -> pd.DataFrame:
     if rows.empty or not ablates_objective(rows):
         return with_scores(rows, objective_of(rows, beta))
     groups = rows.groupby(list(OBJECTIVE), dropna=False, sort=False)
-    return pd.concat(with_scores(own, objective_of(own, beta)) for _, own in groups).sort_index()
+    return pd.concat(
+        with_scores(group, objective_of(group, beta)) for _, group in groups
+    ).sort_index()
 
 
 def read_history(sources: list[LoadedSource], beta: float | None) -> pd.DataFrame:
@@ -168,10 +170,14 @@ def _read(path: Path, history: bool) -> list[LoadedSource]:
         raise InputError(f"no such sweep folder or results table: {path}")
     if folder.home.is_dir():
         ablation = folder.ablation()
-        if news := folder.unfinished_setup():
-            logger.warning("%s", news)
+        if notice := folder.unfinished_setup():
+            logger.warning("%s", notice)
         parts = conditions_in(folder, ablation) if ablation else [(folder, None)]
-        return [source for own, which in parts for source in _read_folder(own, which, history)]
+        return [
+            source
+            for subfolder, labels in parts
+            for source in _read_folder(subfolder, labels, history)
+        ]
     from tune_constraints.analysis.reading._foreign import read_results_table
 
     rows = read_results_table(path)
@@ -197,8 +203,8 @@ def _read_folder(
         rows = complete(condition.add_to(rows, path) if condition else rows)
         is_superseded = setup is not shown or bool(condition and not condition.compares)
         if is_superseded:
-            own = digest([*rows["setup"].head(1), manifest.setup, SUPERSEDED])
-            rows = rows.assign(**{"setup": own, SUPERSEDED: True})
+            setup_id = digest([*rows["setup"].head(1), manifest.setup, SUPERSEDED])
+            rows = rows.assign(**{"setup": setup_id, SUPERSEDED: True})
         return LoadedSource(path, rows, manifest, condition, folder, is_superseded)
 
     return [source(setup) for setup in (shown, *others)]

@@ -31,7 +31,7 @@ from tune_constraints.store._manifest import Ablation, Manifest
 logger = logging.getLogger(__name__)
 
 
-_ALWAYS = (
+_ALWAYS_PRESENT = (
     "trial",
     "config",
     "stage",
@@ -50,7 +50,7 @@ _ALWAYS = (
     "test_performance",
     "test_violation",
 )
-_PLACE = ["device", "node"]
+_LOCATION_COLUMNS = ["device", "node"]
 _ENFORCED = ("enforced_performance", "enforced_violation")
 _VALIDATION = {*MEASURED, *_ENFORCED, "seconds"}
 _TEST = {f"test_{name}" for name in (*MEASURED, *_ENFORCED)}
@@ -78,19 +78,23 @@ def read_sweep(setup: Setup, where: Path, history: bool) -> pd.DataFrame:
             metrics["seconds"] = [_seconds(record) for record in records]
             if finals := forecasts(records):
                 identity[list(FORECASTS)] = [finals.get(r.trial, (nan, nan)) for r in records]
-        places = pd.DataFrame([(r.device, r.node) for r, _ in rows], columns=_PLACE, dtype="str")
+        places = pd.DataFrame(
+            [(r.device, r.node) for r, _ in rows], columns=_LOCATION_COLUMNS, dtype="str"
+        )
         if not history and any(record.collapse_reason for record in records):
             places["collapse_reason"] = [record.collapse_reason or None for record in records]
-    # The first release let names clash. Each part gives way to those before it.
+    # The first release let names clash. A later part's column gets a prefix.
     params = prefix_taken_columns(params, STANDARD - set(CELL), "option_", where)
     names = [*COMMON_SETTINGS, *params.columns]
     test = prefix_taken_columns(test, (STANDARD - _TEST) | set(names), "logged_", where)
     taken = (STANDARD - _VALIDATION) | {*names, *test.columns}
-    metrics = _without_impossible(prefix_taken_columns(metrics, taken, "logged_", where), where)
+    metrics = _move_out_of_range_values(
+        prefix_taken_columns(metrics, taken, "logged_", where), where
+    )
     frame = pd.concat([identity, params, metrics, test], axis="columns")
     # These are not reserved, so a setting or a metric of the same name keeps its column.
     frame = frame.join(places.drop(columns=frame.columns, errors="ignore"))
-    frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS, "epoch", *frame.columns])))
+    frame = frame.reindex(columns=list(dict.fromkeys([*_ALWAYS_PRESENT, "epoch", *frame.columns])))
     objective = manifest.objective
     frame = frame.assign(
         task=manifest.task,
@@ -148,8 +152,8 @@ def prefix_taken_columns(
     return part
 
 
-def _without_impossible(metrics: pd.DataFrame, where: Path) -> pd.DataFrame:
-    """A value that no evaluation gives is a log that replaced the metric, which is lost."""
+def _move_out_of_range_values(metrics: pd.DataFrame, where: Path) -> pd.DataFrame:
+    """Move out-of-range values to `logged_*`: they are logs that overwrote the metric."""
     for name in ("performance", "violation", "collapsed"):
         if name not in metrics:
             continue
@@ -185,7 +189,7 @@ class ConditionLabels:
 
     Attributes:
         columns: Each ablated key's value, as its column holds it.
-        compares: Whether it has a part in the ablation's set-up that is read.
+        compares: Whether it belongs to the ablation's set-up that is being read.
         objective: For a dropped condition, that of the others. It is scored as they are.
     """
 
@@ -209,10 +213,10 @@ def conditions_in(
     root: SweepFolder, ablation: Ablation
 ) -> Iterator[tuple[SweepFolder, ConditionLabels]]:
     """Each condition's folder, dropped ones too."""
-    found, shown = root.conditions(ablation), root.setup_of(ablation)
-    current = [folder for condition, folder in found if not condition.dropped]
+    folders, shown = root.conditions(ablation), root.setup_of(ablation)
+    current = [folder for condition, folder in folders if not condition.dropped]
     texts = [key for key in ablation.keys if _needs_text(ablation, key)]
-    for condition, folder in found:
+    for condition, folder in folders:
         objective = None
         if condition.dropped and current and not ablation.varies("objective"):
             objective = current[0].manifest().spec["objective"]

@@ -15,9 +15,9 @@ logger = logging.getLogger(__name__)
 
 _SETTING_PREFIXES = ("params_", "config/")
 PREFIXES = (*_SETTING_PREFIXES, "values_", "value_", "user_attrs_")
-"""Of two columns with one name behind these, the one with the earlier prefix gets it."""
+"""If two columns differ only in these prefixes, the earlier prefix gets the bare name."""
 
-_OUR_NAMES = {"number": "trial", "trial_id": "trial", "time_total_s": "seconds"}
+_STANDARD_NAMES = {"number": "trial", "trial_id": "trial", "time_total_s": "seconds"}
 _STATES = {
     "COMPLETE": "completed",
     "PRUNED": "pruned",
@@ -26,7 +26,7 @@ _STATES = {
     "WAITING": "unfinished",
 }
 _OPTUNAS_TIMES = ["datetime_start", "datetime_complete", "duration"]
-_LENGTHS = ("epochs", "num_epochs", "n_epochs", "max_epochs")
+_EPOCH_COUNT_KEYS = ("epochs", "num_epochs", "n_epochs", "max_epochs")
 
 
 def from_tuner(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -47,8 +47,8 @@ def from_tuner(table: pd.DataFrame, name: str) -> pd.DataFrame:
     elif not (is_optuna or is_ray):
         return table
     elif "status" not in map(plain, table.columns):
-        table = _with_status(table, _by_length(table, headers, name))
-    return _without_undrawn(table, name)
+        table = _with_status(table, _statuses_from_iterations(table, headers, name))
+    return _drop_trials_missing_an_axis(table, name)
 
 
 def _states(cells: pd.Series, name: str) -> pd.Series | None:
@@ -81,9 +81,9 @@ def _renamed(table: pd.DataFrame) -> pd.DataFrame:
             if is_setting and bare not in STANDARD:
                 settings.append(bare)
     for header in headers:
-        ours = _OUR_NAMES.get(plain(header))
-        if ours and ours not in (*headers, *names.values()):
-            names[header] = ours
+        standard_name = _STANDARD_NAMES.get(plain(header))
+        if standard_name and standard_name not in (*headers, *names.values()):
+            names[header] = standard_name
     renamed = table.rename(columns=str).rename(columns=names)
     return renamed.assign(**{SETTING_COLUMNS: json.dumps(settings)})
 
@@ -95,7 +95,7 @@ def _with_status(table: pd.DataFrame, statuses: pd.Series) -> pd.DataFrame:
     return table.assign(status=statuses)
 
 
-def _by_length(table: pd.DataFrame, headers: dict[str, str], name: str) -> pd.Series:
+def _statuses_from_iterations(table: pd.DataFrame, headers: dict[str, str], name: str) -> pd.Series:
     """Ray Tune's table has no states. The longest trials, and any that ran its epochs, ended."""
     statuses = pd.Series("completed", table.index)
     advice = "A column `status`, with completed, pruned, failed or unfinished, settles it"
@@ -106,7 +106,7 @@ def _by_length(table: pd.DataFrame, headers: dict[str, str], name: str) -> pd.Se
     steps = pd.to_numeric(table[headers["training_iteration"]], errors="coerce")
     tasks = table.get("task", statuses)
     is_short = ~(steps >= steps.groupby(tasks, dropna=False).transform("max"))
-    for key in _LENGTHS:
+    for key in _EPOCH_COUNT_KEYS:
         if f"config/{key}" in headers and key in table:
             is_short &= steps != pd.to_numeric(table[key], errors="coerce")
     if is_short.any():
@@ -124,16 +124,16 @@ def _by_length(table: pd.DataFrame, headers: dict[str, str], name: str) -> pd.Se
     return statuses.mask(is_short, "unfinished").mask(is_short & was_stopped, "pruned")
 
 
-def _without_undrawn(table: pd.DataFrame, name: str) -> pd.DataFrame:
+def _drop_trials_missing_an_axis(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """Leave out the trials that waited or failed before they had a value on every axis."""
     if not {*AXES, "status"} <= set(table.columns):
         return table
     empty = table[list(AXES)].map(lambda cell: pd.isna(cell) or not str(cell).strip())
-    is_undrawn = empty.any(axis="columns") & (table["loss"] != BASELINE)
-    is_undrawn &= table["status"] != "completed"
-    if is_undrawn.all():
+    lacks_an_axis = empty.any(axis="columns") & (table["loss"] != BASELINE)
+    lacks_an_axis &= table["status"] != "completed"
+    if lacks_an_axis.all():
         raise InputError(f"{name}: none of its {len(table)} trials has a result yet")
-    if is_undrawn.any():
+    if lacks_an_axis.any():
         message = "%s: skipped %d trials that did not get as far as choosing every axis"
-        logger.info(message, name, is_undrawn.sum())
-    return table[~is_undrawn]
+        logger.info(message, name, lacks_an_axis.sum())
+    return table[~lacks_an_axis]

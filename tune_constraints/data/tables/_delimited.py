@@ -11,6 +11,10 @@ from tune_constraints.core._text_files import MAX_LINE, numbered_lines, open_tex
 from tune_constraints.data.tables._grid import MAX_TITLE_LINES, Request, Row, find_grid
 from tune_constraints.data.tables._table import Quotes, Table
 
+DELIMITERS = ",\t;|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(^|[,;|]) *"([^"]|"")*+$')
+
 
 def detect_quotes(
     name: str, header: str, lines: Iterator[tuple[int, str]], kept: Collection[int]
@@ -52,11 +56,6 @@ def detect_quotes(
     return "csv" if doubled else "literal"
 
 
-DELIMITERS = ",\t;|"
-_DECLARED = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
-_OPEN_CELL = re.compile(r'(^|[,;|]) *"([^"]|"")*+$')
-
-
 def read_delimited(
     path: Path,
     request: Request,
@@ -76,7 +75,9 @@ def read_delimited(
     if by_number and first:
         first = _with_line_breaks(first)
         delimiter = delimiter or _delimiter_of_every_line(path, list(first.values()))
-    readings = (_readings(*each, delimiter or DELIMITERS) for each in first.items())
+    readings = (
+        _readings(*numbered_line, delimiter or DELIMITERS) for numbered_line in first.items()
+    )
     if by_number and delimiter == "\t":  # A quotation mark in data may be literal, and left open.
         readings = ([Row(n, _stripped(line.split("\t")), "\t")] for n, line in first.items())
     grid = find_grid(str(path), "line", readings, request)

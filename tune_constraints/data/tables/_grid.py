@@ -74,7 +74,7 @@ class Grid:
             elif self.has_header and _same_cells(row, self.top):
                 skipped.headers.append(row.number)  # As in files that were joined.
             else:
-                cells = self._fitted(row)
+                cells = self._checked_cells(row)
                 rows.append({column: cells[position] for column, position in self.kept.items()})
                 numbers.append(row.number)
                 check_row_count(self.name, len(rows))
@@ -93,7 +93,7 @@ class Grid:
             has_header=self.has_header,
         )
 
-    def _fitted(self, row: Row) -> list[str]:
+    def _checked_cells(self, row: Row) -> list[str]:
         """A row's cells, once it is known that none of them has slipped into another column."""
         cells, top, delimiter = row.cells, self.top.cells, self.top.delimiter
         if delimiter is None:
@@ -106,10 +106,10 @@ class Grid:
             least = max(least, width)
         if len(cells) < least or any(map(str.strip, cells[width:])):
             hint = f"; is a {delimiter!r} in the text not quoted?" if len(cells) > width else ""
-            found = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+            cell_count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
             other = "the header on line {} names" if self.has_header else "line {} has"
             raise InputError(
-                f"{self.name}, line {row.number}: has {found} where "
+                f"{self.name}, line {row.number}: has {cell_count} where "
                 f"{other.format(self.top.number)} {width}{hint}"
             )
         return cells
@@ -128,11 +128,11 @@ def find_grid(name: str, unit: str, readings: Iterable[Sequence[Row]], request: 
     titles: list[int] = []
     for rows in readings:
         for row in rows:
-            found = sum(find_column(row.cells, names) is not None for names in request.wanted)
-            if found == len(request.wanted):
+            matches = sum(find_column(row.cells, names) is not None for names in request.wanted)
+            if matches == len(request.wanted):
                 return _grid(name, unit, row, request, titles)
-            if found > most:
-                nearest, most = row, found
+            if matches > most:
+                nearest, most = row, matches
         titles.append(rows[0].number)
     if nearest is not None:
         require_columns(f"{name}, {unit} {nearest.number}", nearest.cells, request.wanted)

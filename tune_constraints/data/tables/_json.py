@@ -69,9 +69,9 @@ def _values(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
         for number, line in numbered_lines(text, path):
             if line.strip():
                 try:
-                    yield number, _unless_too_deep(json.loads(line), line)
+                    yield number, _check_depth(json.loads(line), line)
                 except (ValueError, RecursionError) as error:
-                    raise _broken(path, number, error) from None
+                    raise _parse_error(path, number, error) from None
 
 
 def _document(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -87,18 +87,20 @@ def _document(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         number, counted = number + text.count("\n", counted, at), at
         try:
             value, at = decoder.raw_decode(text, at)
-            _unless_too_deep(value, text[counted:at])
+            _check_depth(value, text[counted:at])
         except (ValueError, RecursionError) as error:
-            raise _broken(path, getattr(error, "lineno", number), error) from None
+            raise _parse_error(path, getattr(error, "lineno", number), error) from None
         yield number, value
         at = _skip(_COMMA, text, at)
     if is_list and at != end - 1:
         fault = "the list is not closed" if at >= end else "there is more after the list"
-        raise _broken(path, number + text.count("\n", counted, min(at, end)), ValueError(fault))
+        raise _parse_error(
+            path, number + text.count("\n", counted, min(at, end)), ValueError(fault)
+        )
 
 
-def _unless_too_deep(value: Any, text: str) -> Any:
-    """Raise what the decoder does deeper still. Most rows have too few brackets to need a look."""
+def _check_depth(value: Any, text: str) -> Any:
+    """Raise `RecursionError` past the limit, as the decoder would. Most rows need no check."""
     if text.count("[") + text.count("{") > MAX_NESTING and is_nested_over(value):
         raise RecursionError
     return value
@@ -109,7 +111,7 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     return match.end() if match else at
 
 
-def _broken(path: Path, number: int, error: Exception) -> InputError:
+def _parse_error(path: Path, number: int, error: Exception) -> InputError:
     if isinstance(error, RecursionError):
         return InputError(f"{path}, line {number}: is nested more than {MAX_NESTING} levels deep")
     cause = (

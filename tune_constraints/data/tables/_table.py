@@ -102,8 +102,8 @@ def require_columns(name: str, columns: Sequence[str], wanted: Wanted) -> None:
     missing = [names for names in wanted if find_column(columns, names) is None]
     if missing:
         needed = "; nor one named ".join(" or ".join(map(repr, names)) for names in missing)
-        found = ", ".join(f"{column[:40]!r}" for column in columns[:30])
-        raise MissingColumnError(f"{name}: no column is named {needed}. Found: {found or 'none'}")
+        present = ", ".join(f"{column[:40]!r}" for column in columns[:30])
+        raise MissingColumnError(f"{name}: no column is named {needed}. Found: {present or 'none'}")
 
 
 def check_row_count(name: str, count: int) -> None:

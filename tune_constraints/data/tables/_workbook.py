@@ -41,7 +41,11 @@ def read_workbook(path: Path, request: Request, sheet: str | None) -> Table:
         # Its warnings are about styles and extensions, which do not bear on the cells.
         with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            shown = [each.title for each in book.worksheets if each.sheet_state == "visible"]
+            shown = [
+                worksheet.title
+                for worksheet in book.worksheets
+                if worksheet.sheet_state == "visible"
+            ]
             if sheet is not None and sheet not in book.sheetnames:
                 raise InputError(f"{path}: {unknown('sheet', sheet, book.sheetnames)}")
             title = sheet or (shown or book.sheetnames)[0]

@@ -68,7 +68,7 @@ def with_adapter(base: Any, lora: Lora, revision: str | None) -> Any:
     except ValueError as error:
         raise InputError(f"lora.modules: {error}") from None
     model.register_state_dict_post_hook(_drop_frozen)
-    model.register_load_state_dict_post_hook(_miss_no_frozen)
+    model.register_load_state_dict_post_hook(_ignore_missing_frozen)
     return model
 
 
@@ -80,11 +80,11 @@ def _targets(base: Any, lora: Lora) -> list[str] | str | None:
     if lora.modules == "all-linear":
         return lora.modules
     wanted = [lora.modules] if isinstance(lora.modules, str) else lora.modules
-    layers = [f".{name}" for name, own in base.named_modules() if hasattr(own, "weight")]
+    layers = [f".{name}" for name, module in base.named_modules() if hasattr(module, "weight")]
     for name in wanted:  # peft is content if any one of them exists.
         if not any(layer.endswith(f".{name}") for layer in layers):
-            found = sorted({layer.rpartition(".")[2] for layer in layers})
-            raise InputError(f"lora.modules: the model has no layer {name!r}, only {found}")
+            layer_names = sorted({layer.rpartition(".")[2] for layer in layers})
+            raise InputError(f"lora.modules: the model has no layer {name!r}, only {layer_names}")
     return wanted
 
 
@@ -98,7 +98,7 @@ def _drop_frozen(model: nn.Module, state: dict[str, Tensor], prefix: str, metada
         del state[key]
 
 
-def _miss_no_frozen(model: nn.Module, incompatible: Any) -> None:
+def _ignore_missing_frozen(model: nn.Module, incompatible: Any) -> None:
     incompatible.missing_keys[:] = [key for key in incompatible.missing_keys if not _is_frozen(key)]
 
 
@@ -134,7 +134,7 @@ class GenerativeBackbone:
         architecture = config_as_data(config)
         info: dict[str, Any] = {"config": architecture, "revision": commit, "version": version}
         with torch.device("meta"):
-            blank = self._blank(info)
+            blank = self._untrained_model(info)
             self._check(blank)
         if minds_left_padding(blank):
             use_correction(LEFT_PADDING)  # Only to record it: older models are right with it too.
@@ -150,10 +150,13 @@ class GenerativeBackbone:
     def model(self, info: Mapping[str, Any]) -> Any:
         """For `Task.model`: a new adapter on the pretrained weights, or else the architecture."""
         if self.lora is None:
-            return self._blank(info)
+            return self._untrained_model(info)
         base = self._pretrained(info, self.dtype)
         # New layers on the same memory. Moving them to a GPU leaves the kept model where it is.
-        frozen = {id(own): nn.Parameter(own.data, requires_grad=False) for own in base.parameters()}
+        frozen = {
+            id(weight): nn.Parameter(weight.data, requires_grad=False)
+            for weight in base.parameters()
+        }
         return with_adapter(copy.deepcopy(base, frozen), self.lora, info["revision"])
 
     def initialise(self, model: nn.Module, info: Mapping[str, Any]) -> None:
@@ -173,7 +176,7 @@ class GenerativeBackbone:
                 model.save_pretrained(folder, save_embedding_layers=False)
                 (folder / "README.md").unlink(missing_ok=True)  # A model card of blanks.
 
-    def _blank(self, info: Mapping[str, Any]) -> Any:
+    def _untrained_model(self, info: Mapping[str, Any]) -> Any:
         import transformers
 
         with quiet_transformers():
@@ -221,8 +224,8 @@ def _end_ids(name: str, revision: str | None, config: Any, tokenizer: Any) -> li
 
     settings = load_generation_config(name, revision) or GenerationConfig.from_model_config(config)
     stops = settings.eos_token_id
-    found = [tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
-    if ids := [own for own in dict.fromkeys(found) if own is not None]:
+    candidates = [tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
+    if ids := [token for token in dict.fromkeys(candidates) if token is not None]:
         return ids
     raise InputError(f"the model {name!r} has no token that ends a text; give it an `eos_token`")
 

@@ -15,6 +15,12 @@ from torch import Tensor, nn
 from tune_constraints.constraints import PADDING
 from tune_constraints.devices._tensors import for_varying_shapes
 
+Choose = Callable[[Tensor], Tensor]
+"""From scores [R, V], which are log-probabilities up to a constant, to a token for each row."""
+
+_NEED_NO_POSITIONS = ("bloom", "mamba", "mpt")
+"""Models that take no `position_ids`, and whose mask alone hides the padding."""
+
 
 @contextmanager
 def without_dropout(model: nn.Module) -> Iterator[None]:
@@ -45,14 +51,14 @@ def without_gradient() -> Iterator[None]:
 
 @contextmanager
 def with_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
-    """Other values for the named parameters. A graph that has their own stays valid."""
-    own = {name: model.get_parameter(name).data for name in weights}
+    """Swap in other values for the named parameters. Graphs built on the originals stay valid."""
+    originals = {name: model.get_parameter(name).data for name in weights}
     try:
         for name, value in weights.items():
             model.get_parameter(name).data = value
         yield
     finally:
-        for name, value in own.items():
+        for name, value in originals.items():
             model.get_parameter(name).data = value
 
 
@@ -83,13 +89,6 @@ class Prompts(NamedTuple):
         return Prompts(torch.where(mask, self.ids.gather(1, order), 0), mask)
 
 
-Choose = Callable[[Tensor], Tensor]
-"""From scores [R, V], which are log-probabilities up to a constant, to a token for each row."""
-
-_NEED_NO_POSITIONS = ("bloom", "mamba", "mpt")
-"""Models that take no `position_ids`, and whose mask alone hides the padding."""
-
-
 class TokenFilter(Protocol):
     """Says which tokens may come next in each of R texts that are being written."""
 
@@ -116,7 +115,7 @@ def draw(
     ends = torch.tensor(end_ids, device=rows.device)
     tokens = torch.full((len(rows), max_new_tokens), PADDING, device=rows.device)
     log_probs = torch.zeros_like(tokens, dtype=torch.float32)
-    going = torch.arange(len(rows), device=rows.device)
+    active = torch.arange(len(rows), device=rows.device)
     distinct, place = rows.unique(return_inverse=True)
     with without_gradient(), without_dropout(model), for_varying_shapes():
         kind = _TextsByLength if minds_left_padding(model) else _Texts
@@ -126,15 +125,15 @@ def draw(
         for step in range(max_new_tokens):
             if step:
                 scores = texts.next_scores()
-            chosen = _chosen(scores, choose, allowed, going, len(rows))
-            tokens[going, step] = chosen
-            log_probs[going, step] = scores.gather(1, chosen.unsqueeze(1))[:, 0]
+            chosen = _choose_tokens(scores, choose, allowed, active, len(rows))
+            tokens[active, step] = chosen
+            log_probs[active, step] = scores.gather(1, chosen.unsqueeze(1))[:, 0]
             texts.add(chosen)
             unfinished = (~torch.isin(chosen, ends)).nonzero()[:, 0]
             if not len(unfinished):
                 break
-            if len(unfinished) < len(going):
-                going = going[unfinished]
+            if len(unfinished) < len(active):
+                active = active[unfinished]
                 texts.keep(unfinished)
     return tokens[:, : step + 1], log_probs[:, : step + 1]
 
@@ -162,20 +161,20 @@ def _without_adapter(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
-def _chosen(
-    scores: Tensor, choose: Choose, allowed: TokenFilter | None, going: Tensor, count: int
+def _choose_tokens(
+    scores: Tensor, choose: Choose, allowed: TokenFilter | None, active: Tensor, count: int
 ) -> Tensor:
-    """The next token of the texts `going`. A filter is shown all `count` of them."""
+    """The next token of the texts `active`. A filter is shown all `count` of them."""
     if allowed is None:
         return choose(scores)
-    whole = scores.new_zeros(count, scores.shape[1]).index_copy_(0, going, scores)
-    chosen = choose(allowed.mask(whole)[going])
-    allowed.advance(chosen.new_zeros(count).index_copy_(0, going, chosen))
+    whole = scores.new_zeros(count, scores.shape[1]).index_copy_(0, active, scores)
+    chosen = choose(allowed.mask(whole)[active])
+    allowed.advance(chosen.new_zeros(count).index_copy_(0, active, chosen))
     return chosen
 
 
 class _Texts:
-    """Texts in the writing. A model that gives no cache reads each whole at every step."""
+    """A batch of texts being decoded. Without a cache, the model rereads them at every step."""
 
     def __init__(self, model: Any, prompts: Prompts) -> None:
         self._model, self._cache, self._encoded = model, None, None
@@ -244,9 +243,9 @@ class _TextsByLength:
             texts.add(tokens[self._lengths == length])
 
     def keep(self, rows: Tensor) -> None:
-        kept = self._lengths[rows]
-        self._batches = {length: self._batches[length] for length in kept.unique().tolist()}
+        kept_lengths = self._lengths[rows]
+        self._batches = {length: self._batches[length] for length in kept_lengths.unique().tolist()}
         for length, texts in self._batches.items():
             place_in_batch = (self._lengths == length).cumsum(0) - 1
-            texts.keep(place_in_batch[rows[kept == length]])
-        self._lengths = kept
+            texts.keep(place_in_batch[rows[kept_lengths == length]])
+        self._lengths = kept_lengths

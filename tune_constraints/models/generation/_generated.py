@@ -38,7 +38,7 @@ class Generated(Output):
         best_of: How many draws `best_obeying` makes for a prompt whose greedy text violates.
         grammar: For `best_obeying`: given a number of texts R, it returns an object whose
             `mask(logits)` sets the forbidden tokens of [R, V] to -inf, and whose `advance(tokens)`
-            hears the R that were chosen.
+            takes the R that were chosen.
     """
 
     def __init__(
@@ -87,13 +87,15 @@ class Generated(Output):
         wanted = torch.ones_like(rows, dtype=torch.bool)
         chunks = list(in_chunks(self._prompts, rows, tokens, wanted, self._chunk_tokens))
         with without_dropout(self._model):
-            parts = [score(self._model, self._prompts, rows[own], tokens[own]) for own in chunks]
+            parts = [
+                score(self._model, self._prompts, rows[chunk], tokens[chunk]) for chunk in chunks
+            ]
         return torch.cat(parts)[torch.cat(chunks).argsort()].view_as(labels)
 
     def trained_weights(self) -> dict[str, Tensor]:
         """A copy of the parameters that are being trained, by name."""
         named = self._model.named_parameters()
-        return {name: own.detach().clone() for name, own in named if own.requires_grad}
+        return {name: weight.detach().clone() for name, weight in named if weight.requires_grad}
 
     def log_probs_under(self, weights: Mapping[str, Tensor], labels: Tensor) -> Tensor:
         """`log_probs` as they were when `trained_weights` gave `weights`, with no gradient."""
@@ -114,7 +116,9 @@ class Generated(Output):
         violating = (cost(tokens.unsqueeze(0))[0] > 0).nonzero()[:, 0]
         if not len(violating):
             return tokens
-        tokens, log_probs = (own.repeat(1 + self._best_of, 1, 1) for own in (tokens, log_probs))
+        tokens, log_probs = (
+            greedy.repeat(1 + self._best_of, 1, 1) for greedy in (tokens, log_probs)
+        )
         choose = _sampler(torch.Generator(tokens.device).manual_seed(0))
         for rows in violating.split(max(1, tokens.shape[1] // self._best_of)):
             drawn = self._candidates(rows.repeat(self._best_of), choose)
@@ -130,12 +134,12 @@ class Generated(Output):
 
     @cached_property
     def _end_ids(self) -> list[int]:
-        found = self._given_end_ids
-        if found is None:
-            found = self._model.generation_config.eos_token_id
-        if found is None:
+        end_ids = self._given_end_ids
+        if end_ids is None:
+            end_ids = self._model.generation_config.eos_token_id
+        if end_ids is None:
             raise InputError("the model has no eos_token_id; give Generated its `end_ids`")
-        return [found] if isinstance(found, int) else list(found)
+        return [end_ids] if isinstance(end_ids, int) else list(end_ids)
 
     def _rows(self, k: int) -> Tensor:
         """The prompt of each text, when [K, B] is flattened."""

@@ -1,9 +1,6 @@
 """The log-probabilities of given texts, and their gradient a chunk at a time.
 
 Shapes: B prompts, R texts, T tokens, V the vocabulary. `rows` [R] gives each text's prompt.
-
-The log-probabilities of draws are known from drawing them. By the backward pass so is each one's
-weight in the loss, so a draw of weight 0 costs nothing, and only one chunk's activations are held.
 """
 
 import logging
@@ -25,18 +22,21 @@ from tune_constraints.models.generation._drawing import (
 
 logger = logging.getLogger(__name__)
 
+_USUAL_GAP = 0.25
+"""The mean gap between a token's two log-probabilities that rounding to 16 bits stays under."""
+
 
 def score(model: Any, prompts: Prompts, rows: Tensor, tokens: Tensor) -> Tensor:
     """The log-probability of each of `tokens` [R, T], and 0 on their padding, which is last."""
     width = max(1, int((tokens != PADDING).sum(1).max()))
-    own = tokens[:, :width]
+    trimmed = tokens[:, :width]
     logits_of = _decoder_logits if model.config.is_encoder_decoder else _causal_logits
-    logits = logits_of(model, prompts, rows, own)
+    logits = logits_of(model, prompts, rows, trimmed)
     logits = logits if logits.dtype == torch.float64 else logits.float()
     losses = nn.functional.cross_entropy(
-        logits.flatten(0, 1), own.flatten(), ignore_index=PADDING, reduction="none"
+        logits.flatten(0, 1), trimmed.flatten(), ignore_index=PADDING, reduction="none"
     )
-    return nn.functional.pad(-losses.view_as(own), (0, tokens.shape[1] - width))
+    return nn.functional.pad(-losses.view_as(trimmed), (0, tokens.shape[1] - width))
 
 
 def in_chunks(
@@ -71,23 +71,23 @@ def _decoder_logits(model: Any, prompts: Prompts, rows: Tensor, tokens: Tensor) 
 
 def _causal_logits(model: Any, prompts: Prompts, rows: Tensor, tokens: Tensor) -> Tensor:
     """With the padding last, every token has the position that it would have alone."""
-    own, inputs = prompts.take(rows), tokens[:, :-1]
-    whole = Prompts(torch.cat([own.ids, inputs], 1), torch.cat([own.mask, inputs != PADDING], 1))
+    row_prompts, inputs = prompts.take(rows), tokens[:, :-1]
+    whole = Prompts(
+        torch.cat([row_prompts.ids, inputs], 1), torch.cat([row_prompts.mask, inputs != PADDING], 1)
+    )
     ids, mask = whole.padded_on_the_right()
-    last_of_prompt = own.mask.sum(1, keepdim=True) - 1
+    last_of_prompt = row_prompts.mask.sum(1, keepdim=True) - 1
     options = {}
     if takes(model, "logits_to_keep"):
         options["logits_to_keep"] = ids.shape[1] - int(last_of_prompt.min())
     logits = model(input_ids=ids, attention_mask=mask.long(), use_cache=False, **options).logits
-    size, kept, _ = logits.shape
+    size, positions_kept, _ = logits.shape
     steps = torch.arange(tokens.shape[1], device=ids.device)
-    places = (last_of_prompt - (ids.shape[1] - kept) + steps).clamp_max(kept - 1)
-    places += kept * torch.arange(size, device=ids.device).unsqueeze(1)
+    places = (last_of_prompt - (ids.shape[1] - positions_kept) + steps).clamp_max(
+        positions_kept - 1
+    )
+    places += positions_kept * torch.arange(size, device=ids.device).unsqueeze(1)
     return logits.flatten(0, 1).index_select(0, places.flatten()).view(size, len(steps), -1)
-
-
-_USUAL_GAP = 0.25
-"""The mean gap between a token's two log-probabilities that rounding to 16 bits stays under."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,12 @@ class Drawn:
 
 
 class _Rescored(torch.autograd.Function):
+    """Returns the log-probabilities known from drawing, and runs the model only in `backward`.
+
+    By then each draw's weight in the loss is known too, so a draw of weight 0 costs nothing, and
+    only one chunk's activations are held.
+    """
+
     @staticmethod
     def forward(ctx: Any, drawn: Drawn, *parameters: Tensor) -> Tensor:
         device = drawn.tokens.device.type

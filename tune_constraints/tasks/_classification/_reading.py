@@ -23,6 +23,9 @@ _BRACKETS = ("[]", "{}")
 _ANY_SEPARATOR = re.compile(r"\s*[|;,#/+&\s]\s*")
 _FLAG_WORDS = {"0", "1", "0.0", "1.0"}
 
+_LABEL_NAMES = ("label", "labels", "class", "category")
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+
 
 def listed(cell: Any) -> list[Any] | None:
     """The items of a cell that is a list, or Label Studio's `{"choices": [...]}`."""
@@ -44,10 +47,10 @@ class LabelSets:
     """
 
     def __init__(self, cells: Iterable[Any], whole: Iterable[str], separator: str | None) -> None:
-        self._whole = {name.casefold() for name in whole}
-        self._longest = max(map(len, self._whole), default=0)
+        self._unsplittable = {name.casefold() for name in whole}
+        self._longest = max(map(len, self._unsplittable), default=0)
         texts = {cell for cell in cells if isinstance(cell, str)}
-        self._plain = sorted(cell for cell in texts if listed(cell) is None)
+        self._text_cells = sorted(cell for cell in texts if listed(cell) is None)
         self._is_given = separator is not None
         self._separator = separator or self._find_separator()
 
@@ -70,9 +73,9 @@ class LabelSets:
     def report_unsplit(self, labels: Iterable[str], multi_label: bool) -> None:
         """Warn of a label that consists of other labels, with a mark that `report` passed over."""
         names = {label.casefold(): label for label in labels}
-        known = names.keys() | self._whole
+        known = names.keys() | self._unsplittable
         for folded, label in sorted(names.items()):
-            if folded in self._whole or (not multi_label and self._separator in set(label)):
+            if folded in self._unsplittable or (not multi_label and self._separator in set(label)):
                 continue
             parts = _ANY_SEPARATOR.split(folded)
             if len(parts) > 1 and known.issuperset(parts):
@@ -90,7 +93,7 @@ class LabelSets:
         """The labels that apply to a record."""
         cell = records.values["label"][at]
         items = listed(cell)
-        if isinstance(cell, str) and cell.casefold() in self._whole:
+        if isinstance(cell, str) and cell.casefold() in self._unsplittable:
             items = [cell]
         elif items is None and isinstance(cell, str):
             items = [None] if _is_markup(cell) else [*self._split(cell, self._separator)]
@@ -116,20 +119,20 @@ class LabelSets:
         marks = [
             mark
             for mark in _SEPARATORS
-            if any(len(self._split(cell, mark)) > 1 for cell in self._plain)
+            if any(len(self._split(cell, mark)) > 1 for cell in self._text_cells)
         ]
         if marks:
             return next(filter(self._occurs_between_names, marks), marks[0])
-        alone = {cell.casefold() for cell in self._plain} | self._whole
-        split = (self._split(cell, _HASH) for cell in self._plain)
+        alone = {cell.casefold() for cell in self._text_cells} | self._unsplittable
+        split = (self._split(cell, _HASH) for cell in self._text_cells)
         sets = [parts for parts in split if len(parts) > 1]
         if all(map(all, sets)) and any(p.casefold() in alone for parts in sets for p in parts):
             return _HASH
         return None
 
     def _occurs_between_names(self, mark: str) -> bool:
-        names = sorted((name for name in self._whole if mark in name), key=len, reverse=True)
-        for cell in self._plain:
+        names = sorted((name for name in self._unsplittable if mark in name), key=len, reverse=True)
+        for cell in self._text_cells:
             rest = cell.casefold()
             for name in names:
                 rest = rest.replace(name, "")
@@ -138,7 +141,7 @@ class LabelSets:
         return False
 
     def _example(self, mark: str) -> str | None:
-        for cell in self._plain:
+        for cell in self._text_cells:
             if sum(map(bool, self._split(cell, mark))) > 1:
                 return cell
         return None
@@ -153,7 +156,7 @@ class LabelSets:
                 joined = (mark or "").join(pieces[start:stop]).strip()
                 if len(joined) > self._longest:
                     break
-                if joined.casefold() in self._whole:
+                if joined.casefold() in self._unsplittable:
                     end = stop
             names.append((mark or "").join(pieces[start:end]).strip())
             start = end
@@ -166,10 +169,6 @@ def _is_markup(cell: str) -> bool:
         return cell.endswith(")")
     is_bracketed = cell[:1] + cell[-1:] in _BRACKETS and cell[-1] not in cell[:-1]
     return (is_bracketed and "," in cell) or cell.startswith(('{"', "{'", "[{", "[[", '["', "['"))
-
-
-_LABEL_NAMES = ("label", "labels", "class", "category")
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
 @dataclass(frozen=True)

@@ -81,9 +81,11 @@ class Classification(NoCodeTask):
         if options.add_ancestors:
             allowed = None if fixed is None else set(fixed)
             names = _with_ancestors(names, list(hierarchies.values()), allowed)
-        found = {split: {name for row in rows for name in row} for split, rows in names.items()}
-        found["train"].update(options.label_columns or ())
-        labels = choose_labels(options, head, found)
+        labels_by_split = {
+            split: {name for row in rows for name in row} for split, rows in names.items()
+        }
+        labels_by_split["train"].update(options.label_columns or ())
+        labels = choose_labels(options, head, labels_by_split)
         if len(labels.names) < (1 if multi_label else 2):
             raise InputError(f"task.data: there are too few labels to choose from: {labels.names}")
         info: dict[str, Any] = {
@@ -242,15 +244,15 @@ class Classification(NoCodeTask):
 
     def describe(self, labels: Tensor, arrays: Batch, info: Info) -> list[dict[str, Any]]:
         names = info["labels"]
-        found: list[dict[str, Any]]
+        outputs: list[dict[str, Any]]
         if info["kind"] == "single_label":
-            found = [{"label": names[row[0]]} for row in labels.numpy()]
+            outputs = [{"label": names[row[0]]} for row in labels.numpy()]
         else:
-            found = [{"labels": [names[at] for at in row.nonzero()[0]]} for row in labels.numpy()]
+            outputs = [{"labels": [names[at] for at in row.nonzero()[0]]} for row in labels.numpy()]
         if not self.options.reads_text:
-            return found
+            return outputs
         texts = unpack_json(arrays["text"])
-        return [{"text": text} | own for text, own in zip(texts, found, strict=True)]
+        return [{"text": text} | output for text, output in zip(texts, outputs, strict=True)]
 
     def _fields(self, feature_columns: Sequence[str] | None) -> InputFields:
         return TEXT_FIELDS if self.options.reads_text else feature_fields(feature_columns)

@@ -56,7 +56,7 @@ class Reader:
         self._options, self._template = options, Template(options.prompt)
         named = [*self._template.columns, *(c for rule in rules for c in rule.columns or ())]
         self.fields = list(dict.fromkeys(named))
-        sources = [source for _, own in options.data for source in own or ()]
+        sources = [source for _, split_sources in options.data for source in split_sources or ()]
         self._targets = set[str]()
         for source in sources:
             columns = options.columns | source.columns
@@ -72,7 +72,7 @@ class Reader:
         self._answers_in_json = any(rule.kind == "json" for rule in rules)
 
     def read(self, sources: Sequence[Source], setting: str, labelled: bool = True) -> list[Example]:
-        return [each for source in sources for each in self._read(source, setting, labelled)]
+        return [example for source in sources for example in self._read(source, setting, labelled)]
 
     def _read(self, source: Source, setting: str, labelled: bool) -> list[Example]:
         if not labelled and len(self.fields) == 1:
@@ -96,7 +96,7 @@ class Reader:
         hidden = []
         if isinstance(source.columns.get(TARGET), int):  # It is also there under its header.
             hidden = [
-                own for own in others if records.values.get(own) == records.values.get(TARGET)
+                name for name in others if records.values.get(name) == records.values.get(TARGET)
             ]
         is_text = decide_format(source, Accepted(), setting=setting).format in _ONLY_TEXT
         columns = {
@@ -112,7 +112,7 @@ class Reader:
 
     def _input_names(self, field: str) -> tuple[str, ...]:
         """The field's usual names, but none that the sweep file gives to the target."""
-        return tuple(own for own in _names(field) if own == field or own not in self._targets)
+        return tuple(name for name in _names(field) if name == field or name not in self._targets)
 
     def _other_columns(
         self, source: Source, fields: Mapping[str, Sequence[str]], setting: str
@@ -127,8 +127,8 @@ class Reader:
             *self._options.columns.values(),
         }
         taken = {*map(_key, taken), *self._targets}
-        found = columns_of(source, fields, self.fields, setting)
-        return [name for name in found if _key(name) not in taken]
+        columns = columns_of(source, fields, self.fields, setting)
+        return [name for name in columns if _key(name) not in taken]
 
     def _cells(self, records: Records, field: str, is_text: bool) -> list[Any]:
         cells = [None if cell != cell or cell == "" else cell for cell in records.values[field]]
@@ -144,8 +144,10 @@ class Reader:
         references = []
         if TARGET in columns:
             cell = columns[TARGET][at]
-            references = [_reference(own) for own in (cell if isinstance(cell, list) else [cell])]
-            references = [own for own in references if own]
+            references = [
+                _reference(reference) for reference in (cell if isinstance(cell, list) else [cell])
+            ]
+            references = [reference for reference in references if reference]
             if not references:
                 raise records.error(at, "the target is empty; fill it in or remove the row")
         example = Example(row, references)
@@ -162,14 +164,14 @@ def listed_columns(rules: Sequence[TextRule], examples: Sequence[Example]) -> li
     return [
         name
         for name in dict.fromkeys(read)
-        if {type(each.row[name]) for each in examples} - {type(None)} == {list}
+        if {type(example.row[name]) for example in examples} - {type(None)} == {list}
     ]
 
 
 def refuse_phrases(listed: Sequence[str], examples: Sequence[Example], setting: str) -> None:
     """A list and its items in one text give the same prompt, but a rule reads them differently."""
     for name in listed:
-        cells = [each.row[name] for each in examples]
+        cells = [example.row[name] for example in examples]
         texts = [cell for cell in cells if isinstance(cell, str) and as_list(cell) is None]
         if phrases := [text for text in texts if _SEVERAL.search(text)]:
             refuse_ambiguous(
@@ -184,10 +186,10 @@ def _as_lists(cells: list[Any], field: str, setting: str) -> list[Any]:
     lists = [None if cell is None else as_list(cell) for cell in cells]
     if not any(lists):
         return cells
-    if field == TARGET and not all(isinstance(x, str) for own in lists for x in own or ()):
+    if field == TARGET and not all(isinstance(x, str) for items in lists for x in items or ()):
         return cells
     pairs = [pair for pair in zip(cells, lists, strict=True) if pair[0] is not None]
-    others = [cell for cell, own in pairs if own is None]
+    others = [cell for cell, items in pairs if items is None]
     if not others:
         logger.info("%s: every cell of %r spells a list, and is read as one", setting, field)
         return lists

@@ -78,8 +78,8 @@ class Generation(Task[GenerationOptions]):
         info: dict[str, Any] = prepared.info | {"rules": [rule.definition for rule in rules]}
         info["references"] = references_digest(examples)
         info["listed"] = listed = listed_columns(rules, examples["train"])
-        for name, own in examples.items():
-            refuse_phrases(listed, own, f"task.data.{name}")
+        for name, split_examples in examples.items():
+            refuse_phrases(listed, split_examples, f"task.data.{name}")
         self._use(info)
         if options.max_new_tokens is None:
             self._fit_references([*examples["train"], *examples["validation"]], info)
@@ -87,11 +87,14 @@ class Generation(Task[GenerationOptions]):
         for name, problem in self._enforcement.problems.items():
             logger.warning("No grammar can enforce the rule %r: %s", name, problem)
         splits: dict[str, Any] = {
-            name: as_split(own, self._codec, options, f"task.data.{name}", context)
-            for name, own in examples.items()
+            name: as_split(split_examples, self._codec, options, f"task.data.{name}", context)
+            for name, split_examples in examples.items()
         }
         check_further_references(rules, examples["train"])
-        texts = {name: [self._prompt(each) for each in own] for name, own in examples.items()}
+        texts = {
+            name: [self._prompt(example) for example in split_examples]
+            for name, split_examples in examples.items()
+        }
         digest = content_digest(prepared.identity, info["rules"])
         return TextData(**splits, info=info, digest=digest, texts=texts)
 
@@ -184,7 +187,9 @@ class Generation(Task[GenerationOptions]):
     def _fit_references(self, examples: Sequence[Example], info: dict[str, Any]) -> None:
         """Raise the default `max_new_tokens` until it cuts off no reference."""
         codec = self._codec
-        longest = max(len(codec.target_ids(text)) for each in examples for text in each.references)
+        longest = max(
+            len(codec.target_ids(text)) for example in examples for text in example.references
+        )
         if longest > codec.max_new_tokens:
             logger.info("task.max_new_tokens is %d, which the longest reference needs", longest)
             codec.max_new_tokens = info["max_new_tokens"] = longest
@@ -232,8 +237,10 @@ class Generation(Task[GenerationOptions]):
 
     @cached_property
     def _backbone(self) -> GenerativeBackbone:
-        own = self.options
-        return GenerativeBackbone(own.model, revision=own.revision, lora=own.lora, dtype=own.dtype)
+        options = self.options
+        return GenerativeBackbone(
+            options.model, revision=options.revision, lora=options.lora, dtype=options.dtype
+        )
 
     @cached_property
     def _codec(self) -> Codec:

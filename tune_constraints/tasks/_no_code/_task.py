@@ -1,4 +1,4 @@
-"""The half of a no-code task that deals with its backbone."""
+"""The base of `classification` and `tagging`: the part that deals with the backbone."""
 
 import logging
 from abc import abstractmethod

@@ -56,6 +56,9 @@ from tune_constraints.training import Data, Info, OutputNames, Predictions, Spli
 
 _BEGINS = [label for label, tag in enumerate(SRL_TAGS) if tag.startswith("B-")]
 
+_FIELDS = {"words": ("words", "tokens"), "predicate": ("predicate",)}
+_ACCEPTED = Accepted(conll=True, inputs=_FIELDS["words"], labels=_FIELDS["predicate"])
+
 
 def unique_roles() -> Rule:
     """For each role X and position i, B_X(i) implies not B_X(j) for every other j."""
@@ -70,10 +73,6 @@ def _degree(batch: Batch, labels: Tensor) -> Tensor:
     padding, *of_tag = counts.unbind(-1)
     begins = torch.stack([of_tag[label] for label in _BEGINS])
     return (begins * (begins > 1)).sum(0) / (labels.shape[-1] - padding)
-
-
-_FIELDS = {"words": ("words", "tokens"), "predicate": ("predicate",)}
-_ACCEPTED = Accepted(conll=True, inputs=_FIELDS["words"], labels=_FIELDS["predicate"])
 
 
 def read_frames(source: Source) -> list[Sentence]:

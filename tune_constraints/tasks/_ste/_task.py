@@ -63,7 +63,7 @@ class STE(Task):
         sources = {
             name: generate(name, size, options.data_seed) for name, size in sizes.items() if size
         }
-        splits = {name: encode(own, name != "unlabelled") for name, own in sources.items()}
+        splits = {name: encode(strings, name != "unlabelled") for name, strings in sources.items()}
         train, validation, test = (splits[name] for name in ("train", "validation", "test"))
         return Data(train, validation, test, unlabelled=splits.get("unlabelled"), texts=sources)
 

@@ -18,6 +18,11 @@ from tune_constraints.tasks._no_code._options import NoCodeOptions, RuleEntry
 
 logger = logging.getLogger(__name__)
 
+_SPAN_TAG = re.compile(r"[BIMESLU]-.+")
+_LIKE_A_SPAN_TAG = re.compile(r"O|[BIMESLU]([-_:].+)?|.+[-_:][BIMESLU]", re.IGNORECASE)
+
+Tags = Sequence[Sequence[str | None]]
+
 
 class TaggingOptions(NoCodeOptions):
     head: Literal["mlp", "bilstm"] = "mlp"
@@ -27,7 +32,9 @@ class TaggingOptions(NoCodeOptions):
     @property
     def labels_sentences(self) -> bool:
         """Whether each sentence has a label of its own, beside its words' tags."""
-        return "label" in self.columns or any("label" in each.columns for each in self.data.train)
+        return "label" in self.columns or any(
+            "label" in source.columns for source in self.data.train
+        )
 
     @field_validator("rules")
     @classmethod
@@ -35,12 +42,6 @@ class TaggingOptions(NoCodeOptions):
         if any(entry.hierarchy for entry in rules):
             raise ValueError("a hierarchy applies only to the task `classification`")
         return rules
-
-
-_SPAN_TAG = re.compile(r"[BIMESLU]-.+")
-_LIKE_A_SPAN_TAG = re.compile(r"O|[BIMESLU]([-_:].+)?|.+[-_:][BIMESLU]", re.IGNORECASE)
-
-Tags = Sequence[Sequence[str | None]]
 
 
 class Examples(NamedTuple):
@@ -72,21 +73,23 @@ def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
     read = {name: read_tagged(part, setting=f"task.data.{name}") for name, part in sources.items()}
     words = {name: part.words for name, part in read.items()}
     tags: dict[str, Tags] = {name: part.tags or [] for name, part in read.items()}
-    found = {name: {t for row in rows for t in row if t is not None} for name, rows in tags.items()}
-    labels = choose_labels(options, head, found)
+    tags_by_split = {
+        name: {t for row in rows for t in row if t is not None} for name, rows in tags.items()
+    }
+    labels = choose_labels(options, head, tags_by_split)
     if len(labels.names) < 2:
         raise InputError(f"task.data: there are too few tags to choose from: {labels.names}")
     scheme = _choose_scheme(options.scheme, labels, tags)
     has_bio = any((entry.rule or "").strip().lower() == "bio" for entry in options.rules)
     if scheme and has_bio and head is None and options.labels is None:
-        found["train"] |= _lacking_for_bio(labels.names, scheme)
-        labels = choose_labels(options, head, found)
+        tags_by_split["train"] |= _lacking_for_bio(labels.names, scheme)
+        labels = choose_labels(options, head, tags_by_split)
     raw_text = read["train"].raw_text
     if unlabelled is not None:
         words["unlabelled"] = read_sentences(
             unlabelled, setting="task.data.unlabelled", tags=labels.index, raw_text=raw_text
         )
-    is_overridden = scheme in ("iob1", "iob2") and _leanings(tags, labels).keys() - {scheme}
+    is_overridden = scheme in ("iob1", "iob2") and _majority_schemes(tags, labels).keys() - {scheme}
     of_sentences = {name: part.labels for name, part in read.items() if part.labels is not None}
     return Examples(words, tags, labels, scheme, bool(is_overridden), raw_text, of_sentences)
 
@@ -94,8 +97,8 @@ def read_examples(options: TaggingOptions, head: Any | None) -> Examples:
 def _check_label_columns(
     options: TaggingOptions, sources: Mapping[str, Sequence[Source]], head: Any | None
 ) -> None:
-    for split, own in sources.items():
-        if any(("label" in source.columns) != options.labels_sentences for source in own):
+    for split, split_sources in sources.items():
+        if any(("label" in source.columns) != options.labels_sentences for source in split_sources):
             raise InputError(
                 f"task.data.{split}: either every labelled source names the column of the "
                 "sentence's `label`, or none does. `task.columns` names it for them all"
@@ -155,16 +158,16 @@ def _check_odd_tags(tags: Sequence[str], has_spans: bool) -> None:
 
 
 def _iob1_or_iob2(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]) -> Scheme:
-    leaning = _leanings(tags, labels)
-    if given is None and len(leaning) > 1:
+    split_of = _majority_schemes(tags, labels)
+    if given is None and len(split_of) > 1:
         raise InputError(
-            f"task.data: most spans of {leaning['iob1']} start with I-, as in IOB1, and most of "
-            f"{leaning['iob2']} with B-, as in IOB2. Convert one of them, or set `scheme`"
+            f"task.data: most spans of {split_of['iob1']} start with I-, as in IOB1, and most of "
+            f"{split_of['iob2']} with B-, as in IOB2. Convert one of them, or set `scheme`"
         )
-    scheme = given or next(iter(leaning), scheme_of(labels.names) or "iob2")
+    scheme = given or next(iter(split_of), scheme_of(labels.names) or "iob2")
     wrong = "B-" if scheme == "iob1" else "I-"
     for split, rows in tags.items():
-        counts = _openings(rows, labels)
+        counts = _count_span_starts(rows, labels)
         if counts[wrong]:
             logger.warning(
                 "task.data.%s: %d of %d spans start with %s, which is ill formed in %s, so they "
@@ -178,17 +181,17 @@ def _iob1_or_iob2(given: Scheme | None, labels: Labels, tags: Mapping[str, Tags]
     return scheme
 
 
-def _leanings(tags: Mapping[str, Tags], labels: Labels) -> dict[Scheme, str]:
+def _majority_schemes(tags: Mapping[str, Tags], labels: Labels) -> dict[Scheme, str]:
     """For IOB1 and for IOB2, a split in which most spans start as that scheme has it, if any."""
-    leanings: dict[Scheme, str] = {}
+    split_of: dict[Scheme, str] = {}
     for split, rows in tags.items():
-        counts = _openings(rows, labels)
+        counts = _count_span_starts(rows, labels)
         if counts["I-"] != counts["B-"]:
-            leanings.setdefault("iob1" if counts["I-"] > counts["B-"] else "iob2", split)
-    return leanings
+            split_of.setdefault("iob1" if counts["I-"] > counts["B-"] else "iob2", split)
+    return split_of
 
 
-def _openings(rows: Tags, labels: Labels) -> Counter[str]:
+def _count_span_starts(rows: Tags, labels: Labels) -> Counter[str]:
     """How often B- and I- follow anything but their own type."""
     counts = Counter[str]()
     for row in rows:

@@ -2,7 +2,7 @@
 
 Each takes the first steps of a few trials, and must reach the same weights and optimiser state. Two
 things can matter later although they do not in those steps, and so must be written alike: the
-statements that the steps passed over, and the functions that judge their outputs.
+statements that the steps skipped, and the functions that judge their outputs.
 """
 
 import ast
@@ -65,7 +65,7 @@ def changes_to_training(
     if not edited:
         return []
     old = setup.manifest
-    configurations = _covering(setup.records, plan)
+    configurations = _representative_configurations(setup.records, plan)
     spec = SweepSpec.parse(old.spec)
     # The space of the sweep file may have lost a class that the trials used.
     now = spec.model_copy(update={"task": plan.spec.task, "objective": plan.spec.objective})
@@ -80,8 +80,10 @@ def changes_to_training(
         return [Change(Kind.TRAINING, f"the old and the new code could not be compared: {error}")]
     reasons = [f"training reads {name}" for name in after.files if (Kind.FILE, name) in edited]
     for kind in ("functions", "untried"):
-        then, since = getattr(before, kind), getattr(after, kind)
-        names = [name for name in sorted(then | since) if then.get(name) != since.get(name)]
+        old_code, new_code = getattr(before, kind), getattr(after, kind)
+        names = [
+            name for name in sorted(old_code | new_code) if old_code.get(name) != new_code.get(name)
+        ]
         reasons += [f"training uses `{name}`, which has changed" for name in names]
     tolerance = _TOLERANCE[after.device]
     if not all(
@@ -91,20 +93,24 @@ def changes_to_training(
     return [Change(Kind.TRAINING, reason) for reason in reasons]
 
 
-def _covering(records: Iterable[TrialRecord], plan: Plan) -> list[Params]:
+def _representative_configurations(records: Iterable[TrialRecord], plan: Plan) -> list[Params]:
     """Few configurations that run all the user's classes, and each kind of model."""
     chosen, covered = [], set[object]()
-    for record in sorted(records, key=lambda each: each.cell.is_baseline):
+    for record in sorted(records, key=lambda trial: trial.cell.is_baseline):
         params = record.params
-        own = {
+        user_classes = {
             (k, params[k])
             for k in AXES
             if params.get(k, "none") not in (*built_in_values(k), "none")
         }
         options = {k: params.get(k) for k in plan.task.model_options}
         kinds = {(k, v) for k, v in options.items() if isinstance(v, str | bool)}
-        if record.status in ("completed", "pruned") and not covered >= {*own, *kinds, "any"}:
-            covered |= {*own, *kinds, "any"}
+        if record.status in ("completed", "pruned") and not covered >= {
+            *user_classes,
+            *kinds,
+            "any",
+        }:
+            covered |= {*user_classes, *kinds, "any"}
             chosen.append(params)
     return chosen
 
@@ -201,8 +207,8 @@ def _tracing(code: UserCode) -> Iterator[dict[CodeType, set[int]]]:
 
 def _untried(lines: Mapping[CodeType, set[int]]) -> dict[str, str]:
     ran_in: dict[str, set[int]] = defaultdict(set)
-    for code, own in lines.items():
-        ran_in[code.co_filename] |= own
+    for code, line_numbers in lines.items():
+        ran_in[code.co_filename] |= line_numbers
     untried: dict[str, list[Any]] = defaultdict(list)
     for file, ran in ran_in.items():
         if not Path(file).is_file():  # Code that a library generated, such as a dataclass's.
@@ -215,11 +221,11 @@ def _untried(lines: Mapping[CodeType, set[int]]) -> dict[str, str]:
                 continue
             first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             if (node.name, first_line) in entered:
-                untried[node.name] += syntax(list(_passed_over(node, ran)))
+                untried[node.name] += syntax(list(_skipped_statements(node, ran)))
     return {name: digest(statements) for name, statements in untried.items() if statements}
 
 
-def _passed_over(parent: ast.AST, ran: set[int]) -> Iterator[ast.stmt]:
+def _skipped_statements(parent: ast.AST, ran: set[int]) -> Iterator[ast.stmt]:
     """A statement with some that did not run counts whole, since its condition decides on them."""
     for node in ast.iter_child_nodes(parent):
         if isinstance(node, ast.stmt) and not all(

@@ -51,7 +51,7 @@ class Change(NamedTuple):
 
     @property
     def may_only_measure(self) -> bool:
-        """Whether mending a metric can make such a change."""
+        """Whether fixing a metric can make such a change."""
         kinds = (*EDITS, Kind.MEASURING_CORRECTION)
         return self.kind in kinds or self.is_setting("objective.metric")
 
@@ -78,7 +78,7 @@ def comparable_settings(plan: Plan) -> dict[str, Any]:
 
 
 def beyond_measuring(changes: Iterable[Change]) -> list[Change]:
-    """Those that `--rescore` cannot make good."""
+    """The changes that `--rescore` cannot account for."""
     return [change for change in changes if not change.may_only_measure]
 
 

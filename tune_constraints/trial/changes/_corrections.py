@@ -36,7 +36,7 @@ from tune_constraints.trial.user_code._loading import user_errors
 _LAYOUT_OR_CHECKPOINTING = re.compile(
     r"channels_last|use_reentrant|utils(\.| import )checkpoint|gradient_checkpointing"
 )
-_OUR_PAIRS = re.compile(r"\.paired\(|\.performance\(")
+_BUILT_IN_METRIC_CALLS = re.compile(r"\.paired\(|\.performance\(")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Stored:
     records: Sequence[TrialRecord] = ()
 
     @property
-    def has_own_task(self) -> bool:
+    def has_user_task(self) -> bool:
         return self.plan.spec.task["name"] not in BUILT_IN_TASKS
 
     def decays(self, record: TrialRecord) -> bool:
@@ -63,9 +63,9 @@ class Stored:
             yield self.plan.recipe.task(params).model(self.loaded.data.info)
 
     @torch.no_grad()
-    def own_masks(self, split: Split) -> Iterator[Tensor]:
+    def user_task_masks(self, split: Split) -> Iterator[Tensor]:
         """The output masks of a user's task, [B, N] for each batch. Ours only pad, as `y` does."""
-        if not self.has_own_task:
+        if not self.has_user_task:
             return
         task, data = self.plan.task, self.loaded.data
         trainer = Trainer(task, data, device="cpu")
@@ -103,7 +103,7 @@ def _has_items_without_rules(stored: Stored) -> bool:
 
 
 def _accumulated_uneven_rows(stored: Stored) -> bool:
-    if all(each.spec["train"].get("accumulate", 1) == 1 for each in stored.provenances):
+    if all(provenance.spec["train"].get("accumulate", 1) == 1 for provenance in stored.provenances):
         return False
     train = stored.loaded.data.splits["train"]
     if "y" not in train.arrays:  # Its rows are too uneven to be held as one array.
@@ -111,7 +111,7 @@ def _accumulated_uneven_rows(stored: Stored) -> bool:
     labelled = train.arrays["y"].reshape(len(train), -1) >= 0
     if len(set(labelled.sum(1).tolist())) > 1:
         return True
-    lengths = {length for mask in stored.own_masks(train) for length in mask.sum(1).tolist()}
+    lengths = {length for mask in stored.user_task_masks(train) for length in mask.sum(1).tolist()}
     return len(lengths) > 1
 
 
@@ -119,7 +119,9 @@ def _has_neighbours_across_holes(stored: Stored) -> bool:
     rules = [rule for group in stored.loaded.groups for rule in group.rules]
     if not any(atom.offset for rule in rules for atom in rule.formula.atoms()):
         return False
-    masks = (m for split in stored.loaded.data.splits.values() for m in stored.own_masks(split))
+    masks = (
+        m for split in stored.loaded.data.splits.values() for m in stored.user_task_masks(split)
+    )
     return any((mask[:, 1:] & ~mask[:, :-1]).any() for mask in masks)
 
 
@@ -128,9 +130,9 @@ def _decayed_a_bilstm(stored: Stored) -> bool:
     return any(isinstance(part, BiLSTM) for model in models for part in model.modules())
 
 
-def _combined_gradients_of_an_own_model(stored: Stored) -> bool:
+def _combined_gradients_of_a_user_model(stored: Stored) -> bool:
     records = [record for record in stored.records if _combines_gradients(stored.plan, record)]
-    if not stored.has_own_task or not records:
+    if not stored.has_user_task or not records:
         return False
     code = stored.plan.code.files | stored.plan.code.installed
     return (
@@ -155,15 +157,15 @@ def _scored_minus_100(stored: Stored) -> bool:
         return False
     code = stored.plan.code.files | stored.plan.code.installed
     is_default = type(stored.plan.task).performance is Task.performance
-    return is_default or any(map(_OUR_PAIRS.search, code.values()))
+    return is_default or any(map(_BUILT_IN_METRIC_CALLS.search, code.values()))
 
 
 def _tags_spans_but_not_in_iob2(stored: Stored) -> bool:
-    return not stored.has_own_task and "scheme" in stored.loaded.data.info
+    return not stored.has_user_task and "scheme" in stored.loaded.data.info
 
 
 def _predicts_label_sets(stored: Stored) -> bool:
-    return not stored.has_own_task and stored.loaded.data.info.get("kind") == "multi_label"
+    return not stored.has_user_task and stored.loaded.data.info.get("kind") == "multi_label"
 
 
 def _collapsed_on_sparse_labels(stored: Stored) -> bool:
@@ -174,11 +176,11 @@ def _collapsed_on_sparse_labels(stored: Stored) -> bool:
 
 
 def _ranked_label_sets(stored: Stored) -> bool:
-    metrics = {each.comparable.get("objective.metric") for each in stored.provenances}
+    metrics = {provenance.comparable.get("objective.metric") for provenance in stored.provenances}
     return _predicts_label_sets(stored) and bool(metrics & {"auc", "average_precision"})
 
 
-def _made_in_loading(name: str, description: str) -> Correction:
+def _loading_correction(name: str, description: str) -> Correction:
     return Correction(
         name, description, lambda stored: name in stored.loaded.corrected, every_trial=True
     )
@@ -210,7 +212,7 @@ CORRECTIONS = (
     Correction(
         "projected-gradients",
         "projections are right with unused parameters, channels_last and gradient checkpointing",
-        _combined_gradients_of_an_own_model,
+        _combined_gradients_of_a_user_model,
     ),
     Correction(
         "minus-100",
@@ -224,9 +226,9 @@ CORRECTIONS = (
         _tags_spans_but_not_in_iob2,
         every_trial=True,
     ),
-    _made_in_loading(WORD_SPACES, "each word is tokenised with the space before it"),
-    _made_in_loading(PADDING_TOKEN, "a decoder's classifier knows which token is padding"),
-    _made_in_loading(NEW_HEAD, "a new head keeps no weight of the model's old one"),
+    _loading_correction(WORD_SPACES, "each word is tokenised with the space before it"),
+    _loading_correction(PADDING_TOKEN, "a decoder's classifier knows which token is padding"),
+    _loading_correction(NEW_HEAD, "a new head keeps no weight of the model's old one"),
     Correction(
         "sparse-collapse",
         "an honest model of sparse labels has not collapsed for seldom passing 0.5",
@@ -240,10 +242,10 @@ CORRECTIONS = (
         _ranked_label_sets,
         only_measures=True,
     ),
-    _made_in_loading(WHOLE_FILES, "a whole file leaves out the rows that other splits sample"),
-    _made_in_loading(CONLLU_BLANKS, "`_` in CoNLL-U is no gold tag"),
-    _made_in_loading(AMBIGUOUS_DATA, "data that can be read in two ways is refused"),
-    _made_in_loading(LEFT_PADDING, "a model that left padding disturbs gets none"),
+    _loading_correction(WHOLE_FILES, "a whole file leaves out the rows that other splits sample"),
+    _loading_correction(CONLLU_BLANKS, "`_` in CoNLL-U is no gold tag"),
+    _loading_correction(AMBIGUOUS_DATA, "data that can be read in two ways is refused"),
+    _loading_correction(LEFT_PADDING, "a model that left padding disturbs gets none"),
 )
 
 
@@ -256,14 +258,18 @@ def corrections_lacking(
     with user_errors(f"the task {plan.label} failed"), keeping_generators():
         return [
             Change(
-                Kind.MEASURING_CORRECTION if each.only_measures else Kind.TRAINING_CORRECTION,
-                f"its trials ran before the correction {each.name} ({each.description})",
+                Kind.MEASURING_CORRECTION if row.only_measures else Kind.TRAINING_CORRECTION,
+                f"its trials ran before the correction {row.name} ({row.description})",
             )
-            for each in CORRECTIONS
-            if each.name not in old.corrections and each.touches(stored)
+            for row in CORRECTIONS
+            if row.name not in old.corrections and row.touches(stored)
         ]
 
 
 def corrections_to_every_trial(plan: Plan, loaded: Loaded) -> list[str]:
     stored = Stored(plan, loaded)
-    return [each.name for each in CORRECTIONS if each.every_trial and each.touches(stored)]
+    return [
+        correction.name
+        for correction in CORRECTIONS
+        if correction.every_trial and correction.touches(stored)
+    ]

@@ -20,10 +20,10 @@ from tune_constraints.trial.changes._rule_fingerprint import rule_fingerprints
 
 _LIBRARIES = ("tune-constraints", "torch", "ray", "optuna", "transformers", "datasets", "numpy")
 _TEXT_LIBRARIES = ("peft", "sacrebleu", "simplemma", "snowballstemmer", "jsonschema")
-_OF_THE_FOLDER = ("id", "name", "created", "shown")
+_FOLDER_FIELDS = ("id", "name", "created", "shown")
 _USED_FILES = ("code", "installed", "files")
-_MIXED = "accepted changes"
-_HOW_IT_BEGAN = {"since", "accepted", "rescored"}
+_ACCEPTED_CHANGES_KEY = "accepted changes"
+_START_FIELDS = {"since", "accepted", "rescored"}
 
 
 def new_manifest(plan: Plan, loaded: Loaded) -> Manifest:
@@ -76,22 +76,28 @@ def with_history(
     Args:
         base: The set-up that it continues, or from which it takes its trials.
     """
-    update: dict[str, Any] = {name: getattr(last, name) for name in _OF_THE_FOLDER}
+    update: dict[str, Any] = {name: getattr(last, name) for name in _FOLDER_FIELDS}
     update |= {"setup": setup, "accepted": [*accepted], "rescored": rescored}
     update |= {"earlier": [*last.earlier, last.provenance], "origins": last.origins | new.origins}
     if base is not None:
         # Trials may have used a file that this run does not.
-        kept = {k: v for k, v in base.comparable.items() if k.startswith(("code.", _MIXED))}
+        inherited = {
+            k: v
+            for k, v in base.comparable.items()
+            if k.startswith(("code.", _ACCEPTED_CHANGES_KEY))
+        }
         if accepted:
-            kept[_MIXED] = digest([kept.get(_MIXED), *accepted])
+            inherited[_ACCEPTED_CHANGES_KEY] = digest(
+                [inherited.get(_ACCEPTED_CHANGES_KEY), *accepted]
+            )
         update |= {name: getattr(base, name) | getattr(new, name) for name in _USED_FILES}
-        update["comparable"] = kept | new.comparable
+        update["comparable"] = inherited | new.comparable
         update["parent"] = base.parent if base.setup == setup else base.setup
         update["untrained"] = None if rescored else base.untrained
     manifest = new.model_copy(update=update)
-    if not accepted and _substance(manifest) == _substance(last):
+    if not accepted and _without_start_fields(manifest) == _without_start_fields(last):
         return manifest.model_copy(
-            update={k: getattr(last, k) for k in ("earlier", *_HOW_IT_BEGAN)}
+            update={k: getattr(last, k) for k in ("earlier", *_START_FIELDS)}
         )
     return manifest
 
@@ -104,5 +110,5 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
-def _substance(provenance: Provenance) -> dict[str, Any]:
-    return provenance.model_dump(include=Provenance.model_fields.keys() - _HOW_IT_BEGAN)
+def _without_start_fields(provenance: Provenance) -> dict[str, Any]:
+    return provenance.model_dump(include=Provenance.model_fields.keys() - _START_FIELDS)

@@ -23,7 +23,7 @@ from tune_constraints.devices._seeding import keeping_generators, seed_globals
 from tune_constraints.store._fingerprints import parse_quietly, syntax
 from tune_constraints.training import Task
 
-_OURS = "tune_constraints"
+_OUR_PACKAGE = "tune_constraints"
 
 
 def rule_fingerprints(task: Task, info: Mapping[str, Any]) -> dict[str, str]:
@@ -41,7 +41,7 @@ def rule_fingerprints(task: Task, info: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _describe_formula(formula: Formula) -> Any:
-    if _package(type(formula)) != _OURS:
+    if _package(type(formula)) != _OUR_PACKAGE:
         return describe_code(formula)
     if isinstance(formula, Is):
         atom = ["Is", formula.labels.tolist(), formula.positions.tolist(), formula.offset]
@@ -71,11 +71,11 @@ def _public_name(cls: type) -> str:
 
 
 def describe_code(value: Any) -> Any:
-    """A user's function or object. Ours is None: the table of corrections speaks for it."""
+    """A user's function or object as JSON. Ours give None, as `CORRECTIONS` tracks changes."""
     inner = value
     while isinstance(inner, functools.partial):
         inner = inner.func
-    if value is None or _package(inner) == _OURS:
+    if value is None or _package(inner) == _OUR_PACKAGE:
         return None
     return _Describer(_package(inner)).describe(value)
 
@@ -89,8 +89,8 @@ def _library_name(value: Any) -> str:
     if inspect.isroutine(value):
         return value.__name__
     name = type(value).__name__
-    if _package(type(value)) == _OURS and name not in tune_constraints.constraints.__all__:
-        return _OURS
+    if _package(type(value)) == _OUR_PACKAGE and name not in tune_constraints.constraints.__all__:
+        return _OUR_PACKAGE
     return name
 
 
@@ -136,7 +136,7 @@ class _Describer:
             return "task"  # Its options and its code have fingerprints of their own.
         if isinstance(value, Settings):
             return value.comparable()
-        if isinstance(value, Formula) and _package(type(value)) == _OURS:
+        if isinstance(value, Formula) and _package(type(value)) == _OUR_PACKAGE:
             return _describe_formula(value)
         if isinstance(value, Head):
             return _describe_head(value)
@@ -187,15 +187,15 @@ def _source(code: CodeType) -> Mapping[str, Any] | None:
             tree = parse_quietly(file.read())
     except (OSError, SyntaxError, ValueError):
         return None
-    found: list[ast.FunctionDef | ast.Lambda] = []
+    definitions: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
             lines = [node.lineno, *(decorator.lineno for decorator in node.decorator_list)]
             if min(lines) == code.co_firstlineno:
-                found.append(node)
+                definitions.append(node)
         elif isinstance(node, ast.Lambda) and _is_code_of(node, code):
-            found.append(node)
-    return {"syntax": syntax(found[-1])} if found else None
+            definitions.append(node)
+    return {"syntax": syntax(definitions[-1])} if definitions else None
 
 
 def _is_code_of(node: ast.Lambda, code: CodeType) -> bool:
