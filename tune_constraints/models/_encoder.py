@@ -23,7 +23,6 @@ from tune_constraints.core._cache import (
 from tune_constraints.core._corrections import WORD_SPACES, use_correction
 from tune_constraints.core._errors import unknown
 from tune_constraints.core._files import atomic_path, write_atomically
-from tune_constraints.models import _encoder as _cache
 from tune_constraints.models import content_digest
 from tune_constraints.models._families import encoder_class, is_decoder
 from tune_constraints.models._hub import load_checked, load_config, pin
@@ -170,7 +169,7 @@ class Encoder:
         self.name = name
         self.pooling = pooling
         sizes_name = content_digest(_CACHE_FORMAT, version, max_length)
-        sizes = _cache.remembered(sizes_name, lambda: self._sizes(max_length), count=3)
+        sizes = remembered(sizes_name, lambda: self._sizes(max_length), count=3)
         self.width, layers, self.max_length = sizes
         if not -layers - 1 <= layer <= layers:
             raise InputError(
@@ -205,7 +204,7 @@ class Encoder:
             return [int(tokeniser.lacked_spaces)]
 
         key = content_digest("lacks spaces", self._version)
-        return _cache.remembered(key, find, count=1) == [1]
+        return remembered(key, find, count=1) == [1]
 
     def _sizes(self, max_length: int | None) -> list[int]:
         config = load_config(self.name, self.revision)
@@ -223,7 +222,7 @@ class Encoder:
         missing: dict[bytes, list[int]] = {}
         for at, text in enumerate(texts):
             if offsets[at] < offsets[at + 1]:
-                missing.setdefault(_cache.text_key(text), []).append(at)
+                missing.setdefault(text_key(text), []).append(at)
 
         def fill(shard: Shard) -> int:
             """Copy a shard's rows to the texts that await them, and count the long ones."""
@@ -238,7 +237,7 @@ class Encoder:
 
         options = f"layer {self.layer}, {self.pooling} pooling, {self.max_length} tokens"
         folder = use_cache_entry(self.identity, self.name, options) / kind
-        too_long = sum(map(fill, _cache.read_shards(folder, missing, self.width)))
+        too_long = sum(map(fill, read_shards(folder, missing, self.width)))
         if missing:
             new = {key: texts[places[0]] for key, places in missing.items()}
             too_long += sum(map(fill, _write_through_cache(folder, self._run(kind, new, context))))
@@ -287,7 +286,7 @@ def _write_through_cache(folder: Path, shards: Iterator[Shard]) -> Iterator[Shar
     """Pass shards on after storing them. A cache that cannot be written only costs time."""
     for shard in shards:
         try:
-            _cache.write_shard(folder, shard)
+            write_shard(folder, shard)
         except OSError as error:
             message = "Features cannot be cached in %s (%s); TUNE_CONSTRAINTS_CACHE sets the folder"
             logger.warning(message, folder, error.strerror)
