@@ -8,6 +8,7 @@ import sys
 import pytest
 import yaml
 
+from tests.gpu_cases import CASES
 from tests.local_hub import REPOSITORY, client_environment, commit_of, files_of, local_hub
 from tests.released.releases import RELEASES
 from tests.sweeps import command, trials
@@ -17,6 +18,12 @@ pytestmark = pytest.mark.slow
 
 SWEEPS = {path.stem: yaml.safe_load(path.read_text()) for path in RELEASES[-1].glob("*.yaml")}
 del SWEEPS["own"]
+RELEASED = {spec["task"]["name"] for spec in SWEEPS.values()}
+SWEEPS |= {  # A task that is newer than the last release has no stored sweep.
+    case: {"task": task, "search": {"trials": 2}, "scheduler": {"name": "none"}}
+    for case, task in CASES.items()
+    if task["name"] not in RELEASED
+}
 ON_RAY = "generation-llama"  # Only its workers read a model, so it runs by the command itself.
 
 PREPARE = """
@@ -74,7 +81,8 @@ def offline(prepared):
 
 
 def test_every_built_in_task_is_tried():
-    assert {spec["task"]["name"] for spec in SWEEPS.values()} == set(BUILT_IN_TASKS)
+    tried = {spec["task"]["name"] for spec in SWEEPS.values()}
+    assert tried == set(BUILT_IN_TASKS), "give each new task a case in tests/gpu_cases.py"
 
 
 @pytest.mark.parametrize("name", sorted(SWEEPS))
