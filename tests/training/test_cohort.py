@@ -107,8 +107,10 @@ def train_both_ways(together, alone, epochs=3, device=None):
 
 
 def test_the_cases_cover_every_built_in_class():
-    assert {each().name for each in INTEGRATIONS} == a.built_in_values("integration").keys()
-    assert {each()[0].name for each in LOSSES} == a.built_in_values("loss").keys()
+    integrations = {each().name for each in INTEGRATIONS}
+    assert integrations == a.built_in_values("integration").keys(), "add it to INTEGRATIONS above"
+    losses = {each()[0].name for each in LOSSES}
+    assert losses == a.built_in_values("loss").keys(), "add it to LOSSES above"
 
 
 @pytest.mark.parametrize(
@@ -168,7 +170,7 @@ def gaps(together, alone, fresh):
 def test_every_legal_cell_of_nli_with_dropout_ends_on_the_weights_that_it_gets_alone(where):
     plan, loaded = load_case("nli-frozen-siamese")
     cells, device = loaded.space.cells, "cpu" if where == "cpu" else "cuda"
-    assert len(cells) == 1 + 14 * 6
+    assert len(cells) >= 1 + 14 * 6  # A new built-in value adds cells.
     if where == "stand-in":  # It is slow, and has nothing of CUDA's own kernels to show.
         cells = cells[::7]
     with StandInGpu() if where == "stand-in" else nullcontext():
