@@ -34,8 +34,6 @@ from tune_constraints.trial.changes._rule_fingerprint import rule_fingerprints
 logger = logging.getLogger(__name__)
 
 
-__all__ = ["choose_folder", "choose_trial"]
-
 DESCRIPTION, WEIGHTS = "export.json", "weights.safetensors"
 _COLLAPSED = "Its predictions have collapsed: it obeys the rules by avoiding them."
 
