@@ -18,5 +18,5 @@ def keep_saved_tensors() -> None:
     # With that setting off, torch would run such code twice without complaint. So none may be
     # left in memory, or come from Inductor's cache on disk, whose key lacks the setting.
     torch.compiler.config.cache_key_tag += "-no-donated-buffers"
-    if "torch._dynamo" in sys.modules:
+    if "torch._inductor.compile_fx" in sys.modules:  # Otherwise it would only import the compiler.
         torch.compiler.reset()

@@ -148,15 +148,15 @@ def _inspection() -> Callable[..., str | None]:
         from importlib import metadata, util
 
         try:
-            from tune_constraints.store._checkpoints import CheckpointStore, check_storage
-
             installed = metadata.version("tune-constraints")
+            if installed != version:  # First, since another version may have other modules.
+                return (
+                    f"has tune-constraints {installed}, and the driver has {version}. "
+                    "Make them equal."
+                )
+            from tune_constraints.store._checkpoints import CheckpointStore, check_storage
         except ImportError as error:
             return f"cannot import tune-constraints ({error}). Install version {version} there."
-        if installed != version:
-            return (
-                f"has tune-constraints {installed}, and the driver has {version}. Make them equal."
-            )
         for module in ("torch", *modules):
             if util.find_spec(module.partition(".")[0]) is None:
                 return f"lacks the module {module}. Install it there."
