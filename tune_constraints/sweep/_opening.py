@@ -14,13 +14,13 @@ from tune_constraints.store._item_files import ItemFiles
 from tune_constraints.store._ledger import Ledger
 from tune_constraints.store._manifest import Manifest
 from tune_constraints.store._retention import delete_spare
-from tune_constraints.sweep._confirm import confirm_trials
-from tune_constraints.sweep._resuming import (
-    Continuation,
+from tune_constraints.sweep._carrying import (
     carry_from_shorter_run,
     end_withdrawn,
     why_withdrawn,
 )
+from tune_constraints.sweep._confirm import confirm_trials
+from tune_constraints.sweep._resuming import Continuation
 from tune_constraints.sweep._search import Search
 from tune_constraints.trial._plan import Loaded, Plan
 
