@@ -98,19 +98,12 @@ def top_by(task_rankings: list[Ranking], axis: str, k: int, columns: list[str]) 
 def _figures(level: Level, k: int) -> dict[str, Any]:
     ranking = level.ranking
     cells = ranking.constrained
-    top, best = cells.head(k), cells.iloc[0]
+    top = cells.head(k)
     interval = top_mean([ranking.sample(config, "score") for config in cells.index], k)
     return {
         "condition": ranking.context.condition,
         "value": level.value,
-        "n": len(cells),
-        "h_beta": top["h_beta"].mean(),
-        "score": top["score"].mean(),
-        "low": interval.low,
-        "high": interval.high,
-        "best_cell": best["cell"],
-        "best_h_beta": best["h_beta"],
-        "best_score": best["score"],
+        **_top_figures(cells, k, interval),
         "tried": int((ranking.trials["loss"] != BASELINE).sum()),
         "trials": " ".join(trial for c in top.index for trial in ranking.rows(c)["trial"]),
         "estimated": False,
@@ -221,20 +214,25 @@ def _observed(ranking: Ranking, axis: str, k: int) -> dict[str, dict[str, Any]]:
     counted = ranking.counted.loc[ranking.counted["config"].isin(cells.index), ["config", "trial"]]
     figures = {}
     for value, group in cells.groupby(axis_values(cells, axis), sort=False):
-        top, best = group.head(k), group.iloc[0]
-        interval = _interval(ranking, group, k)
-        figures[value] = {
-            "n": len(group),
-            "h_beta": top["h_beta"].mean(),
-            "score": top["score"].mean(),
-            "low": interval.low,
-            "high": interval.high,
-            "best_cell": best["cell"],
-            "best_h_beta": best["h_beta"],
-            "best_score": best["score"],
-            "trials": " ".join(counted.loc[counted["config"].isin(top.index), "trial"]),
-        }
+        trials = counted.loc[counted["config"].isin(group.head(k).index), "trial"]
+        figures[value] = _top_figures(group, k, _interval(ranking, group, k))
+        figures[value]["trials"] = " ".join(trials)
     return figures
+
+
+def _top_figures(cells: pd.DataFrame, k: int, interval: Estimate) -> dict[str, Any]:
+    """Those of the k best of `cells`, which are in order, and of the very best."""
+    top, best = cells.head(k), cells.iloc[0]
+    return {
+        "n": len(cells),
+        "h_beta": top["h_beta"].mean(),
+        "score": top["score"].mean(),
+        "low": interval.low,
+        "high": interval.high,
+        "best_cell": best["cell"],
+        "best_h_beta": best["h_beta"],
+        "best_score": best["score"],
+    }
 
 
 def _interval(ranking: Ranking, cells: pd.DataFrame, k: int) -> Estimate:
