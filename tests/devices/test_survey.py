@@ -8,15 +8,15 @@ import torch
 from tests.internals import check_gpu, default_device, survey
 from tests.stand_in_gpu import StandInGpu
 from tests.training.toy import trainer
-from tune_constraints.devices import _gpus as _survey
+from tune_constraints.devices import _gpus
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device"
 without_cuda = pytest.mark.skipif(torch.backends.cuda.is_built(), reason="torch has CUDA")
 
 
 def forget():
-    _survey._warn_once.cache_clear()
-    _survey._compute_modes.cache_clear()
+    _gpus._warn_once.cache_clear()
+    _gpus._compute_modes.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,8 @@ import numpy as np
 
 from tune_constraints.core import InputError
 from tune_constraints.training.splits._columns import (
-    Arrays,
     PackedRows,
     as_arrays,
-    as_tensors,
     blocks_of,
 )
 from tune_constraints.training.splits._examples import MapStyle
@@ -23,8 +21,6 @@ from tune_constraints.training.splits._split import (
     readable,
     stored_arrays,
 )
-
-__all__ = ["RAGGED", "Arrays", "Data", "Split", "as_arrays", "as_tensors"]
 
 SplitLike = Split | Mapping[str, Any] | MapStyle
 

@@ -20,9 +20,6 @@ RANGES = ("log", "uniform", "int")
 
 AxisClasses = dict[str, dict[str, type[AxisValue]]]
 
-LATER_VALUES = {"primal_dual"}
-"""Built-in values that 0.1.0 lacked. Users' code may have taken their names and their options'."""
-
 _PARENTS = {"loss": Loss, "exploration": Exploration, "integration": Integration}
 
 GROUP_WEIGHTS = "group_weights"

@@ -25,8 +25,7 @@ from tests.analysis.sweeps import (
 )
 from tests.internals import Manifest, SweepSpec, sweep_file_for
 from tune_constraints import analysis
-from tune_constraints.core import InputError
-from tune_constraints.core import _table_text as _text
+from tune_constraints.core import InputError, _table_text
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +71,10 @@ def test_latex_compiles_and_fits_the_page(tmp_path, published, hostile):
         pytest.skip("no pdflatex; tests/analysis/install-tools.sh installs it")
     results = analysis.load_results(hostile)
     printable = pd.DataFrame({"*text": [bytes(range(256)).decode("latin-1"), "[1]", "*"]})
-    odd = [analysis.paper_table(results, "latex"), _text.to_latex(analysis.top_k(results))]
+    odd = [analysis.paper_table(results, "latex"), _table_text.to_latex(analysis.top_k(results))]
     for name, body in [
         ("published", analysis.paper_table(published, "latex")),
-        ("odd", "\n".join([*odd, _text.to_latex(printable)])),
+        ("odd", "\n".join([*odd, _table_text.to_latex(printable)])),
     ]:
         document = f"\\documentclass{{article}}\\begin{{document}}\n{body}\\end{{document}}"
         (tmp_path / f"{name}.tex").write_text(document, encoding="utf-8")
@@ -91,12 +90,12 @@ def test_latex_compiles_and_fits_the_page(tmp_path, published, hostile):
 def test_text_stays_text_in_spreadsheets_and_markdown():
     texts = ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", " =1", "'=1", "a\r=1", "fine"]
     frame = pd.DataFrame({"=name": texts, "number": -0.5})
-    header, *rows = csv.reader(io.StringIO(_text.to_csv(frame), newline=""))
+    header, *rows = csv.reader(io.StringIO(_table_text.to_csv(frame), newline=""))
     assert header[0] == "'=name"
     assert [row[0][0] for row in rows] == ["'"] * 7 + ["a", "f"]
-    assert [_text.strip_formula_guard(row[0]) for row in rows[:7]] == texts[:7]
+    assert [_table_text.strip_formula_guard(row[0]) for row in rows[:7]] == texts[:7]
     assert rows[0][1] == "-0.5"
-    assert _text.markdown_text("a|b\n<i> _c_ proj_con") == r"a\|b \<i\> \_c\_ proj_con"
+    assert _table_text.markdown_text("a|b\n<i> _c_ proj_con") == r"a\|b \<i\> \_c\_ proj_con"
 
 
 def test_figures_show_the_tables_numbers(tmp_path, published):

@@ -13,8 +13,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.internals import MissingColumnError, open_text, read_table
-from tune_constraints.core import InputError
-from tune_constraints.core import _text_files as _text
+from tune_constraints.core import InputError, _text_files
 from tune_constraints.data.tables import _table
 
 WANTED = [["text"], ["label", "class"]]
@@ -228,7 +227,7 @@ def test_a_gzip_bomb_is_refused_before_any_line_is_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "limit", "value"),
-    [(_text, "MAX_BYTES", 500), (_text, "MAX_LINE", 20), (_table, "MAX_ROWS", 50)],
+    [(_text_files, "MAX_BYTES", 500), (_text_files, "MAX_LINE", 20), (_table, "MAX_ROWS", 50)],
 )
 @pytest.mark.parametrize("save", ["plain", "gzip"])
 def test_limits(read, monkeypatch, module, limit, value, save):

@@ -7,7 +7,7 @@ from tests.sweeps import TOY, kept_checkpoints, results_of, sweep_in_process, tr
 from tests.trial.changes.own_task import as_first_release, small_spec, write_task
 from tune_constraints import InputError, load_results
 from tune_constraints.analysis import errors
-from tune_constraints.store import _retention as _training_states
+from tune_constraints.store import _retention
 from tune_constraints.sweep import _opening
 
 
@@ -76,7 +76,7 @@ def test_a_trial_that_ran_out_of_patience_stays_as_it_is(tmp_path):
 def test_only_the_best_states_are_kept_and_the_rest_train_again(tmp_path, monkeypatch):
     sweep_in_process(tmp_path / "out", spec(2, 1))
     (state,) = tmp_path.glob("out/checkpoints/*.epoch*")
-    monkeypatch.setattr(_training_states, "MOST_BYTES", 2.5 * state.stat().st_size)
+    monkeypatch.setattr(_retention, "MOST_BYTES", 2.5 * state.stat().st_size)
     short = sweep_in_process(tmp_path / "out", spec(2, 4))
     best = load_results(tmp_path / "out").nlargest(2, "score").index
     longer = sweep_in_process(tmp_path / "out", spec(3, 4))
